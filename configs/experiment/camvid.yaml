@@ -1,0 +1,5 @@
+# @package _global_
+# CamVid at 480x360 with the default recipe.
+defaults:
+  - segmentation
+  - _self_

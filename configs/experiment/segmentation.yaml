@@ -1,0 +1,11 @@
+# @package _global_
+# The default recipe for photos with masks.
+defaults:
+  - /vision_uq_schema@loss: segmentation_loss
+  - override /model: dinov2_decoder
+  - _self_
+
+input: {short_side: 360}
+augment: {flip: true, zoom: [0.9, 1.5], colour: 0.3}
+cache: {views: 4}
+train: {steps: 2000, batch_size: 8, learning_rate: 3e-3, weight_decay: 0.05, validations: 4}

@@ -1,0 +1,14 @@
+# Segmentation: frozen DINOv2 for meaning, the frozen first layers of a ResNet for edges, and a light decoder.
+defaults:
+  - /vision_uq_schema@_here_: skip_decoder
+  - _self_
+
+encoder:
+  name: dinov2-small
+  outputs: [block6, block9, block12]
+  dropout_after: [block12]
+  dropout: 0.2
+detail_encoder:
+  name: resnet18.a1_in1k
+  outputs: [layer1, layer2]
+widths: [128, 64, 32]

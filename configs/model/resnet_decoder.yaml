@@ -1,0 +1,12 @@
+# Segmentation: a ResNet tuned end to end, with dropout after its deeper blocks.
+defaults:
+  - /vision_uq_schema@_here_: skip_decoder
+  - _self_
+
+encoder:
+  name: resnet18.a1_in1k
+  outputs: [layer1, layer2, layer3, layer4]
+  tune_from: stem
+  dropout_after: [layer3, layer4]
+  dropout: 0.2
+widths: [128, 96, 64, 32]

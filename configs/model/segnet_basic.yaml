@@ -1,0 +1,4 @@
+# Segmentation: the published Bayesian SegNet-Basic.
+defaults:
+  - /vision_uq_schema@_here_: segnet_basic
+  - _self_

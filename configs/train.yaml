@@ -1,0 +1,6 @@
+# The keys, their defaults and their meanings are in vision_uq/workflows/settings.py.
+defaults:
+  - vision_uq_schema@_global_: train
+  - _self_
+  - model: null
+  - experiment: street

@@ -1,0 +1,39 @@
+"""Segmentation and camera relocalisation that say how sure they are, by Monte Carlo dropout.
+
+Names are imported on first use, so that loading a model does not bring in the libraries that training needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vision_uq.api import evaluate, train
+    from vision_uq.data.opening import open_dataset
+    from vision_uq.errors import VisionUQError
+    from vision_uq.geometry.cameras import Camera
+    from vision_uq.loading import load
+    from vision_uq.relocalisation.relocaliser import Relocaliser
+    from vision_uq.segmentation.segmenter import Segmenter
+
+__all__ = ["Camera", "Relocaliser", "Segmenter", "VisionUQError", "evaluate", "load", "open_dataset", "train"]
+
+_HOMES = {
+    "Camera": "geometry.cameras",
+    "Relocaliser": "relocalisation.relocaliser",
+    "Segmenter": "segmentation.segmenter",
+    "VisionUQError": "errors",
+    "evaluate": "api",
+    "load": "loading",
+    "open_dataset": "data.opening",
+    "train": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'vision_uq' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"vision_uq.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,54 @@
+"""Each command: compose its settings, call its workflow, say where the results are."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from vision_uq.cli.compose import compose, options
+from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
+from vision_uq.workflows import demo as demo_workflow
+from vision_uq.workflows import evaluate as evaluate_workflow
+from vision_uq.workflows import train as train_workflow
+
+_HEADLINE = (
+    "miou", "pixel_accuracy", "ece", "error_auroc",
+    "median_position_m", "median_position_scene_units", "median_rotation_deg", "within_5cm_5deg",
+    "spearman_position", "spearman_rotation",
+)  # fmt: skip
+
+
+def train(words: list[str]) -> None:
+    print(f"Model: {train_workflow.train(compose('train', words))}")
+
+
+def evaluate(words: list[str]) -> None:
+    settings = compose("eval", words)
+    _summarise(evaluate_workflow.evaluate(settings), evaluate_workflow.output_folder(settings))
+
+
+def demo(words: list[str]) -> None:
+    """Any setting of `train` applies to both tasks."""
+    experiments = {SEGMENTATION: "street", RELOCALISATION: "street_pose"}
+    runs = {
+        task: compose("train", [f"experiment={name}", "out=runs/demo", *words]) for task, name in experiments.items()
+    }
+    results = demo_workflow.demo(runs)
+    print("On the rendered street:")
+    for folder, metrics in results.items():
+        _summarise(metrics, folder)
+
+
+def show_settings(command: str, words: list[str]) -> None:
+    if command == "train":
+        print(f"experiments: {', '.join(options('experiment'))}\nmodels: {', '.join(options('model'))}\n")
+    print(OmegaConf.to_yaml(asdict(compose("eval" if command == "eval" else "train", words))))
+
+
+def _summarise(metrics: dict[str, Any], folder: Path) -> None:
+    print(f"{metrics['task']:<28}{'sampled':>10}{'single pass':>13}")
+    for key in (key for key in _HEADLINE if key in metrics):
+        sampled, single = ("-" if x is None else f"{x:.4f}" for x in (metrics[key], metrics["single_pass"].get(key)))
+        print(f"  {key:<26}{sampled:>10}{single:>13}")
+    print(f"Report: {folder / evaluate_workflow.REPORT_NAME}")

@@ -1,0 +1,55 @@
+"""`vision-uq COMMAND key=value ...`"""
+
+import logging
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from vision_uq.errors import VisionUQError
+
+USAGE = """\
+usage: vision-uq demo [out=DIR]
+       vision-uq train experiment=NAME data.root=DIR out=DIR [model=NAME] [train.steps=N] [seed=0]
+       vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [seed=0]
+
+Add --help to a command to see all of its settings."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code. A user's mistake is one message, without a traceback."""
+    command, *words = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("--help", "-h"):
+        print(USAGE)
+        return 0
+    if command not in ("demo", "train", "eval"):
+        print(f"error: unknown command '{command}'.\n{USAGE}", file=sys.stderr)
+        return 2
+    from vision_uq.cli import commands  # takes seconds, which the usage above need not wait for
+
+    run: Callable[[list[str]], None] = {"demo": commands.demo, "train": commands.train, "eval": commands.evaluate}[
+        command
+    ]
+    logger, handler = logging.getLogger("vision_uq"), logging.StreamHandler()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            if {"--help", "-h"} & {*words}:
+                print(USAGE.rpartition("\n\n")[0], end="\n\n")
+                commands.show_settings(command, [word for word in words if not word.startswith("-")])
+            else:
+                run(words)
+    except (VisionUQError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    finally:
+        logger.removeHandler(handler)
+    return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

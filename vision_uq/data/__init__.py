@@ -1,0 +1,1 @@
+"""Data sets: frames, readers, preprocessing, augmentation and the rendered street."""

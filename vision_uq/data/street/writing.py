@@ -1,0 +1,56 @@
+"""The street as two data sets on disk: masks in CamVid's layout, and poses in that of 7-Scenes."""
+
+from pathlib import Path
+
+import numpy as np
+
+from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
+from vision_uq.data.images import write_image
+from vision_uq.data.readers.seven_scenes import RELATIVE_FOCAL
+from vision_uq.data.street.renderer import Renderer, Rendering
+from vision_uq.data.street.scene import CLASSES, build_street, drive
+from vision_uq.files import write_text
+from vision_uq.geometry.cameras import Camera
+from vision_uq.progress import track
+
+LANES = {"train": (-1.4, 0.2, 1.4, -0.6, 1.0, -1.0, 0.6, -0.2), "test": (-0.8, 0.4)}
+OCCLUDED_EVERY = 4
+VOID = 255
+
+
+def write_street(folder: Path, size: tuple[int, int] = (144, 192), frames_a_drive: int = 40) -> None:
+    """Render eight training drives and two test drives at `size` (height, width).
+
+    `folder/segmentation` and `folder/relocalisation` get the same photos. In every fourth test frame, an object of no
+    class hides part of the view; its pixels are void.
+    """
+    rng, renderer = np.random.default_rng(1), Renderer(build_street())
+    camera = Camera.centred(size[1], size[0], RELATIVE_FOCAL * size[1])
+    masks, poses = folder / SEGMENTATION, folder / RELOCALISATION
+    drives = list(enumerate(((split, lane) for split, lanes in LANES.items() for lane in lanes), start=1))
+    for number, (split, lane) in track(drives, "Rendering the street"):
+        for index, pose in enumerate(drive(rng, lane, frames_a_drive)):
+            view = renderer.render(camera, pose)
+            if split == "test" and index % OCCLUDED_EVERY == OCCLUDED_EVERY - 1:
+                _occlude(rng, view)
+            name, frame = f"drive{number:02d}_{index:04d}.png", poses / f"seq-{number:02d}" / f"frame-{index:06d}"
+            write_image(masks / split / name, view.image)
+            write_image(masks / f"{split}annot" / name, view.mask)
+            write_image(frame.with_suffix(".color.png"), view.image)
+            write_text(frame.with_suffix(".pose.txt"), "".join(" ".join(map(str, row)) + "\n" for row in pose))
+    write_text(masks / "classes.txt", "\n".join(CLASSES) + "\n")
+    for wanted in LANES:
+        listed = "".join(f"sequence{number}\n" for number, (split, _) in drives if split == wanted)
+        write_text(poses / f"{wanted.capitalize()}Split.txt", listed)
+
+
+def _occlude(rng: np.random.Generator, view: Rendering) -> None:
+    """A striped balloon close to the lens."""
+    height, width = view.mask.shape
+    y, x = np.ogrid[:height, :width]
+    (across, down), radius = rng.uniform(0.25, 0.75, 2), rng.uniform(0.2, 0.45) * height
+    covered = np.hypot(x - across * width, y - down * height) < radius
+    stripes = (x + y) * 12 // width % 2 == 0
+    colours = rng.uniform(0, 255, (2, 3))
+    view.image[covered] = colours[stripes[covered].astype(int)]
+    view.mask[covered] = VOID

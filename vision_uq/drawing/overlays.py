@@ -1,0 +1,64 @@
+"""Photo, labels and uncertainty side by side, with a legend and a colour bar."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from vision_uq.drawing.colours import Colour, colour_labels, heat_map
+
+_FONT, _FONT_SCALE, _LINE, _GAP = cv2.FONT_HERSHEY_SIMPLEX, 0.45, 22, 8
+# Tiles are scaled into this range of widths, so that the lettering stays in proportion.
+_TILE_WIDTHS = (320, 960)
+
+
+def blend_labels(image: np.ndarray, labels: np.ndarray, colours: Sequence[Colour], opacity: float = 0.65) -> np.ndarray:
+    """Class colours over the photo, at the photo's size."""
+    return cv2.addWeighted(colour_labels(labels, colours), opacity, np.ascontiguousarray(image), 1 - opacity, 0)
+
+
+def panel(
+    tiles: dict[str, np.ndarray], classes: Sequence[str], colours: Sequence[Colour], maximum: float
+) -> np.ndarray:
+    """Titled pictures of one size in a row. The last is a heat map from 0 to `maximum`, and gets the colour bar."""
+    rows, columns = next(iter(tiles.values())).shape[:2]
+    width = int(np.clip(columns, *_TILE_WIDTHS))
+    height = max(1, round(rows * width / columns))
+    lefts = [_GAP + index * (width + _GAP) for index in range(len(tiles))]
+    places = _legend_places(classes, lefts[-1] - 2 * _GAP)
+    below = _LINE + height + _GAP
+    canvas = np.full((below + _LINE * max(2, places[-1][1] + 1), lefts[-1] + width + _GAP, 3), 255, np.uint8)
+
+    for left, (title, tile) in zip(lefts, tiles.items(), strict=True):
+        _write(canvas, title, left, 0)
+        method = cv2.INTER_AREA if width < columns else cv2.INTER_LINEAR
+        canvas[_LINE : _LINE + height, left : left + width] = cv2.resize(tile, (width, height), interpolation=method)
+    for name, colour, (x, row) in zip(classes, colours, places, strict=True):
+        top = below + row * _LINE
+        canvas[top + 2 : top + 16, _GAP + x : _GAP + x + 14] = colour
+        _write(canvas, name, _GAP + x + 18, top - 2)
+    canvas[below + 2 : below + 16, lefts[-1] : lefts[-1] + width] = heat_map(np.linspace(0, 1, width)[None], 1)
+    for share in (0, 0.25, 0.5, 0.75, 1):
+        tick = f"{share * maximum:.3g}"
+        _write(canvas, tick, lefts[-1] + round(share * (width - _text_width(tick))), below + 16)
+    return canvas
+
+
+def _legend_places(classes: Sequence[str], width: int) -> list[tuple[int, int]]:
+    """The left edge and the row of each entry, wrapping at `width`."""
+    places, x, row = [], 0, 0
+    for name in classes:
+        needed = 18 + _text_width(name) + 14
+        if x and x + needed > width:
+            x, row = 0, row + 1
+        places.append((x, row))
+        x += needed
+    return places
+
+
+def _text_width(text: str) -> int:
+    return cv2.getTextSize(text, _FONT, _FONT_SCALE, 1)[0][0]
+
+
+def _write(canvas: np.ndarray, text: str, left: int, top: int) -> None:
+    cv2.putText(canvas, text, (left, top + 16), _FONT, _FONT_SCALE, (20, 20, 20), 1, cv2.LINE_AA)

@@ -1,0 +1,1 @@
+"""Image encoders as chains of named blocks, with dropout after any of them."""

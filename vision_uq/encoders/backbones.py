@@ -1,0 +1,65 @@
+"""Backbones as named blocks, each from one feature map (B, C, h, w) to the next."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from torch import Tensor, nn
+
+from vision_uq.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Backbone:
+    blocks: dict[str, nn.Module]
+    channels: dict[str, int]
+
+    strides: dict[str, int]
+    # Turns a block's output into a feature map, where it is not one already.
+    as_map: Callable[[Tensor], Tensor] = field(default=lambda x: x)
+
+
+@contextmanager
+def downloading(weights: str) -> Iterator[None]:
+    """Turn a failure to fetch pretrained weights into a message with the cure."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        raise ConfigError(
+            f"Could not get the pretrained weights of {weights} ({type(error).__name__}). Connect to the internet "
+            "once, or train from scratch with model.pretrained=false."
+        ) from error
+
+
+def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, relu: bool = True) -> nn.Sequential:
+    """Convolution, batch norm and ReLU, keeping the size apart from the stride."""
+    layers = [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)]
+    return nn.Sequential(*layers, *([nn.ReLU(inplace=True)] if relu else []))
+
+
+def small_cnn() -> Backbone:
+    """A 0.3 M-parameter network that trains from scratch in a minute. Blocks: `stem`, `layer1` to `layer3`."""
+    blocks: dict[str, nn.Module] = {"stem": conv_block(3, 16, stride=2)}
+    channels = {"stem": 16, "layer1": 32, "layer2": 64, "layer3": 96}
+    for (_, inputs), (name, outputs) in zip(channels.items(), list(channels.items())[1:], strict=False):
+        blocks[name] = nn.Sequential(conv_block(inputs, outputs, stride=2), conv_block(outputs, outputs))
+    return Backbone(blocks, channels, {name: 2 ** (index + 1) for index, name in enumerate(blocks)})
+
+
+def timm_resnet(name: str, pretrained: bool) -> Backbone:
+    """Any ResNet of timm, such as `resnet18.a1_in1k`. Blocks: `stem`, `layer1` to `layer4`."""
+    import timm
+
+    # timm would follow a prefix such as "hf-hub:" to the network, and this name may come from a model file.
+    if ":" in name or not timm.is_model(name) or timm.model_entrypoint(name).__module__ != "timm.models.resnet":
+        raise ConfigError(f"Unknown encoder '{name}'. Choose small, dinov2-small or a timm ResNet (resnet18.a1_in1k).")
+    with downloading(name):
+        net = timm.create_model(name, pretrained=pretrained)
+    blocks: dict[str, nn.Module] = {
+        "stem": nn.Sequential(*map(net.get_submodule, ("conv1", "bn1", "act1"))),
+        "layer1": nn.Sequential(*map(net.get_submodule, ("maxpool", "layer1"))),
+        **{layer: net.get_submodule(layer) for layer in ("layer2", "layer3", "layer4")},
+    }
+    levels = dict(zip(blocks, net.feature_info, strict=True))  # type: ignore[arg-type]
+    channels, strides = ({block: level[key] for block, level in levels.items()} for key in ("num_chs", "reduction"))
+    return Backbone(blocks, channels, strides)

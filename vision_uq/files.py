@@ -1,0 +1,61 @@
+"""Writing files so that a reader never sees half of one."""
+
+import csv
+import io
+import json
+import math
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name beside `path`, which becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(undefined_as_none(value), indent=2, default=str, ensure_ascii=False) + "\n")
+
+
+def undefined_as_none(value: Any) -> Any:
+    """Replace NaN and infinity, which JSON lacks, throughout nested dicts and lists."""
+    if isinstance(value, Mapping):
+        return {key: undefined_as_none(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [undefined_as_none(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Write rows that share their keys. Undefined numbers become empty cells."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_as_cell, rows[0]))
+    writer.writerows(map(_as_cell, row.values()) for row in rows)
+    write_text(path, text.getvalue())
+
+
+def _as_cell(value: Any) -> Any:
+    # A spreadsheet would run such text as a formula.
+    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+        return "'" + value
+    return undefined_as_none(value)

@@ -1,0 +1,65 @@
+"""Pinhole cameras."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from vision_uq.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Camera:
+    """Intrinsics in pixels of a `width` x `height` image, with the centre of the top left pixel at (0, 0).
+
+    `distortion` holds OpenCV's coefficients (k1, k2, p1, p2[, k3[, k4, k5, k6]]), or nothing.
+    """
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    distortion: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (min(self.width, self.height, self.fx, self.fy) > 0 and np.isfinite(self.matrix).all()):
+            raise ConfigError(f"A camera needs a positive size and positive, finite focal lengths: {self}.")
+        if len(self.distortion) not in (0, 4, 5, 8):
+            raise ConfigError("Give 4, 5 or 8 distortion coefficients, in OpenCV's order: k1, k2, p1, p2, k3, ...")
+
+    @classmethod
+    def centred(cls, width: int, height: int, focal: float) -> "Camera":
+        """Square pixels, no distortion, and the optical axis through the middle of the image."""
+        return cls(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """K, (3, 3)."""
+        return np.array([[self.fx, 0.0, self.cx], [0.0, self.fy, self.cy], [0.0, 0.0, 1.0]])
+
+    def resized(self, width: int, height: int) -> "Camera":
+        """The same camera, for its image scaled to another size."""
+        x, y = width / self.width, height / self.height
+        cx, cy = (self.cx + 0.5) * x - 0.5, (self.cy + 0.5) * y - 0.5
+        return replace(self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=cx, cy=cy)
+
+    def is_like(self, other: "Camera") -> bool:
+        """Whether both see the same picture, apart from its size, to within a pixel of `other`."""
+        matrix = self.resized(other.width, other.height).matrix
+        return tuple(self.distortion) == tuple(other.distortion) and np.allclose(matrix, other.matrix, rtol=0, atol=1)
+
+    def rays(self, pixels: np.ndarray) -> np.ndarray:
+        """Where the rays of pixels (N, 2) meet the plane z = 1, (N, 2): distortion and intrinsics are taken out."""
+        if not len(pixels):
+            return np.zeros((0, 2))
+        points = np.asarray(pixels, np.float64).reshape(-1, 1, 2)
+        return cv2.undistortPoints(points, self.matrix, np.array(self.distortion, np.float64)).reshape(-1, 2)
+
+    def sampling_grid(self, other: "Camera") -> np.ndarray:
+        """For each pixel of `other`, where this camera sees the same ray: (H, W, 2) float32, from -1 to 1."""
+        pixels = np.stack(np.meshgrid(np.arange(other.width), np.arange(other.height)), axis=-1)
+        rays = np.pad(other.rays(pixels.reshape(-1, 2)), ((0, 0), (0, 1)), constant_values=1)
+        seen = cv2.projectPoints(rays, np.zeros(3), np.zeros(3), self.matrix, np.array(self.distortion, np.float64))[0]
+        return ((seen.reshape(pixels.shape) + 0.5) / (self.width, self.height) * 2 - 1).astype(np.float32)

@@ -1,0 +1,55 @@
+"""Progress of long work, on standard error: a bar on a terminal, a line now and then in a log file."""
+
+import time
+from collections.abc import Collection, Iterator
+from typing import Self, TypeVar
+
+from rich import progress
+from rich.console import Console
+
+Item = TypeVar("Item")
+SECONDS_BETWEEN_LINES = 20
+
+
+class Progress:
+    """Counts `total` steps inside a `with` block."""
+
+    def __init__(self, title: str, total: int) -> None:
+        self._title, self._total, self._done, self._note = title, total, 0, ""
+        self._console = Console(stderr=True)
+        self._bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(elapsed_when_finished=True),
+            progress.TextColumn("{task.fields[note]}", markup=False),
+            console=self._console,
+        )
+        self._task = self._bar.add_task(title, total=total, note="")
+        self._started = self._printed = time.monotonic()
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._console.is_terminal:
+            self._bar.stop()
+
+    def advance(self, note: str = "") -> None:
+        self._done += 1
+        self._bar.update(self._task, completed=self._done, note=note)
+        now = time.monotonic()
+        if not self._console.is_terminal and now - self._printed > SECONDS_BETWEEN_LINES:
+            self._printed = now
+            line = f"{self._title}: {self._done}/{self._total} after {now - self._started:.0f} s  {note}"
+            self._console.out(line.rstrip(), highlight=False)
+
+
+def track(items: Collection[Item], title: str) -> Iterator[Item]:
+    """Iterate over `items`, showing progress."""
+    with Progress(title, len(items)) as shown:
+        for item in items:
+            yield item
+            shown.advance()

@@ -1,0 +1,1 @@
+"""Camera relocalisation with a covariance for every pose."""

@@ -1,0 +1,111 @@
+"""From the raw spread of the samples to a score, a covariance and radii that mean something, by held-out frames."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from vision_uq.errors import ConfigError
+from vision_uq.geometry.poses import rotation_offset
+
+# Covariances are scaled until their ellipsoids of this probability hold this share of the held-out errors.
+ELLIPSOID_LEVEL = 0.9
+POSITION, ROTATION = slice(0, 3), slice(3, 6)
+_TINY = 1e-30
+
+
+@dataclass
+class PoseCalibrationSettings:
+    samples: int = 40
+    # The threshold on the score is set so that this share of the held-out frames is trusted.
+    trusted_share: float = 0.95
+
+    def __post_init__(self) -> None:
+        if self.samples < 4 or not 0 < self.trusted_share <= 1:
+            raise ConfigError("calibration.samples must be at least 4, and calibration.trusted_share in (0, 1].")
+
+
+@dataclass(frozen=True)
+class SpreadCalibration:
+    """For position or for rotation alone.
+
+    The traces of the held-out covariances follow a gamma distribution of `shape` and `scale`. `factor` multiplies
+    standard deviations. `ratios` are the held-out errors over the root of their trace, in rising order.
+    """
+
+    shape: float
+    scale: float
+    factor: float
+    ratios: tuple[float, ...]
+
+    @classmethod
+    def fit(cls, errors: np.ndarray, covariances: np.ndarray) -> "SpreadCalibration":
+        """From error vectors (N, 3) and raw covariances (N, 3, 3)."""
+        traces = np.trace(covariances, axis1=1, axis2=2).clip(min=_TINY)
+        # Traces that are all alike have no gamma fit; the exponential distribution stands in.
+        shape = stats.gamma.fit(traces / traces.mean(), floc=0)[0] if traces.std() > 1e-6 * traces.mean() else 1.0
+        mahalanobis = np.einsum("ni,nij,nj->n", errors, np.linalg.pinv(covariances, hermitian=True), errors)
+        factor = math.sqrt(np.quantile(mahalanobis, ELLIPSOID_LEVEL) / stats.chi2.ppf(ELLIPSOID_LEVEL, 3))
+        ratios = np.sort(np.linalg.norm(errors, axis=1) / np.sqrt(traces))
+        return cls(float(shape), float(traces.mean() / shape), factor, tuple(ratios.tolist()))
+
+    def percentile(self, covariance: Tensor) -> Tensor:
+        """The share (...) of held-out frames that were surer than each raw covariance (..., 3, 3)."""
+        trace = covariance.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
+        return torch.special.gammainc(torch.full_like(trace, self.shape), trace / self.scale)
+
+    def supports(self, level: float) -> bool:
+        return self._rank(level) <= len(self.ratios)
+
+    def radius(self, covariance: np.ndarray, level: float) -> float:
+        """The split-conformal radius for a raw covariance (3, 3), in the units of its standard deviations."""
+        if not self.supports(level):
+            raise ConfigError(
+                f"A radius at level {level} needs {math.ceil(level / (1 - level) - 1e-9)} calibration frames, and the "
+                f"model has {len(self.ratios)}. Ask for a lower level, or hold out more frames."
+            )
+        return self.ratios[self._rank(level) - 1] * math.sqrt(np.trace(covariance))
+
+    def _rank(self, level: float) -> int:
+        if not 0 < level < 1:
+            raise ConfigError(f"A level is a probability between 0 and 1, such as 0.9, not {level}.")
+        return max(1, math.ceil((len(self.ratios) + 1) * level - 1e-9))
+
+
+@dataclass(frozen=True)
+class PoseCalibration:
+    """Fitted with `samples` samples a frame. Scores above `threshold` are not trusted."""
+
+    position: SpreadCalibration
+    rotation: SpreadCalibration
+    threshold: float
+    samples: int
+
+    @classmethod
+    def fit(
+        cls, poses: Tensor, covariances: Tensor, truth: Tensor, settings: PoseCalibrationSettings
+    ) -> "PoseCalibration":
+        """From the poses (N, 4, 4) and raw covariances (N, 6, 6) of localised frames, and their true poses."""
+        shifts, turns = truth[:, :3, 3] - poses[:, :3, 3], rotation_offset(truth[:, :3, :3], poses[:, :3, :3])
+        position = SpreadCalibration.fit(shifts.numpy(), covariances[:, POSITION, POSITION].numpy())
+        rotation = SpreadCalibration.fit(turns.numpy(), covariances[:, ROTATION, ROTATION].numpy())
+        scores = cls(position, rotation, 1.0, settings.samples).score(covariances)
+        # Scores saturate at 1, which must stay untrusted.
+        threshold = min(float(scores.quantile(settings.trusted_share)), 1 - 1e-9)
+        return cls(position, rotation, threshold, settings.samples)
+
+    def score(self, covariance: Tensor) -> Tensor:
+        """The mean (...) of the position and rotation percentiles of raw covariances (..., 6, 6)."""
+        position = self.position.percentile(covariance[..., POSITION, POSITION])
+        return (position + self.rotation.percentile(covariance[..., ROTATION, ROTATION])) / 2
+
+    def scale(self, covariance: Tensor) -> Tensor:
+        """Calibrated covariances (..., 6, 6) from raw ones. Correlations stay as they are."""
+        scaled = covariance.clone()
+        for block, part in ((POSITION, self.position), (ROTATION, self.rotation)):
+            scaled[..., block, :] *= part.factor
+            scaled[..., :, block] *= part.factor
+        return scaled

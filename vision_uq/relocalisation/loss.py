@@ -1,0 +1,82 @@
+"""Position error plus weighted rotation error."""
+
+from dataclasses import dataclass
+
+import roma
+import torch
+from torch import Tensor, nn
+
+from vision_uq.data.dataset import Sample
+from vision_uq.geometry.poses import pose_errors
+from vision_uq.objective import Objective, Verdict
+from vision_uq.relocalisation.scene import SceneFrame
+from vision_uq.sampling.sampler import Features
+
+
+@dataclass
+class PoseLossSettings:
+    # The weight of the rotation error, beside a position error counted in scene radii (see `SceneFrame`).
+    beta: float = 1.0
+    # Count the position error in the data's own units instead, as the published values of beta assume.
+    in_data_units: bool = False
+    # Learn both weights instead of using beta, from log-variances 0 and -3 (Kendall and Cipolla, arXiv 1704.00390).
+    learn_weights: bool = False
+    auxiliary_weight: float = 0.3
+    # The weight of the patches' own likelihood, in a model whose patches vote.
+    vote_weight: float = 0.1
+
+
+class PoseObjective(Objective):
+    """Distances, not their squares, so that a few bad frames do not rule. Judged by the median errors."""
+
+    def __init__(self, settings: PoseLossSettings, scene: SceneFrame) -> None:
+        super().__init__()
+        self._settings, self._scene = settings, scene
+        self.log_variances = nn.Parameter(torch.tensor([0.0, -3.0]), requires_grad=settings.learn_weights)
+        self._errors: list[Tensor] = []
+
+    @staticmethod
+    def target(view: Sample) -> Tensor:
+        return torch.tensor(view.camera_to_world, dtype=torch.float64)
+
+    def forward(self, outputs: Features, targets: Tensor) -> Tensor:
+        position, rotation = (part.float().unsqueeze(1) for part in self._scene.normalise(targets))
+        loss = self._weigh(_distances(outputs["pose"].unsqueeze(1), position, rotation))
+        if "auxiliary" in outputs:
+            loss = loss + self._settings.auxiliary_weight * self._weigh(
+                _distances(outputs["auxiliary"], position, rotation)
+            )
+        if "votes" in outputs:
+            poses, log_scales = outputs["votes"][..., :-2], outputs["votes"][..., -2:]
+            surprise = _distances(poses, position, rotation) * torch.exp(-log_scales) + log_scales
+            loss = loss + self._settings.vote_weight * surprise.sum(dim=-1).mean()
+        return loss
+
+    def _weigh(self, distances: Tensor) -> Tensor:
+        """The sum over heads of the batch's mean, for distances (B, heads, 2)."""
+        position, rotation = distances.mean(dim=0).unbind(dim=1)
+        if self._settings.in_data_units:
+            position = position * self._scene.radius
+        if not self._settings.learn_weights:
+            return (position + self._settings.beta * rotation).sum()
+        return (torch.stack([position, rotation], dim=1) * torch.exp(-self.log_variances) + self.log_variances).sum()
+
+    def observe(self, outputs: Tensor, targets: Tensor) -> None:
+        self._errors.append(torch.stack(pose_errors(self._scene.to_world(outputs), targets), dim=1))
+
+    def verdict(self) -> Verdict:
+        position, rotation = torch.cat(self._errors).quantile(0.5, dim=0).tolist()
+        self._errors.clear()
+        # The product needs no rate of exchange between lengths and degrees.
+        return Verdict(position * rotation, {"median_position": position, "median_rotation_deg": rotation})
+
+
+def _distances(poses: Tensor, position: Tensor, rotation: Tensor) -> Tensor:
+    """Position and rotation distances (B, N, 2) of outputs (B, N, 3 + R) from (B, 1, 3) and (B, 1, 3, 3)."""
+    numbers = poses[..., 3:]
+    if numbers.shape[-1] == 4:
+        quaternion = roma.rotmat_to_unitquat(rotation)  # q and -q are one rotation
+        turn = torch.minimum((numbers - quaternion).norm(dim=-1), (numbers + quaternion).norm(dim=-1))
+    else:
+        turn = (numbers - rotation.flatten(-2)).norm(dim=-1)
+    return torch.stack([(poses[..., :3] - position).norm(dim=-1), turn], dim=-1)

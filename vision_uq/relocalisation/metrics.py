@@ -1,0 +1,67 @@
+"""Pose metrics. A frame that could not be localised has infinite errors. Undefined figures are NaN."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import stats
+
+from vision_uq.geometry.poses import pose_errors
+
+BOOTSTRAP_DRAWS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class PoseErrors:
+    """`position` (N,) in the data's units, and `rotation` (N,) in degrees."""
+
+    position: np.ndarray
+    rotation: np.ndarray
+
+    @classmethod
+    def between(cls, estimates: np.ndarray, truth: np.ndarray, localised: np.ndarray | bool = True) -> "PoseErrors":
+        """Of camera-to-world poses (N, 4, 4), or of one (4, 4) estimate for every frame."""
+        errors = pose_errors(torch.tensor(estimates), torch.tensor(truth))
+        return cls(*(np.where(localised, error.numpy(), np.inf) for error in errors))
+
+    def within(self, distance: float, degrees: float) -> np.ndarray:
+        return (self.position <= distance) & (self.rotation <= degrees)
+
+    def figures(self, units: str) -> dict[str, float]:
+        """In a scene of unknown scale the metre figures are undefined, and `median_position_scene_units` stands in."""
+        median, metric = float(np.median(self.position)), units == "metres"
+        return {
+            "median_position_m": median if metric else math.nan,
+            "median_rotation_deg": float(np.median(self.rotation)),
+            "within_5cm_5deg": float(self.within(0.05, 5).mean()) if metric else math.nan,
+            **({} if metric else {"median_position_scene_units": median}),
+        }
+
+
+def _varies(*columns: np.ndarray) -> bool:
+    return all(len(np.unique(column)) > 1 for column in columns)
+
+
+def spearman(uncertainty: np.ndarray, error: np.ndarray) -> float:
+    """Failures share the last rank of the errors."""
+    return float(stats.spearmanr(uncertainty, error).statistic) if _varies(uncertainty, error) else math.nan
+
+
+def pearson(uncertainty: np.ndarray, error: np.ndarray) -> float:
+    """Over the localised frames, as failures have no finite error."""
+    uncertainty, error = uncertainty[np.isfinite(error)], error[np.isfinite(error)]
+    return float(stats.pearsonr(uncertainty, error).statistic) if _varies(uncertainty, error) else math.nan
+
+
+def interval_over_runs(statistic: Callable[..., float], runs: np.ndarray, *columns: np.ndarray) -> list[float]:
+    """A 95% interval [low, high] of `statistic(*columns)`, resampling whole runs, since their frames are alike."""
+    members = [np.flatnonzero(runs == run) for run in np.unique(runs)]
+    if len(members) < 2:
+        return [math.nan, math.nan]
+    draws = np.random.default_rng(0).integers(len(members), size=(BOOTSTRAP_DRAWS, len(members)))
+    chosen = (np.concatenate([members[run] for run in draw]) for draw in draws)
+    values = np.array([statistic(*(column[rows] for column in columns)) for rows in chosen])
+    values = values[np.isfinite(values)]
+    return np.quantile(values, [0.025, 0.975]).tolist() if len(values) else [math.nan, math.nan]

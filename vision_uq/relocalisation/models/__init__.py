@@ -1,0 +1,7 @@
+"""Pose networks."""
+
+from vision_uq.relocalisation.models.patch_votes import PatchVotesSettings
+from vision_uq.relocalisation.models.pooled import PooledSettings
+from vision_uq.relocalisation.models.posenet import PoseNetSettings
+
+ModelSettings = PatchVotesSettings | PooledSettings | PoseNetSettings

@@ -1,0 +1,86 @@
+"""The default pose model: every patch votes for a pose, and dropout drops whole patches.
+
+A sample thus leaves out *evidence*, and the spread of the samples measures how far the patches disagree. That follows
+the error far better than noise on pooled features does.
+"""
+
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from vision_uq.encoders.encoder import Encoder, EncoderSettings
+from vision_uq.relocalisation.models.base import IDENTITY_AS_MATRIX, EncoderPoseNetwork, PoseOutput, pool_descriptor
+from vision_uq.sampling.dropout import Dropout
+from vision_uq.sampling.sampler import Features
+
+LOG_SCALE_LIMIT = 10.0
+
+
+@dataclass
+class PatchVotesSettings:
+    architecture: str = "patch_votes"
+    pretrained: bool = True
+    encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    width: int = 384
+    # The share of patches that a sample leaves out.
+    dropout: float = 0.5
+    # Training reads this many random patches of each view. Many views of few patches learn fastest.
+    training_patches: int = 48
+
+    def build(self, size: tuple[int, int], pretrained: bool) -> "PatchVotesNet":
+        return PatchVotesNet(Encoder(self.encoder, size, pretrained), self)
+
+
+class PatchVotesNet(EncoderPoseNetwork):
+    """A vote is 14 numbers: a pose, and the logs of the position and rotation errors that the patch expects."""
+
+    def __init__(self, encoder: Encoder, settings: PatchVotesSettings) -> None:
+        super().__init__(encoder)
+        width, self._training_patches = settings.width, settings.training_patches
+        self.appearance, self.place = nn.Linear(self.channels, width), nn.Linear(2, width)
+        self.voter = nn.Sequential(
+            *(layer for _ in range(2) for layer in (nn.GELU(), nn.Linear(width, width))),
+            nn.GELU(),
+            PoseOutput(width, [*IDENTITY_AS_MATRIX, 0.0, 0.0]),
+        )
+        self.dropout = Dropout(settings.dropout, "positions")
+
+    def shared(self, features: Features) -> Features:
+        features = self.encoder.shared(features)
+        if self.encoder.dropouts:
+            return features
+        patches = features[self.encoder.deepest]
+        return {"votes": self._vote(*_with_places(patches)), "descriptor": pool_descriptor(patches)}
+
+    def head(self, features: Features) -> Tensor:
+        votes = features["votes"] if "votes" in features else self._vote(*_with_places(self.deepest_map(features)))
+        return self._count(votes)
+
+    def training_outputs(self, frozen: Features) -> Features:
+        patches, places = _with_places(self.deepest_map(self.encoder.shared(frozen)))
+        chosen = torch.rand(patches.shape[:2], device=patches.device).argsort()[:, : self._training_patches]
+        views = torch.arange(len(patches), device=patches.device).unsqueeze(1)
+        votes = self._vote(patches[views, chosen], places[chosen])
+        return {"pose": self._count(votes), "votes": votes}
+
+    def describe(self, features: Features) -> Tensor:
+        return features["descriptor"] if "descriptor" in features else super().describe(features)
+
+    def _vote(self, patches: Tensor, places: Tensor) -> Tensor:
+        votes = self.voter(self.appearance(patches) + self.place(places))
+        return torch.cat([votes[..., :-2], votes[..., -2:].clamp(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT)], dim=-1)
+
+    def _count(self, votes: Tensor) -> Tensor:
+        """The mean of the votes (B, N, 14) that dropout keeps, each weighted by one over its expected error."""
+        weights = votes[..., -2:].neg().exp()
+        # The trace of every vote keeps the mean defined when all patches of a small image are dropped.
+        weights = self.dropout(weights.mT).mT + 1e-6 * weights
+        weights = weights / weights.sum(dim=1, keepdim=True)
+        return torch.cat([votes[..., :3] * weights[..., :1], votes[..., 3:-2] * weights[..., 1:]], dim=-1).sum(dim=1)
+
+
+def _with_places(feature_map: Tensor) -> tuple[Tensor, Tensor]:
+    """The patches (B, N, C) of a map, and their places (N, 2) in the image."""
+    axes = [torch.linspace(-3, 3, side, device=feature_map.device) for side in feature_map.shape[2:]]
+    return feature_map.flatten(2).mT, torch.cartesian_prod(*axes)

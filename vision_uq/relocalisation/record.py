@@ -1,0 +1,76 @@
+"""The results of a relocaliser on frames with known poses, and the figures that follow from them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vision_uq.relocalisation.calibration import POSITION, ROTATION
+from vision_uq.relocalisation.metrics import PoseErrors, interval_over_runs, pearson, spearman
+from vision_uq.relocalisation.results import Localisation
+
+PARTS = {"position": POSITION, "rotation": ROTATION}
+
+
+@dataclass(frozen=True, eq=False)
+class PoseRecord:
+    """`truth` (N, 4, 4) is camera-to-world, and `runs` (N,) names each frame's video."""
+
+    results: Sequence[Localisation]
+    truth: np.ndarray
+    runs: np.ndarray
+    units: str
+
+    def column(self, field: str) -> np.ndarray:
+        """One field of every result, (N, ...)."""
+        return np.array([getattr(result, field) for result in self.results])
+
+    @cached_property
+    def errors(self) -> PoseErrors:
+        return PoseErrors.between(self.column("camera_to_world"), self.truth, self.column("localised"))
+
+    def error(self, part: str) -> np.ndarray:
+        """(N,), of `position` in the data's units or of `rotation` in degrees."""
+        return self.errors.position if part == "position" else self.errors.rotation
+
+    def trace(self, part: str) -> np.ndarray:
+        """(N,), of that block of the covariance, in the error's units squared."""
+        traces = np.trace(self.column("covariance")[:, PARTS[part], PARTS[part]], axis1=1, axis2=2)
+        return traces if part == "position" else traces * math.degrees(1) ** 2
+
+    def radii(self, part: str, level: float) -> np.ndarray:
+        """(N,), in the error's units; NaN where the model has too few calibration frames for the level."""
+        calibration = self.results[0].calibration
+        if not (calibration and calibration.position.supports(level)):
+            return np.full(len(self.results), np.nan)
+        return np.array([getattr(result, f"{part}_radius")(level) for result in self.results])
+
+    def covered(self, part: str, level: float) -> np.ndarray:
+        """(N,): 1 where the radius holds the truth, else 0; NaN where there is no radius. A failure is not covered."""
+        radii, error = self.radii(part, level), self.error(part)
+        return np.where(np.isnan(radii), np.nan, np.isfinite(error) & (error <= radii))
+
+    def figures(self) -> dict[str, Any]:
+        localised = self.column("localised")
+        figures: dict[str, Any] = {
+            **self.errors.figures(self.units),
+            "localised": float(localised.mean()),
+            "trusted": float(self.column("trusted").mean()),
+        }
+        for part in PARTS:
+            trace, error, covered = self.trace(part), self.error(part), self.covered(part, 0.9)
+            unit = "deg" if part == "rotation" else "m" if self.units == "metres" else "scene_units"
+            figures |= {
+                f"spearman_{part}": spearman(trace, error),
+                f"spearman_{part}_interval": interval_over_runs(spearman, self.runs, trace, error),
+                f"spearman_{part}_localised": spearman(trace[localised], error[localised]),
+                f"pearson_{part}": pearson(trace, error),
+                f"pearson_{part}_interval": interval_over_runs(pearson, self.runs, trace, error),
+                f"coverage_90_{part}": float(covered.mean()),
+                f"coverage_90_{part}_interval": interval_over_runs(np.mean, self.runs, covered),
+                f"median_radius_90_{part}_{unit}": float(np.median(self.radii(part, 0.9))),
+            }
+        return figures

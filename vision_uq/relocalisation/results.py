@@ -1,0 +1,81 @@
+"""What a Relocaliser returns."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from vision_uq.errors import ConfigError
+from vision_uq.relocalisation.calibration import POSITION, ROTATION, PoseCalibration
+
+Array = TypeVar("Array", np.ndarray, Tensor)
+
+
+@dataclass(frozen=True, eq=False)
+class _Pose(Generic[Array]):
+    camera_to_world: Array
+    covariance: Array = field(repr=False)
+    raw_covariance: Array = field(repr=False)
+
+    @property
+    def position(self) -> Array:
+        """The camera's centre in the world, (..., 3)."""
+        return self.camera_to_world[..., :3, 3]
+
+    @property
+    def position_covariance(self) -> Array:
+        """(..., 3, 3), in the model's units squared."""
+        return self.covariance[..., POSITION, POSITION]
+
+    @property
+    def rotation_covariance(self) -> Array:
+        """(..., 3, 3), in radians squared, about the world's axes."""
+        return self.covariance[..., ROTATION, ROTATION]
+
+
+@dataclass(frozen=True, eq=False)
+class LocalisationBatch(_Pose[Tensor]):
+    """The fields of `Localisation` as tensors on the model's device, with the batch first."""
+
+    score: Tensor
+    localised: Tensor
+    trusted: Tensor
+    samples: int
+
+
+@dataclass(frozen=True, eq=False)
+class Localisation(_Pose[np.ndarray]):
+    """One photo's pose, in float64. Lengths are in the model's `units`.
+
+    `camera_to_world` (4, 4) is in OpenCV axes. `covariance` (6, 6) is ordered as in ROS: world x, y, z, then d in
+    radians, where R = Exp(d) R_mean. It is calibrated; `raw_covariance` is the samples' own. `score` is in [0, 1],
+    higher for less sure. Where `localised` is false, the pose is a guess and both covariances are very wide.
+    `trusted` says that the photo was localised, from more than one sample, with a score under the model's threshold.
+    """
+
+    score: float
+    localised: bool
+    trusted: bool
+    samples: int
+    calibration: PoseCalibration | None = field(repr=False)
+
+    def position_radius(self, level: float = 0.9) -> float:
+        """The distance, in the model's units, within which the true centre lies with probability `level`.
+
+        That holds on average over frames that are like the held-out ones. The radius is infinite for a failed
+        localisation, and for one sample.
+        """
+        return self._radius(POSITION, level)
+
+    def rotation_radius(self, level: float = 0.9) -> float:
+        """As `position_radius`, for the angle to the true rotation, in degrees. It is at most 180."""
+        return min(180.0, math.degrees(self._radius(ROTATION, level)))
+
+    def _radius(self, block: slice, level: float) -> float:
+        if self.calibration is None:
+            raise ConfigError("The model holds no calibration, so it has no radii. Call its calibrate() first.")
+        part = self.calibration.position if block == POSITION else self.calibration.rotation
+        radius = part.radius(self.raw_covariance[block, block], level)
+        return radius if self.localised and self.samples > 1 else math.inf

@@ -1,0 +1,42 @@
+"""The frame in which networks work, so that map coordinates of 5,000 km lose nothing to float32."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vision_uq.geometry.poses import compose_pose, mean_pose
+from vision_uq.relocalisation.models.base import as_rotation
+
+
+@dataclass(frozen=True)
+class SceneFrame:
+    """The mean training pose `origin` (4x4, camera-to-world), and the cameras' RMS distance from it, `radius`."""
+
+    origin: tuple[tuple[float, ...], ...]
+    radius: float
+
+    @classmethod
+    def fit(cls, poses: np.ndarray) -> "SceneFrame":
+        """From training poses (N, 4, 4)."""
+        origin = mean_pose(torch.from_numpy(poses)).numpy()
+        radius = float(np.sqrt(np.square(poses[:, :3, 3] - origin[:3, 3]).sum(axis=1).mean()))
+        return cls(tuple(map(tuple, origin.tolist())), radius if radius > 1e-6 else 1.0)
+
+    def normalise(self, poses: Tensor) -> tuple[Tensor, Tensor]:
+        """World poses (..., 4, 4), float64, to positions (..., 3) and rotations (..., 3, 3) in this frame."""
+        rotation, centre = self._origin(poses)
+        return (poses[..., :3, 3] - centre) @ rotation / self.radius, rotation.T @ poses[..., :3, :3]
+
+    def to_world(self, outputs: Tensor) -> Tensor:
+        """A pose network's outputs (..., 3 + R) to float64 camera-to-world poses (..., 4, 4)."""
+        outputs = outputs.double()
+        rotation, centre = self._origin(outputs)
+        return compose_pose(
+            rotation @ as_rotation(outputs[..., 3:]), self.radius * outputs[..., :3] @ rotation.T + centre
+        )
+
+    def _origin(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        origin = torch.tensor(self.origin, dtype=torch.float64).to(like.device, non_blocking=True)
+        return origin[:3, :3], origin[:3, 3]

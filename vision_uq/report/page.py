@@ -1,0 +1,79 @@
+"""The report's parts, and their rendering. All text is escaped."""
+
+import base64
+import io
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+Cell = str | float | Sequence[float]
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """`source` is a data URL. A `small` picture shares its row with others."""
+
+    source: str
+    caption: str
+    small: bool = False
+
+    @classmethod
+    def of_photo(cls, image: np.ndarray, caption: str, small: bool = False) -> "Picture":
+        """From RGB uint8 (H, W, 3)."""
+        content, photo = io.BytesIO(), Image.fromarray(image)
+        photo.thumbnail((480, 480) if small else (2000, 2000))
+        photo.save(content, "jpeg", quality=88)
+        return cls(_data_url(content, "jpeg"), caption, small)
+
+    @classmethod
+    def of_plot(cls, figure: Figure, caption: str) -> "Picture":
+        content = io.BytesIO()
+        figure.savefig(content, format="png", dpi=110)
+        return cls(_data_url(content, "png"), caption)
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    tables: Sequence[Table] = ()
+    pictures: Sequence[Picture] = ()
+
+
+def new_plot(columns: int = 1, height: float = 3.8) -> Figure:
+    """A page-wide figure with one row of axes. It needs no display, and leaves pyplot alone."""
+    figure = Figure(figsize=(10, height), layout="constrained")
+    for axes in figure.subplots(1, columns, squeeze=False)[0]:
+        axes.grid(alpha=0.25)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def render_page(title: str, facts: Mapping[str, str], sections: Sequence[Section]) -> str:
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("vision_uq.report", "."), autoescape=True)
+    environment.filters["cell"] = format_cell
+    return environment.get_template("page.html").render(title=title, facts=facts, sections=sections)
+
+
+def format_cell(value: Cell) -> str:
+    """Text as it is, a number to three places, a pair as an interval, and a dash for what is undefined."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Sequence):
+        return "\N{EN DASH}" if math.isnan(value[0]) else " to ".join(map(format_cell, value))
+    return "\N{EN DASH}" if math.isnan(value) else f"{value:.3f}"
+
+
+def _data_url(content: io.BytesIO, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"

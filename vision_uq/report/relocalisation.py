@@ -1,0 +1,56 @@
+"""The sections of a relocalisation report."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vision_uq.relocalisation.record import PARTS, PoseRecord
+from vision_uq.report import pose_plots
+from vision_uq.report.page import Section, Table
+from vision_uq.report.trajectory import trajectory_plot
+
+_ACCURACY = {
+    "median_position_m": "median position error (m)",
+    "median_position_scene_units": "median position error (scene units)",
+    "median_rotation_deg": "median rotation error (degrees)",
+    "within_5cm_5deg": "share within 5 cm and 5 degrees",
+}
+_UNCERTAINTY = {
+    "spearman_{}": "Spearman, covariance trace against error",
+    "spearman_{}_localised": "the same, localised frames only",
+    "pearson_{}": "Pearson, localised frames only",
+    "coverage_90_{}": "share inside the 90% radius",
+}
+
+
+def relocalisation_sections(
+    record: PoseRecord, metrics: Mapping[str, Any], training_poses: np.ndarray
+) -> list[Section]:
+    columns = [
+        metrics,
+        metrics["single_pass"],
+        metrics["baselines"]["nearest_image"],
+        metrics["baselines"]["mean_pose"],
+    ]
+    accuracy = [[label, *(column[key] for column in columns)] for key, label in _ACCURACY.items() if key in metrics]
+    uncertainty = [
+        [label, *(metrics.get(key.format(part) + end, math.nan) for part in PARTS for end in ("", "_interval"))]
+        for key, label in _UNCERTAINTY.items()
+    ]
+    return [
+        Section(
+            "Accuracy",
+            f"{metrics['localised']:.1%} of the frames were localised and {metrics['trusted']:.1%} trusted. A frame "
+            "that was not localised counts as a failure in every figure. The single pass has dropout off.",
+            [Table(["", "sampled", "single pass", "nearest training image", "mean pose"], accuracy)],
+        ),
+        Section(
+            "Does the uncertainty follow the error?",
+            f"Intervals are 95%, from resampling the {len(set(record.runs))} run(s) of frames.",
+            [Table(["", "position", "interval", "rotation", "interval"], uncertainty)],
+            [pose_plots.uncertainty_against_error(record)],
+        ),
+        Section("Trajectory", pictures=[trajectory_plot(record, training_poses)]),
+    ]

@@ -1,0 +1,96 @@
+"""Dropout that takes its masks from the draw in progress, if there is one."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import torch
+from torch import Tensor, nn
+
+from vision_uq.errors import SamplingError
+from vision_uq.sampling.masks import MaskStore, random_keep_mask
+
+KINDS = ("elements", "channels", "positions")
+
+
+def mask_shape(x: Tensor, kind: str) -> tuple[int, ...]:
+    """The shape of the mask for `x` (B, C, ...): one entry for each element, each channel or each position."""
+    if kind == "channels":
+        return (*x.shape[:2], *[1] * (x.ndim - 2))
+    if kind == "positions":
+        return (x.shape[0], 1, *x.shape[2:])
+    return tuple(x.shape)
+
+
+def survivor_scale(p: float) -> float:
+    return 1 / (1 - p) if p < 1 else 0.0
+
+
+class Draw:
+    """One pass over a chunk of samples, whose rows are ordered by sample, then by image.
+
+    With `images=None` the batch axis is unknown. The pass then holds one sample of one image.
+    """
+
+    def __init__(self, store: MaskStore, seed: int, samples: range, images: int | None) -> None:
+        self._store, self._seed, self._samples, self._images = store, seed, samples, images
+        self.sites = 0
+
+    def drop(self, x: Tensor, p: float, kind: str) -> Tensor:
+        """Apply the next call site's masks to `x`."""
+        site, shape = self.sites, mask_shape(x, kind)
+        self.sites += 1
+        if self._images is None:
+            masks = self._store.get(self._seed, self._samples, site, shape, p, x)[0]
+            return x * masks.to(x.dtype).mul_(survivor_scale(p))
+        masks = self._store.get(self._seed, self._samples, site, shape[1:], p, x)
+        factors = masks.to(x.dtype).mul_(survivor_scale(p))
+        if self._images > 1 and len(self._samples) > 1:
+            return (x.unflatten(0, (len(self._samples), self._images)) * factors.unsqueeze(1)).flatten(0, 1)
+        return x * factors
+
+
+_draw: ContextVar[Draw | None] = ContextVar("draw", default=None)
+
+
+def current_draw() -> Draw | None:
+    return _draw.get()
+
+
+@contextmanager
+def drawing(draw: Draw | None) -> Iterator[None]:
+    """Let dropout in this thread take its masks from `draw`."""
+    token = _draw.set(draw)
+    try:
+        yield
+    finally:
+        _draw.reset(token)
+
+
+class Dropout(nn.Dropout):
+    """Dropout of `elements`, whole `channels` or whole `positions` of a tensor (B, C, ...).
+
+    In training, each example has its own mask. Under the sampler, masks are repeatable and no mode needs to change.
+    """
+
+    def __init__(self, p: float, kind: str = "elements") -> None:
+        if not 0 <= p < 1:
+            raise SamplingError(f"A dropout rate must be at least 0 and under 1, not {p}.")
+        if kind not in KINDS:
+            raise SamplingError(f"Unknown kind of dropout '{kind}'. Choose from: {', '.join(KINDS)}.")
+        super().__init__(p)
+        self.kind = kind
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.p == 0:
+            return x
+        if draw := current_draw():
+            return draw.drop(x, self.p, self.kind)
+        if not self.training:
+            return x
+        shape = mask_shape(x, self.kind)
+        keep = random_keep_mask(shape, self.p) if x.is_cpu else torch.rand(shape, device=x.device) >= self.p
+        return x * keep.to(x.dtype).mul_(survivor_scale(self.p))
+
+    def extra_repr(self) -> str:
+        return f"p={self.p}, kind={self.kind}"

@@ -1,0 +1,58 @@
+"""Dropout masks that depend on the seed, the sample index, the call site and the shape for one image, and no more."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def keep_mask(seed: int, sample: int, site: int, shape: Sequence[int], p: float) -> Tensor:
+    """Which elements survive dropout at rate `p`: a boolean CPU tensor of `shape`.
+
+    `site` counts the dropout calls of one forward pass from 0, leaving out those with p = 0. The mask is made on the
+    CPU, by a generator of its own, so it is the same for every device and leaves the global random state alone.
+    """
+    digest = hashlib.blake2b(f"{seed} {sample} {site}".encode(), digest_size=8).digest()
+    return random_keep_mask(shape, p, torch.Generator().manual_seed(int.from_bytes(digest, "little")))
+
+
+def random_keep_mask(shape: Sequence[int], p: float, generator: torch.Generator | None = None) -> Tensor:
+    """A Bernoulli(1 - p) mask cut from random 64-bit words, 16 bits an element: many times cheaper than `bernoulli_`.
+
+    The rate is p rounded to a multiple of 1/65536.
+    """
+    count, threshold = math.prod(shape), round(p * 2**16) - 2**15
+    if threshold >= 2**15:
+        return torch.zeros(tuple(shape), dtype=torch.bool, device="cpu")
+    words = torch.empty((count + 3) // 4, dtype=torch.int64, device="cpu")
+    words.random_(-(2**63), None, generator=generator)
+    return (words.view(torch.int16)[:count] >= threshold).view(tuple(shape))
+
+
+class MaskStore:
+    """Stacks masks on the device, and keeps those of the latest seed for the next image, up to `capacity` bytes."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity, self._used = capacity, 0
+        self._seed: int | None = None
+        self._masks: dict[tuple[object, ...], Tensor] = {}
+
+    def get(self, seed: int, samples: range, site: int, shape: tuple[int, ...], p: float, like: Tensor) -> Tensor:
+        """Masks (len(samples), *shape) as uint8, on the device of `like` and, for feature maps, in its layout."""
+        if seed != self._seed:
+            self._seed, self._masks, self._used = seed, {}, 0
+        key = (samples, site, shape, p, like.device)
+        masks = self._masks.get(key)
+        if masks is None:
+            masks = torch.stack([keep_mask(seed, sample, site, shape, p) for sample in samples]).view(torch.uint8)
+            if masks.ndim == like.ndim == 4 and like.stride(1) == 1:
+                masks = masks.contiguous(memory_format=torch.channels_last)
+            if like.is_cuda:
+                masks = masks.pin_memory()
+            masks = masks.to(like.device, non_blocking=True)
+            if self._used + masks.nbytes <= self._capacity:
+                self._masks[key] = masks
+                self._used += masks.nbytes
+        return masks

@@ -1,0 +1,156 @@
+"""The engine: the trunk once, then the head in chunks of samples that fit a memory budget."""
+
+import logging
+import numbers
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from vision_uq.errors import SamplingError
+from vision_uq.sampling.dropout import Draw, drawing
+from vision_uq.sampling.masks import MaskStore
+
+logger = logging.getLogger(__name__)
+
+Features = dict[str, Tensor]
+
+MIB = 2**20
+# A CPU is fastest on chunks that stay in its cache; a GPU on chunks that keep it busy.
+DEFAULT_BUDGET = {"cpu": 128 * MIB, "gpu": 2048 * MIB}
+MASK_SHARE = 0.25
+# A head holds about this many tensors of its largest size at once, statistics included.
+LIVE_TENSORS = 6
+
+
+class Split(Protocol):
+    """A model cut where dropout starts. Every feature, and the output, has the batch first."""
+
+    def trunk(self, *inputs: Any) -> Features: ...
+
+    def head(self, features: Features) -> Tensor: ...
+
+
+def check_samples(samples: int) -> None:
+    if not isinstance(samples, numbers.Integral) or samples < 1:
+        raise SamplingError(f"samples must be a whole number of at least 1, not {samples!r}.")
+
+
+class Sampler:
+    """Samples one split model.
+
+    `memory_budget` is in bytes, for the head's activations and the cached masks. `chunk_size` fixes the number of
+    samples in a pass instead. `precision` is the type that the model computes in, through autocast.
+    """
+
+    def __init__(
+        self,
+        model: Split,
+        *,
+        memory_budget: int | None = None,
+        chunk_size: int | None = None,
+        precision: torch.dtype = torch.float32,
+    ) -> None:
+        for name, value in (("memory_budget", memory_budget), ("chunk_size", chunk_size)):
+            if value is not None and value < 1:
+                raise SamplingError(f"{name} must be positive, not {value}.")
+        self.model, self.precision = model, precision
+        self._memory_budget, self._fixed_chunk = memory_budget, chunk_size
+        self._chunks: dict[object, int] = {}
+        self._stores: dict[torch.device, MaskStore] = {}
+
+    def trunk(self, *inputs: Tensor) -> Features:
+        """Run what no dropout feeds."""
+        with self.computing(inputs[0].device):
+            return self.model.trunk(*inputs)
+
+    def single_pass(self, features: Features) -> Tensor:
+        """The output (B, ...) with dropout off."""
+        with self.computing(_any(features).device):
+            return self.model.head(features)
+
+    def draws(self, features: Features, samples: int | range, seed: int) -> Iterator[Tensor]:
+        """Yield the outputs of the samples in order, a chunk (t, B, ...) at a time."""
+        if not isinstance(samples, range):
+            check_samples(samples)
+            samples = range(samples)
+        while samples:
+            chunk = samples[: self.chunk_size(features)]
+            try:
+                outputs = self._run(features, chunk, seed)
+            except torch.OutOfMemoryError:
+                if len(chunk) == 1:
+                    raise
+                self._chunks[_signature(features)] = len(chunk) // 2
+                logger.info("Out of memory with %d samples at once; going on with %d.", len(chunk), len(chunk) // 2)
+                continue
+            yield outputs
+            del outputs  # or two chunks would be alive during the next pass
+            samples = samples[len(chunk) :]
+
+    def chunk_size(self, features: Features) -> int:
+        """Samples in one pass, for features of these shapes. The first call measures one sample."""
+        key = _signature(features)
+        if key not in self._chunks:
+            self._chunks[key] = self._fixed_chunk or self._fit_budget(features)
+        return self._chunks[key]
+
+    @contextmanager
+    def computing(self, device: torch.device) -> Iterator[None]:
+        """No gradients, and this sampler's precision."""
+        with torch.no_grad():
+            if self.precision == torch.float32:
+                yield
+            else:
+                with torch.autocast(device.type, self.precision):
+                    yield
+
+    def _budget(self, device: torch.device) -> int:
+        return self._memory_budget or DEFAULT_BUDGET["cpu" if device.type == "cpu" else "gpu"]
+
+    def _fit_budget(self, features: Features) -> int:
+        with _LargestTensor() as largest:
+            self._run(features, range(1), seed=0, store=MaskStore(0))
+        activations = self._budget(_any(features).device) * (1 - MASK_SHARE)
+        return max(1, int(activations / (LIVE_TENSORS * largest.nbytes)))
+
+    def _run(self, features: Features, samples: range, seed: int, store: MaskStore | None = None) -> Tensor:
+        device, images = _any(features).device, len(_any(features))
+        if device not in self._stores:
+            self._stores[device] = MaskStore(int(self._budget(device) * MASK_SHARE))
+        draw = Draw(store or self._stores[device], seed, samples, images)
+        with self.computing(device), drawing(draw):
+            outputs = self.model.head({name: _tile(x, len(samples)) for name, x in features.items()})
+        if not draw.sites:
+            raise SamplingError("The model has no active dropout, so its samples would all be the same.")
+        return outputs.unflatten(0, (len(samples), images))
+
+
+def _any(features: Features) -> Tensor:
+    return next(iter(features.values()))
+
+
+def _signature(features: Features) -> object:
+    return tuple((x.shape, x.dtype, x.device) for x in features.values())
+
+
+def _tile(x: Tensor, times: int) -> Tensor:
+    """`times` copies along the batch; of one image, a view that takes no memory."""
+    if times == 1:
+        return x
+    return x.expand(times, *x.shape[1:]) if len(x) == 1 else torch.cat([x] * times)
+
+
+class _LargestTensor(TorchFunctionMode):
+    """Notes the size of the largest new tensor that the block computes."""
+
+    nbytes = 1
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor) and result._base is None:
+            self.nbytes = max(self.nbytes, result.numel() * result.element_size())
+        return result

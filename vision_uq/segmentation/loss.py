@@ -1,0 +1,81 @@
+"""Class-weighted cross-entropy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vision_uq.data.dataset import Sample
+from vision_uq.errors import ConfigError, DataError
+from vision_uq.objective import Objective, Verdict
+from vision_uq.sampling.sampler import Features
+from vision_uq.segmentation.metrics import Confusion
+
+
+@dataclass
+class SegmentationLossSettings:
+    # median_frequency, or power: frequency ** -weight_power (0 weighs all classes alike)
+    class_weights: str = "power"
+    weight_power: float = 0.3
+    # Score this many random pixels of each image, which spares upsampling the logits. None scores all.
+    pixels: int | None = 16384
+
+
+def class_weights(counts: np.ndarray, settings: SegmentationLossSettings) -> np.ndarray:
+    """Weights (C,) from each image's pixel counts (N, C). A class that never occurs gets 0."""
+    totals = counts.sum(axis=0)
+    present = totals > 0
+    if not present.any():
+        raise DataError("Every pixel of the training masks is void. Check data.ignore_index.")
+    weights = np.zeros(len(totals))
+    if settings.class_weights == "median_frequency":
+        # A class's frequency counts only the images that hold it.
+        frequency = totals[present] / ((counts[:, present] > 0).T @ counts.sum(axis=1))
+        weights[present] = np.median(frequency) / frequency
+    elif settings.class_weights == "power":
+        frequency = totals[present] / totals.sum()
+        weights[present] = frequency**-settings.weight_power / (frequency ** (1 - settings.weight_power)).sum()
+    else:
+        raise ConfigError(f"loss.class_weights is median_frequency or power, not '{settings.class_weights}'.")
+    return weights
+
+
+class SegmentationObjective(Objective):
+    """Weighted cross-entropy over the labelled pixels, judged by mIoU."""
+
+    weights: Tensor
+
+    def __init__(self, weights: np.ndarray, ignore_index: int, pixels: int | None) -> None:
+        super().__init__()
+        self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
+        self._ignore_index, self._pixels = ignore_index, pixels
+        self._confusion = Confusion(len(weights), ignore_index)
+
+    @staticmethod
+    def target(view: Sample) -> Tensor:
+        return torch.tensor(view.mask)
+
+    def forward(self, outputs: Features, targets: Tensor) -> Tensor:
+        logits, (height, width) = outputs["logits"].float(), targets.shape[1:]
+        if self._pixels and self._pixels < height * width:
+            # In order, so that neighbours in the list are neighbours in memory.
+            chosen = torch.randint(height * width, (self._pixels,), device=targets.device).sort().values
+            grid = torch.stack([(chosen % width + 0.5) / width, (chosen // width + 0.5) / height], dim=-1) * 2 - 1
+            grid = grid.expand(len(logits), 1, -1, -1)
+            logits = F.grid_sample(logits.contiguous(), grid, padding_mode="border", align_corners=False)
+            targets = targets.flatten(1)[:, None, chosen]
+        elif logits.shape[2:] != (height, width):
+            logits = F.interpolate(logits, (height, width), mode="bilinear")
+        targets = targets.long()
+        total = F.cross_entropy(logits, targets, self.weights, ignore_index=self._ignore_index, reduction="sum")
+        return total / (targets != self._ignore_index).sum().clamp_min(1)
+
+    def observe(self, outputs: Tensor, targets: Tensor) -> None:
+        self._confusion.add(outputs.max(dim=1).indices.cpu().numpy(), targets.cpu().numpy())
+
+    def verdict(self) -> Verdict:
+        figures = self._confusion.figures()
+        self._confusion = Confusion(len(self.weights), self._ignore_index)
+        return Verdict(-figures["miou"], {key: figures[key] for key in ("miou", "pixel_accuracy")})

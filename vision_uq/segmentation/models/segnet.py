@@ -1,0 +1,115 @@
+"""Bayesian SegNet and Bayesian SegNet-Basic (Kendall, Badrinarayanan and Cipolla, arXiv 1511.02680)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vision_uq.encoders.backbones import conv_block, downloading
+from vision_uq.network import Network
+from vision_uq.sampling.dropout import Dropout
+from vision_uq.sampling.sampler import Features
+
+# The widths that each stage of VGG16 passes through, from its input on.
+_VGG16 = ((3, 64, 64), (64, 128, 128), (128, 256, 256, 256), (256, 512, 512, 512), (512, 512, 512, 512))
+# Both models are deterministic up to the third pooling.
+_PLAIN_STAGES = 2
+
+
+class SegNet(Network):
+    """Encoder stages that each end in 2x2 max pooling, and decoder stages that each begin by undoing one.
+
+    `decoders[i]` mirrors `encoders[i]`. Element-wise dropout follows the pooling and the decoder of every stage from
+    the third on.
+    """
+
+    def __init__(self, encoders: Sequence[nn.Module], decoders: Sequence[nn.Module], classifier: nn.Module, p: float):
+        super().__init__()
+        self.encoders, self.decoders, self.classifier = nn.ModuleList(encoders), nn.ModuleList(decoders), classifier
+        self.encoder_dropouts, self.decoder_dropouts = (
+            nn.ModuleList(Dropout(p) if stage >= _PLAIN_STAGES else nn.Identity() for stage in range(len(encoders)))
+            for _ in range(2)
+        )
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                nn.init.kaiming_normal_(layer.weight)
+
+    def shared(self, features: Features) -> Features:
+        x = features["images"]
+        # An empty tensor carries the image's size, which unpooling needs since pooling rounds up.
+        features = {"size": x[:, :0]}
+        for stage in range(_PLAIN_STAGES + 1):
+            x, features[f"indices{stage}"] = self._encode(stage, x)
+        return {"pooled": x, **features}
+
+    def head(self, features: Features) -> Tensor:
+        indices = [features[f"indices{stage}"] for stage in range(_PLAIN_STAGES + 1)]
+        x = self.encoder_dropouts[_PLAIN_STAGES](features["pooled"])
+        for stage in range(_PLAIN_STAGES + 1, len(self.encoders)):
+            x, chosen = self._encode(stage, x)
+            x = self.encoder_dropouts[stage](x)
+            indices.append(chosen)
+        sizes = [features["size"].shape[2:], *(chosen.shape[2:] for chosen in indices)]
+        for stage in reversed(range(len(self.decoders))):
+            x = F.max_unpool2d(x, indices[stage], 2, output_size=sizes[stage]).to(x.dtype)
+            x = self.decoder_dropouts[stage](self.decoders[stage](x))
+        return self.classifier(x)
+
+    def training_outputs(self, frozen: Features) -> Features:
+        return {"logits": self.head(self.shared(frozen))}
+
+    def _encode(self, stage: int, x: Tensor) -> tuple[Tensor, Tensor]:
+        return F.max_pool2d(self.encoders[stage](x), 2, ceil_mode=True, return_indices=True)
+
+
+def _stage(widths: Sequence[int]) -> nn.Sequential:
+    return nn.Sequential(*(conv_block(inputs, outputs) for inputs, outputs in pairwise(widths)))
+
+
+@dataclass
+class SegNetSettings:
+    """VGG16 with batch norm and its mirror image: 13 + 13 convolutions, of which the last classifies."""
+
+    architecture: str = "segnet"
+    # Start the encoder from torchvision's ImageNet weights.
+    pretrained: bool = True
+    dropout: float = 0.5
+
+    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> SegNet:
+        encoders = [_stage(widths) for widths in _VGG16]
+        decoders = [_stage((64, 64)), *(_stage(widths[::-1]) for widths in _VGG16[1:])]
+        network = SegNet(encoders, decoders, nn.Conv2d(64, classes, 3, padding=1), self.dropout)
+        if pretrained:
+            from torchvision.models import vgg16_bn
+
+            with downloading("VGG16"):
+                copy_vgg(vgg16_bn(weights="IMAGENET1K_V1").features, network.encoders)
+        return network
+
+
+def copy_vgg(source: nn.Module, encoders: nn.Module) -> None:
+    """Copy torchvision's VGG16-BN features. Our convolutions have no bias, so it moves into the batch norm's mean."""
+    theirs, ours = (
+        [m for m in net.modules() if isinstance(m, nn.Conv2d | nn.BatchNorm2d)] for net in (source, encoders)
+    )
+    for index in range(0, len(ours), 2):
+        convolution, norm = theirs[index].state_dict(), theirs[index + 1].state_dict()
+        ours[index].load_state_dict({"weight": convolution["weight"]})
+        ours[index + 1].load_state_dict({**norm, "running_mean": norm["running_mean"] - convolution["bias"]})
+
+
+@dataclass
+class SegNetBasicSettings:
+    """Four and four stages of one 7x7x64 convolution, no ReLU in the decoder, and a 1x1 classifier."""
+
+    architecture: str = "segnet_basic"
+    # There are no pretrained weights for this model.
+    pretrained: bool = False
+    dropout: float = 0.5
+
+    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> SegNet:
+        encoders = [conv_block(inputs, 64, kernel=7) for inputs in (3, 64, 64, 64)]
+        decoders = [conv_block(64, 64, kernel=7, relu=False) for _ in encoders]
+        return SegNet(encoders, decoders, nn.Conv2d(64, classes, 1), self.dropout)

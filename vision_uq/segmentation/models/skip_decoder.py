@@ -1,0 +1,104 @@
+"""The default segmenter: pretrained encoders, and a light decoder that adds their maps from coarse to fine."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from vision_uq.encoders.backbones import conv_block
+from vision_uq.encoders.encoder import Encoder, EncoderSettings
+from vision_uq.errors import ConfigError
+from vision_uq.network import Network
+from vision_uq.sampling.dropout import Dropout
+from vision_uq.sampling.sampler import Features
+
+
+@dataclass
+class SkipDecoderSettings:
+    architecture: str = "skip_decoder"
+    pretrained: bool = True
+    encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    # A second encoder, for fine skips beside a transformer's coarse patches.
+    detail_encoder: EncoderSettings | None = None
+    # The decoder's channels at each size of feature map, from coarse to fine.
+    widths: list[int] = field(default_factory=lambda: [128])
+    # Channel dropout after every decoder level but the finest.
+    decoder_dropout: float = 0.1
+
+    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "SkipDecoderNet":
+        return SkipDecoderNet(self, classes, size, pretrained)
+
+
+class SkipDecoderNet(Network):
+    """Each level projects the encoder maps of its stride, adds the coarser level's result, and convolves."""
+
+    def __init__(self, settings: SkipDecoderSettings, classes: int, size: tuple[int, int], pretrained: bool) -> None:
+        super().__init__()
+        self._size = size
+        self.encoder = Encoder(settings.encoder, size, pretrained)
+        self.detail = settings.detail_encoder and Encoder(settings.detail_encoder, size, pretrained, key="detail")
+        self._encoders = [encoder for encoder in (self.encoder, self.detail) if encoder]
+        strides = {name: stride for encoder in self._encoders for name, stride in encoder.strides.items()}
+        channels = {name: count for encoder in self._encoders for name, count in encoder.channels.items()}
+        self._levels = [[name for name in strides if strides[name] == s] for s in sorted({*strides.values()})[::-1]]
+        widths = settings.widths
+        if len(widths) != len(self._levels) or min(widths) < 1:
+            raise ConfigError(f"model.widths needs {len(self._levels)} positive numbers, one for each size of map.")
+        self.skips = nn.ModuleDict(
+            {
+                name: conv_block(channels[name], width, kernel=1, relu=False)
+                for names, width in zip(self._levels, widths, strict=True)
+                for name in names
+            }
+        )
+        stages = [
+            nn.Sequential(
+                conv_block(width, width), Dropout(settings.decoder_dropout, "channels"), nn.Conv2d(width, finer, 1)
+            )
+            for width, finer in pairwise(widths)
+        ]
+        self.stages = nn.ModuleList([*stages, nn.Sequential(conv_block(widths[-1], widths[-1]))])
+        self.classifier = nn.Conv2d(widths[-1], classes, 1)
+
+    @property
+    def has_frozen_part(self) -> bool:
+        return any(encoder.has_frozen_part for encoder in self._encoders)
+
+    def frozen(self, images: Tensor) -> Features:
+        return {name: x for encoder in self._encoders for name, x in encoder.frozen(images).items()}
+
+    def shared(self, features: Features) -> Features:
+        for encoder in self._encoders:
+            features = encoder.shared(features)
+        return self._project(features)
+
+    def head(self, features: Features) -> Tensor:
+        # Statistics run along rows of one class, so the classes go back to being the slow axis.
+        return F.interpolate(self._coarse_logits(features).float().contiguous(), self._size, mode="bilinear")
+
+    def training_outputs(self, frozen: Features) -> Features:
+        return {"logits": self._coarse_logits(self.shared(frozen))}
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return [weight for encoder in self._encoders for weight in encoder.parameters()]
+
+    def _project(self, features: Features) -> Features:
+        """Fold each encoder map that is ready into its level's sum, so that unsampled skips are projected once."""
+        features = dict(features)
+        for level, names in enumerate(self._levels):
+            for name in (name for name in names if name in features):
+                skip, key = self.skips[name](features.pop(name)), f"level{level}"
+                features[key] = features[key] + skip if key in features else skip
+        return features
+
+    def _coarse_logits(self, features: Features) -> Tensor:
+        for encoder in self._encoders:
+            features = encoder.sampled(features)
+        features = self._project(features)
+        x = self.stages[0](F.relu(features["level0"]))
+        for level in range(1, len(self.stages)):
+            skip = features[f"level{level}"]
+            x = self.stages[level](torch.relu_(F.interpolate(x, skip.shape[2:], mode="bilinear") + skip))
+        return self.classifier(x)

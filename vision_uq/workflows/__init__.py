@@ -1,0 +1,1 @@
+"""Training, evaluation and the demo, as plain functions over typed settings."""

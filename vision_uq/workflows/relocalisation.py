@@ -1,0 +1,88 @@
+"""The relocalisation task; see `Task`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.spatial.transform import Rotation
+
+from vision_uq.data.dataset import Dataset
+from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.errors import warn
+from vision_uq.predictor import Provenance
+from vision_uq.relocalisation.loss import PoseLossSettings, PoseObjective
+from vision_uq.relocalisation.metrics import PoseErrors
+from vision_uq.relocalisation.record import PARTS, PoseRecord
+from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
+from vision_uq.relocalisation.scene import SceneFrame
+from vision_uq.report.relocalisation import relocalisation_sections
+from vision_uq.workflows.background import read_ahead
+from vision_uq.workflows.settings import EvalSettings, TrainSettings
+from vision_uq.workflows.task import Evaluation
+
+LossSettings = PoseLossSettings
+
+
+def create(
+    settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
+) -> tuple[Relocaliser, PoseObjective]:
+    scene, camera = SceneFrame.fit(frames.poses), frames[0].camera
+    if settings.augment.turn_degrees and camera is None:
+        warn("The camera's intrinsics are unknown, so augment.turn_degrees has no effect. Give them as data.camera.")
+    description = RelocaliserDescription(settings.model, preprocessing, provenance, scene, frames.units, camera)
+    return Relocaliser(description, settings.model.pretrained), PoseObjective(settings.loss, scene)
+
+
+def finish(model: Relocaliser, settings: TrainSettings, frames: Dataset, held_out: Dataset) -> None:
+    model.to(model.device, precision=settings.train.precision).remember(frames)
+    model.to(model.device).calibrate(held_out, settings.calibration)
+
+
+def check(model: Relocaliser, data: Dataset) -> None:
+    """Data of the same scene shares training poses with the model or, if it has none, lies near them."""
+    training, radius = data.split("train"), model.description.scene.radius
+    distances = model.references.distance_to_nearest(torch.from_numpy((training or data).poses[:, :3, 3]))
+    if distances.quantile(0.25) > (1e-4 if training else 1) * radius:
+        warn(f"{data.root} seems to be another scene than the model's ({model.description.trained_on.root}).")
+
+
+def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
+    comparisons = [
+        model.compare(sample.image, settings.samples, settings.seed, sample.camera)
+        for sample in read_ahead(frames, "Evaluating")
+    ]
+    runs = np.array([frame.run for frame in frames.frames])
+    record = PoseRecord([comparison.sampled for comparison in comparisons], frames.poses, runs, model.units)
+
+    def figures_of(poses: Any, localised: np.ndarray | bool = True) -> dict[str, float]:
+        return PoseErrors.between(np.array(poses), record.truth, localised).figures(model.units)
+
+    metrics = {
+        **record.figures(),
+        "single_pass": figures_of([comparison.single_pass for comparison in comparisons], record.column("localised")),
+        "baselines": {
+            "nearest_image": figures_of([comparison.nearest_image for comparison in comparisons]),
+            "mean_pose": figures_of(model.description.scene.origin),
+        },
+    }
+    novelty = model.references.distance_to_nearest(torch.from_numpy(record.truth[:, :3, 3])).numpy()
+    sections = relocalisation_sections(record, metrics, model.references.poses.numpy())
+    return Evaluation(metrics, _rows(frames, record, novelty), sections)
+
+
+def _rows(frames: Dataset, record: PoseRecord, novelty: np.ndarray) -> list[dict[str, Any]]:
+    quaternions = Rotation.from_matrix(record.column("camera_to_world")[:, :3, :3]).as_quat()
+    columns = {
+        "name": np.array([frame.name for frame in frames.frames]),
+        "run": record.runs,
+        **dict(zip("xyz", record.column("position").T, strict=True)),
+        **dict(zip(("qx", "qy", "qz", "qw"), quaternions.T, strict=True)),
+        **{field: record.column(field) for field in ("score", "localised", "trusted")},
+        "distance_to_training": novelty,
+    }
+    for part, unit in zip(PARTS, ("", "_deg"), strict=True):
+        columns[f"{part}_error{unit}"] = record.error(part)
+        columns[f"{part}_std{unit}"] = np.sqrt(record.trace(part))
+        columns[f"{part}_radius_90{unit}"] = record.radii(part, 0.9)
+    return [{name: values[index].item() for name, values in columns.items()} for index in range(len(frames))]

@@ -1,0 +1,137 @@
+"""Every setting of training and evaluation. The Hydra configs fill these in, so a mistyped key is an error."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from vision_uq.data.augmentation import AugmentationSettings
+from vision_uq.errors import ConfigError
+from vision_uq.geometry.cameras import Camera
+
+
+def _require_positive(group: str, settings: object, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not value > 0:
+            raise ConfigError(f"{group}{name} must be positive, not {value}.")
+
+
+@dataclass
+class DataSettings:
+    # The data set's folder. Evaluation defaults to the one that the model was trained on.
+    root: str | None = None
+    # Recognised from the folder unless given.
+    format: str | None = None
+    # The mask value that is void, where it is not the format's own.
+    ignore_index: int | None = None
+    # [width, height, fx, fy, cx, cy], then any distortion coefficients, where the format's own do not hold.
+    camera: list[float] | None = None
+
+    def parsed_camera(self) -> Camera | None:
+        if self.camera is None:
+            return None
+        if len(self.camera) < 6:
+            raise ConfigError("data.camera is [width,height,fx,fy,cx,cy], followed by any distortion coefficients.")
+        width, height, fx, fy, cx, cy, *distortion = self.camera
+        return Camera(int(width), int(height), fx, fy, cx, cy, tuple(distortion))
+
+
+@dataclass
+class TrainingDataSettings(DataSettings):
+    # Without a root, render the street and train on that.
+    street: bool = False
+    # Without a val split, this share of the training frames is held out, in runs of about `holdout_run` frames.
+    holdout: float = 0.12
+    holdout_run: int = 30
+
+
+@dataclass
+class InputSettings:
+    # Photos are scaled so that their short side has this many pixels, in the shape of the first training photo.
+    short_side: int = 360
+    # The side of a square crop: random in training, central in use.
+    crop: int | None = None
+
+
+@dataclass
+class CacheSettings:
+    # Views of each frame whose frozen features are cached. With 0, or nothing frozen, augmentation is live.
+    views: int = 0
+    # Features past this many gigabytes go to disk.
+    memory_gb: float = 4.0
+    # Keep all features in this folder, for later runs.
+    folder: str | None = None
+
+
+@dataclass
+class OptimisationSettings:
+    steps: int = 1000
+    batch_size: int = 8
+    # adamw, sgd (with momentum 0.9) or adagrad
+    optimiser: str = "adamw"
+    learning_rate: float = 2e-3
+    # The learning rate of tuned encoder blocks, as a share of the above.
+    encoder_rate: float = 1.0
+    weight_decay: float = 0.01
+    # cosine (after a short warm-up) or constant
+    schedule: str = "cosine"
+    clip_gradient: float | None = None
+    # How often to validate. The best weights are kept.
+    validations: int = 5
+    # Afterwards, recompute the batch-norm statistics over the training frames with dropout off.
+    recompute_batch_norm: bool = False
+    # auto (16 bits where the hardware has them), float32, bf16 or fp16
+    precision: str = "auto"
+    # Processes that load data. None takes none beside a CPU, which training itself fills, and up to 8 beside a GPU.
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive("train.", self, "steps", "batch_size", "learning_rate", "validations", "clip_gradient")
+        for name, choices in (("optimiser", ("adamw", "sgd", "adagrad")), ("schedule", ("cosine", "constant"))):
+            if getattr(self, name) not in choices:
+                raise ConfigError(f"Unknown train.{name} '{getattr(self, name)}'. Choose from: {', '.join(choices)}.")
+        if min(self.weight_decay, self.encoder_rate, self.workers or 0) < 0:
+            raise ConfigError("train.weight_decay, train.encoder_rate and train.workers cannot be negative.")
+
+
+@dataclass
+class TrainSettings:
+    out: str = "runs/train"
+    seed: int = 0
+    device: str = "auto"
+    # Replace a finished model in `out`.
+    overwrite: bool = False
+    data: TrainingDataSettings = field(default_factory=TrainingDataSettings)
+    input: InputSettings = field(default_factory=InputSettings)
+    augment: AugmentationSettings = field(default_factory=AugmentationSettings)
+    cache: CacheSettings = field(default_factory=CacheSettings)
+    train: OptimisationSettings = field(default_factory=OptimisationSettings)
+    # The settings of one of the task's models, of its loss and of its calibration.
+    model: Any = None
+    loss: Any = None
+    calibration: Any = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**32:
+            raise ConfigError(f"seed must be between 0 and {2**32 - 1}, not {self.seed}.")
+
+
+@dataclass
+class EvalSettings:
+    checkpoint: str | None = None
+    # The default is a folder named after the split, beside the checkpoint.
+    out: str | None = None
+    data: DataSettings = field(default_factory=DataSettings)
+    split: str = "test"
+    samples: int = 40
+    seed: int = 0
+    device: str = "auto"
+    # float32, bf16, fp16 or auto. Statistics are float32 or better in any case.
+    precision: str = "float32"
+    # For the activations of a chunk of samples and the cached masks.
+    memory_budget_mb: int | None = None
+    # Segmentation: write pictures of every frame, with this heat map (entropy, mutual_information or variance).
+    overlays: bool = True
+    measure: str = "entropy"
+
+    def __post_init__(self) -> None:
+        _require_positive("", self, "samples", "memory_budget_mb")

@@ -1,0 +1,42 @@
+"""The few things that each task offers, so that workflows need not ask which task they serve."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+from vision_uq.data.dataset import Dataset
+from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.objective import Objective
+from vision_uq.predictor import Predictor, Provenance
+from vision_uq.report.page import Section
+from vision_uq.workflows.settings import EvalSettings, TrainSettings
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What goes into `metrics.json`, `frames.csv` and `report.html`."""
+
+    metrics: dict[str, Any]
+    rows: list[dict[str, Any]]
+    sections: list[Section]
+
+
+class Task(Protocol):
+    """A module of `workflows`. Where a model is passed, it is the kind that `create` returns."""
+
+    @property
+    def LossSettings(self) -> type: ...
+
+    def create(
+        self, settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
+    ) -> tuple[Predictor, Objective]:
+        """An untrained model for these training frames, and what to train it towards."""
+
+    def finish(self, model: Any, settings: TrainSettings, frames: Dataset, held_out: Dataset) -> None:
+        """Whatever follows gradient descent, such as calibration."""
+
+    def check(self, model: Any, data: Dataset) -> None:
+        """Raise or warn where a whole data set does not suit the model."""
+
+    def evaluate(self, model: Any, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
+        """Run the model on the frames. Files that only this task has go into `out`."""
