@@ -7,5 +7,5 @@ defaults:
 
 input: {short_side: 360}
 augment: {flip: true, zoom: [0.9, 1.5], colour: 0.3}
-cache: {views: 4}
+cache: {views: 3}
 train: {steps: 2000, batch_size: 8, learning_rate: 3e-3, weight_decay: 0.05, validations: 4}
