@@ -13,15 +13,30 @@ if TYPE_CHECKING:
     from vision_uq.geometry.cameras import Camera
     from vision_uq.loading import load
     from vision_uq.relocalisation.relocaliser import Relocaliser
+    from vision_uq.sampling.insertion import add_dropout
+    from vision_uq.sampling.mc_dropout import MCDropout
     from vision_uq.segmentation.segmenter import Segmenter
 
-__all__ = ["Camera", "Relocaliser", "Segmenter", "VisionUQError", "evaluate", "load", "open_dataset", "train"]
+__all__ = [
+    "Camera",
+    "MCDropout",
+    "Relocaliser",
+    "Segmenter",
+    "VisionUQError",
+    "add_dropout",
+    "evaluate",
+    "load",
+    "open_dataset",
+    "train",
+]
 
 _HOMES = {
     "Camera": "geometry.cameras",
+    "MCDropout": "sampling.mc_dropout",
     "Relocaliser": "relocalisation.relocaliser",
     "Segmenter": "segmentation.segmenter",
     "VisionUQError": "errors",
+    "add_dropout": "sampling.insertion",
     "evaluate": "api",
     "load": "loading",
     "open_dataset": "data.opening",

@@ -173,9 +173,7 @@ class Relocaliser(Predictor):
         check_samples(samples)
         calibration = self.description.calibration
         if calibration and samples < calibration.samples / 2:
-            warn(
-                f"Calibration used {calibration.samples} samples. With only {samples}, the error bars are rough."
-            )
+            warn(f"Calibration used {calibration.samples} samples. With only {samples}, the error bars are rough.")
         estimate = self._estimate(images, features, camera, samples, seed)
         contrast = unit_range(images[:, :, ::4, ::4]).mean(dim=1).std(dim=(1, 2), correction=0)
         localised = estimate.found & (contrast > BLANK_CONTRAST)

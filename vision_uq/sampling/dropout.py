@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from vision_uq.errors import SamplingError
-from vision_uq.sampling.masks import MaskStore, random_keep_mask
+from vision_uq.sampling.masks import MaskStore, Site, random_keep_mask
 
 KINDS = ("elements", "channels", "positions")
 
@@ -26,35 +26,45 @@ def survivor_scale(p: float) -> float:
     return 1 / (1 - p) if p < 1 else 0.0
 
 
-class Draw:
-    """One pass over a chunk of samples, whose rows are ordered by sample, then by image.
+def apply_masks(x: Tensor, masks: Tensor, p: float) -> Tensor:
+    """Drop from `x` (t B, ...), whose rows are ordered by sample and then by image, with masks (t, ...)."""
+    factors = masks.to(x.dtype).mul_(survivor_scale(p))
+    if x.ndim == 0 or len(masks) in (1, len(x)):
+        return x * factors
+    return (x.unflatten(0, (len(masks), -1)) * factors.unsqueeze(1)).flatten(0, 1)
 
-    With `images=None` the batch axis is unknown. The pass then holds one sample of one image.
+
+class Draw:
+    """The masks of one pass over a chunk of samples. `sites` lists the dropout calls that the pass has made.
+
+    Where the batch axis is not known to come first, a pass holds one sample of one image.
     """
 
-    def __init__(self, store: MaskStore, seed: int, samples: range, images: int | None) -> None:
-        self._store, self._seed, self._samples, self._images = store, seed, samples, images
-        self.sites = 0
+    def __init__(self, store: MaskStore, seed: int, samples: range, batch_first: bool = True) -> None:
+        self._store, self._seed, self._samples, self._batch_first = store, seed, samples, batch_first
+        self.sites: list[Site] = []
+
+    def masks(self, site: Site, device: torch.device) -> Tensor:
+        """For `apply_masks`."""
+        self.sites.append(site)
+        masks = self._store.get(self._seed, self._samples, site, device)
+        return masks if self._batch_first else masks[0]
 
     def drop(self, x: Tensor, p: float, kind: str) -> Tensor:
         """Apply the next call site's masks to `x`."""
-        site, shape = self.sites, mask_shape(x, kind)
-        self.sites += 1
-        if self._images is None:
-            masks = self._store.get(self._seed, self._samples, site, shape, p, x)[0]
-            return x * masks.to(x.dtype).mul_(survivor_scale(p))
-        masks = self._store.get(self._seed, self._samples, site, shape[1:], p, x)
-        factors = masks.to(x.dtype).mul_(survivor_scale(p))
-        if self._images > 1 and len(self._samples) > 1:
-            return (x.unflatten(0, (len(self._samples), self._images)) * factors.unsqueeze(1)).flatten(0, 1)
-        return x * factors
+        shape = mask_shape(x, kind)[self._batch_first :]
+        site = Site(len(self.sites), p, shape, channels_last=x.ndim == len(shape) + 1 == 4 and x.stride(1) == 1)
+        return apply_masks(x, self.masks(site, x.device), p)
 
 
 _draw: ContextVar[Draw | None] = ContextVar("draw", default=None)
 
 
-def current_draw() -> Draw | None:
-    return _draw.get()
+def active_draw() -> Draw:
+    draw = _draw.get()
+    if draw is None:
+        raise SamplingError("This head runs only under a Sampler.")
+    return draw
 
 
 @contextmanager
@@ -84,7 +94,7 @@ class Dropout(nn.Dropout):
     def forward(self, x: Tensor) -> Tensor:
         if self.p == 0:
             return x
-        if draw := current_draw():
+        if draw := _draw.get():
             return draw.drop(x, self.p, self.kind)
         if not self.training:
             return x

@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -31,6 +32,16 @@ def random_keep_mask(shape: Sequence[int], p: float, generator: torch.Generator 
     return (words.view(torch.int16)[:count] >= threshold).view(tuple(shape))
 
 
+@dataclass(frozen=True)
+class Site:
+    """A dropout call: its place in the pass, its rate, and the shape and memory layout of one image's mask."""
+
+    index: int
+    p: float
+    shape: tuple[int, ...]
+    channels_last: bool
+
+
 class MaskStore:
     """Stacks masks on the device, and keeps those of the latest seed for the next image, up to `capacity` bytes."""
 
@@ -39,19 +50,18 @@ class MaskStore:
         self._seed: int | None = None
         self._masks: dict[tuple[object, ...], Tensor] = {}
 
-    def get(self, seed: int, samples: range, site: int, shape: tuple[int, ...], p: float, like: Tensor) -> Tensor:
-        """Masks (len(samples), *shape) as uint8, on the device of `like` and, for feature maps, in its layout."""
+    def get(self, seed: int, samples: range, site: Site, device: torch.device) -> Tensor:
+        """Masks (len(samples), *site.shape) as uint8."""
         if seed != self._seed:
             self._seed, self._masks, self._used = seed, {}, 0
-        key = (samples, site, shape, p, like.device)
+        key = (samples, site, device)
         masks = self._masks.get(key)
         if masks is None:
-            masks = torch.stack([keep_mask(seed, sample, site, shape, p) for sample in samples]).view(torch.uint8)
-            if masks.ndim == like.ndim == 4 and like.stride(1) == 1:
+            masks = torch.stack([keep_mask(seed, sample, site.index, site.shape, site.p) for sample in samples])
+            masks = masks.view(torch.uint8)
+            if site.channels_last and masks.ndim == 4:
                 masks = masks.contiguous(memory_format=torch.channels_last)
-            if like.is_cuda:
-                masks = masks.pin_memory()
-            masks = masks.to(like.device, non_blocking=True)
+            masks = (masks.pin_memory() if device.type == "cuda" else masks).to(device, non_blocking=True)
             if self._used + masks.nbytes <= self._capacity:
                 self._masks[key] = masks
                 self._used += masks.nbytes

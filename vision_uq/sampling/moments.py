@@ -1,11 +1,12 @@
 """Running statistics, into which samples are folded and then dropped. All are float32 or better."""
 
-from dataclasses import dataclass
+import math
 
 import torch
 from torch import Tensor
 
 from vision_uq.errors import SamplingError
+from vision_uq.sampling.results import Classification
 
 ACTIVATIONS = ("softmax", "sigmoid", "none")
 # On a CPU, samples larger than this are folded one by one, which needs no reduction and stays in the cache.
@@ -45,20 +46,9 @@ class Moments:
         """Divided by the number of samples, so one sample gives 0."""
         return self._squares / self.count
 
-
-@dataclass(frozen=True)
-class Classification:
-    """`probabilities` (B, C, ...) is the samples' mean. The other maps are (B, ...), without the class axis.
-
-    `entropy`, of the mean, is the total uncertainty and `mutual_information` the model's share of it, both in nats.
-    `variance` is that of the probabilities, averaged over classes. `samples` is the number drawn.
-    """
-
-    probabilities: Tensor
-    entropy: Tensor
-    mutual_information: Tensor
-    variance: Tensor
-    samples: int
+    def largest_standard_error(self) -> float:
+        """Of any element of the mean. On a GPU, this waits for the device."""
+        return math.sqrt(float(self.variance.max()) / (self.count - 1)) if self.count > 1 else math.inf
 
 
 def entropy(probabilities: Tensor, dim: int) -> Tensor:
@@ -112,10 +102,14 @@ class ClassMoments:
         binary = self._activation == "sigmoid" or p.shape[self._dim] == 1
         return _p_log_p(p) + _p_log_p(1 - p) if binary else _p_log_p(p)
 
+    def largest_standard_error(self) -> float:
+        """Of any mean probability."""
+        return self.moments.largest_standard_error()
+
     def result(self) -> Classification:
         count, mean = self.moments.count, self.moments.mean.clamp(0, 1)
         total = -self._entropy_terms(mean).sum(self._dim)
         model_share = (total + self._p_log_p.sum(self._dim) / count).clamp_min_(0)
         if count == 1:
             model_share.zero_()  # anything else is rounding
-        return Classification(mean, total, model_share, self.moments.variance.mean(self._dim), count)
+        return Classification(mean, total, model_share, self.moments.variance.mean(self._dim), (count,) * len(mean))

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from vision_uq.errors import SamplingError
 from vision_uq.sampling.dropout import Draw, drawing
 from vision_uq.sampling.masks import MaskStore
+from vision_uq.sampling.moments import ClassMoments, Moments
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,12 @@ DEFAULT_BUDGET = {"cpu": 128 * MIB, "gpu": 2048 * MIB}
 MASK_SHARE = 0.25
 # A head holds about this many tensors of its largest size at once, statistics included.
 LIVE_TENSORS = 6
+# Early stopping looks at fixed counts, so that where it stops does not depend on the chunk size.
+CHECK_EVERY = 8
+NO_DROPOUT = (
+    "No active dropout feeds the model's output, so all samples would be the same. Add some with "
+    "vision_uq.add_dropout(model, after=[...], p=0.2), and train with it."
+)
 
 
 class Split(Protocol):
@@ -43,7 +50,8 @@ class Sampler:
     """Samples one split model.
 
     `memory_budget` is in bytes, for the head's activations and the cached masks. `chunk_size` fixes the number of
-    samples in a pass instead. `precision` is the type that the model computes in, through autocast.
+    samples in a pass instead. `precision` is the type that the model computes in, through autocast. Without
+    `batch_first`, features may have any shape, and the model gets one sample of one image at a time.
     """
 
     def __init__(
@@ -53,12 +61,14 @@ class Sampler:
         memory_budget: int | None = None,
         chunk_size: int | None = None,
         precision: torch.dtype = torch.float32,
+        batch_first: bool = True,
     ) -> None:
         for name, value in (("memory_budget", memory_budget), ("chunk_size", chunk_size)):
             if value is not None and value < 1:
                 raise SamplingError(f"{name} must be positive, not {value}.")
         self.model, self.precision = model, precision
-        self._memory_budget, self._fixed_chunk = memory_budget, chunk_size
+        self._memory_budget, self._batch_first = memory_budget, batch_first
+        self._fixed_chunk = chunk_size if batch_first else 1
         self._chunks: dict[object, int] = {}
         self._stores: dict[torch.device, MaskStore] = {}
 
@@ -91,6 +101,26 @@ class Sampler:
             del outputs  # or two chunks would be alive during the next pass
             samples = samples[len(chunk) :]
 
+    def fold(
+        self,
+        moments: Moments | ClassMoments,
+        features: Features,
+        samples: int,
+        seed: int,
+        tolerance: float | None = None,
+    ) -> None:
+        """Add `samples` samples to `moments`, or fewer if every standard error falls under `tolerance` before."""
+        check_samples(samples)
+        if tolerance is not None and not tolerance > 0:
+            raise SamplingError(f"tolerance must be positive, not {tolerance}.")
+        stride = samples if tolerance is None else CHECK_EVERY
+        for start in range(0, samples, stride):
+            for chunk in self.draws(features, range(start, min(start + stride, samples)), seed):
+                moments.add(chunk)
+                del chunk
+            if tolerance is not None and moments.largest_standard_error() < tolerance:
+                break
+
     def chunk_size(self, features: Features) -> int:
         """Samples in one pass, for features of these shapes. The first call measures one sample."""
         key = _signature(features)
@@ -118,15 +148,17 @@ class Sampler:
         return max(1, int(activations / (LIVE_TENSORS * largest.nbytes)))
 
     def _run(self, features: Features, samples: range, seed: int, store: MaskStore | None = None) -> Tensor:
-        device, images = _any(features).device, len(_any(features))
+        device = _any(features).device
         if device not in self._stores:
             self._stores[device] = MaskStore(int(self._budget(device) * MASK_SHARE))
-        draw = Draw(store or self._stores[device], seed, samples, images)
+        draw = Draw(store or self._stores[device], seed, samples, self._batch_first)
         with self.computing(device), drawing(draw):
             outputs = self.model.head({name: _tile(x, len(samples)) for name, x in features.items()})
         if not draw.sites:
-            raise SamplingError("The model has no active dropout, so its samples would all be the same.")
-        return outputs.unflatten(0, (len(samples), images))
+            raise SamplingError(NO_DROPOUT)
+        if outputs.shape[:1] != (len(samples) * len(_any(features)) if self._batch_first else 1,):
+            raise SamplingError(f"The model's output {tuple(outputs.shape)} must have the batch as its first axis.")
+        return outputs.unflatten(0, (len(samples), -1))
 
 
 def _any(features: Features) -> Tensor:

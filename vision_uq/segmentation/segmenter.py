@@ -1,6 +1,6 @@
 """A trained segmentation model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, overload
 
@@ -45,39 +45,54 @@ class Segmenter(Predictor):
         return self.description.classes
 
     @overload
-    def predict(self, image: ImageSource, samples: int = 40, seed: int = 0) -> Segmentation: ...  # type: ignore[overload-overlap]
+    def predict(  # type: ignore[overload-overlap]
+        self, image: ImageSource, samples: int = 40, seed: int = 0, tolerance: float | None = None
+    ) -> Segmentation: ...
 
     @overload
-    def predict(self, image: Sequence[ImageSource], samples: int = 40, seed: int = 0) -> list[Segmentation]: ...
+    def predict(
+        self, image: Sequence[ImageSource], samples: int = 40, seed: int = 0, tolerance: float | None = None
+    ) -> list[Segmentation]: ...
 
     def predict(
-        self, image: ImageSource | Sequence[ImageSource], samples: int = 40, seed: int = 0
+        self,
+        image: ImageSource | Sequence[ImageSource],
+        samples: int = 40,
+        seed: int = 0,
+        tolerance: float | None = None,
     ) -> Segmentation | list[Segmentation]:
-        """Segment a path or an RGB uint8 array (H, W, 3). A list gives a list."""
+        """Segment a path or an RGB uint8 array (H, W, 3). A list gives a list.
+
+        With `tolerance`, sampling stops early once every probability's standard error is under it.
+        """
         if isinstance(image, list | tuple):
-            return [self.predict(item, samples, seed) for item in image]
+            return [self.predict(item, samples, seed, tolerance) for item in image]
         photo, batch = load_photo(image)  # type: ignore[arg-type]
-        return self._as_result(self.predict_batch(batch, samples, seed), photo)
+        return self._as_result(self._sample(batch, self._trunk(batch), samples, seed, tolerance), photo)
 
     def predict_batch(self, images: Tensor, samples: int = 40, seed: int = 0) -> SegmentationBatch:
         """Segment RGB images (B, 3, H, W), as uint8 or as floats in [0, 1]. The results stay on the device."""
-        return self._summarise(self.sampler.draws(self._trunk(images), samples, seed), images)
+        return self._sample(images, self._trunk(images), samples, seed)
 
     def compare(self, image: ImageSource, samples: int = 40, seed: int = 0) -> tuple[Segmentation, Segmentation]:
         """The sampled result, and that of one pass with dropout off, for the price of one trunk."""
         photo, batch = load_photo(image)
-        features = self._trunk(batch)
-        sampled = self._summarise(self.sampler.draws(features, samples, seed), batch)
-        single = self._summarise([self.sampler.single_pass(features).unsqueeze(0)], batch)
-        return self._as_result(sampled, photo), self._as_result(single, photo)
+        features, single = self._trunk(batch), ClassMoments()
+        single.add(self.sampler.single_pass(features).unsqueeze(0))
+        sampled = self._sample(batch, features, samples, seed)
+        return self._as_result(sampled, photo), self._as_result(self._summarise(single, batch), photo)
 
     def _trunk(self, images: Tensor) -> Features:
         return self.sampler.trunk(self.description.preprocessing(self._on_device(images)))
 
-    def _summarise(self, chunks: Iterable[Tensor], images: Tensor) -> SegmentationBatch:
+    def _sample(
+        self, images: Tensor, features: Features, samples: int, seed: int, tolerance: float | None = None
+    ) -> SegmentationBatch:
         moments = ClassMoments()
-        for chunk in chunks:
-            moments.add(chunk)
+        self.sampler.fold(moments, features, samples, seed, tolerance)
+        return self._summarise(moments, images)
+
+    def _summarise(self, moments: ClassMoments, images: Tensor) -> SegmentationBatch:
         found = moments.result()
         probabilities, total, information, variance = (
             found.probabilities, found.entropy, found.mutual_information, found.variance,

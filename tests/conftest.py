@@ -1,0 +1,41 @@
+import os
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download anything
+
+import pytest
+import torch
+from hypothesis import settings
+
+import vision_uq
+from vision_uq.data.street.writing import write_street
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+QUICK = ["device=cpu", "input.short_side=72", "train.precision=float32"]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def street(tmp_path_factory):
+    """A small rendering: 96 training and 24 test frames of 96x72, for each task."""
+    folder = tmp_path_factory.mktemp("street")
+    write_street(folder, size=(72, 96), frames_a_drive=12)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def segmenter_file(street, tmp_path_factory):
+    out = tmp_path_factory.mktemp("segmenter")
+    return vision_uq.train("street", street / "segmentation", out, [*QUICK, "train.steps=80"])
+
+
+@pytest.fixture(scope="session")
+def relocaliser_file(street, tmp_path_factory):
+    out = tmp_path_factory.mktemp("relocaliser")
+    overrides = [*QUICK, "train.steps=150", "data.holdout=0.2", "data.holdout_run=4"]
+    return vision_uq.train("street_pose", street / "relocalisation", out, overrides)

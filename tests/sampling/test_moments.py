@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+
+from vision_uq.errors import SamplingError
+from vision_uq.sampling.moments import ClassMoments, Moments
+
+
+def folded(moments, samples, chunk):
+    for part in samples.split(chunk):
+        moments.add(part)
+    return moments
+
+
+@pytest.mark.parametrize("chunk", [1, 3, 50])
+def test_moments_survive_a_large_offset(chunk):
+    samples = 1e4 + torch.randn(50, 4, 3)
+    before = samples.clone()
+    moments = folded(Moments(), samples, chunk)
+    np.testing.assert_allclose(moments.mean, samples.double().mean(0), rtol=1e-6)
+    np.testing.assert_allclose(moments.variance, samples.double().numpy().var(0), rtol=2e-3)
+    assert moments.largest_standard_error() == pytest.approx(stats.sem(samples.double().numpy()).max(), rel=2e-3)
+    assert torch.equal(samples, before)
+
+
+@pytest.mark.parametrize("shape", [(2, 5), (2, 5, 3, 4), (1, 5, 90, 90)])
+@pytest.mark.parametrize("chunk", [1, 4])
+def test_softmax_statistics_agree_with_scipy(shape, chunk):
+    logits = 3 * torch.randn(10, *shape)
+    p = special.softmax(logits.double().numpy(), axis=2)
+    result = folded(ClassMoments(), logits, chunk).result()
+    total = stats.entropy(p.mean(0), axis=1)
+    np.testing.assert_allclose(result.probabilities, p.mean(0), atol=1e-6)
+    np.testing.assert_allclose(result.entropy, total, atol=1e-5)
+    np.testing.assert_allclose(result.mutual_information, total - stats.entropy(p, axis=2).mean(0), atol=1e-5)
+    np.testing.assert_allclose(result.variance, p.var(0).mean(1), atol=1e-6)
+
+
+def test_sigmoid_entropies_add_up_over_independent_classes():
+    logits = torch.randn(9, 2, 3)
+    p = special.expit(logits.double().numpy())
+    result = folded(ClassMoments("sigmoid"), logits, 2).result()
+    total = stats.bernoulli.entropy(p.mean(0)).sum(1)
+    np.testing.assert_allclose(result.entropy, total, atol=1e-5)
+    np.testing.assert_allclose(result.mutual_information, total - stats.bernoulli.entropy(p).sum(2).mean(0), atol=1e-5)
+
+
+def test_probabilities_on_another_axis_give_the_same_result():
+    logits = torch.randn(6, 2, 5, 7)
+    expected = folded(ClassMoments(), logits, 6).result()
+    result = folded(ClassMoments("none", class_dim=-1), logits.softmax(2).mT, 4).result()
+    torch.testing.assert_close(result.mutual_information, expected.mutual_information)
+
+
+def test_one_sample_and_impossible_classes_give_zeros_not_nan():
+    result = folded(ClassMoments(), torch.tensor([[[0.0, -torch.inf]]]), 1).result()
+    assert result.entropy == result.mutual_information == result.variance == 0
+
+
+def test_half_precision_samples_have_float32_statistics():
+    assert folded(ClassMoments(), torch.randn(4, 2, 3).bfloat16(), 2).result().entropy.dtype == torch.float32
+
+
+@pytest.mark.parametrize(("options", "cause"), [({}, "sigmoid"), ({"class_dim": 3}, "class_dim")])
+def test_meaningless_requests_are_refused(options, cause):
+    with pytest.raises(SamplingError, match=cause):
+        ClassMoments(**options).add(torch.zeros(2, 3, 1))

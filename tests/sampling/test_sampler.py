@@ -1,0 +1,72 @@
+import weakref
+
+import pytest
+import torch
+
+from vision_uq.errors import SamplingError
+from vision_uq.sampling.dropout import Dropout
+from vision_uq.sampling.moments import Moments
+from vision_uq.sampling.sampler import Sampler
+
+
+class Recording:
+    """A split model that notes its calls, and runs out of memory past `most_rows`."""
+
+    def __init__(self, most_rows=10**9):
+        self.dropout, self.most_rows, self.trunks, self.rows = Dropout(0.5).eval(), most_rows, 0, []
+
+    def trunk(self, x):
+        self.trunks += 1
+        return {"x": x}
+
+    def head(self, features):
+        if len(features["x"]) > self.most_rows:
+            raise torch.OutOfMemoryError
+        self.rows.append(len(features["x"]))
+        return self.dropout(features["x"])
+
+
+def draw(sampler, x, samples):
+    return torch.cat(list(sampler.draws(sampler.trunk(x), samples, seed=0)))
+
+
+def test_the_trunk_runs_once_and_the_head_in_chunks():
+    model = Recording()
+    assert draw(Sampler(model, chunk_size=4), torch.ones(2, 5), 10).shape == (10, 2, 5)
+    assert (model.trunks, model.rows) == (1, [8, 8, 4])
+
+
+def test_the_chunk_follows_the_budget():
+    features = {"x": torch.ones(1, 1000)}
+    small, large = (Sampler(Recording(), memory_budget=size).chunk_size(features) for size in (2**18, 2**20))
+    assert small * 4000 < 2**18
+    assert large // small == 4
+    assert Sampler(Recording(), memory_budget=1).chunk_size(features) == 1
+
+
+def test_running_out_of_memory_halves_the_chunk_and_changes_no_result():
+    model, x = Recording(most_rows=5), torch.randn(1, 7)
+    assert torch.equal(draw(Sampler(model, chunk_size=16), x, 16), draw(Sampler(Recording()), x, 16))
+    assert model.rows == [4] * 4
+    with pytest.raises(torch.OutOfMemoryError):
+        draw(Sampler(Recording(most_rows=0), chunk_size=4), x, 4)
+
+
+def test_folding_holds_on_to_no_earlier_chunk():
+    alive, outputs = [], []
+
+    class Watching(Recording):
+        def head(self, features):
+            alive.append(sum(output() is not None for output in outputs))
+            output = super().head(features)
+            outputs.append(weakref.ref(output))
+            return output
+
+    Sampler(Watching(), chunk_size=4).fold(Moments(), {"x": torch.ones(1, 5)}, 40, seed=0)
+    assert alive == [0] * 10
+
+
+@pytest.mark.parametrize("samples", [0, -1, 2.5])
+def test_a_senseless_number_of_samples_is_refused(samples):
+    with pytest.raises(SamplingError, match="samples"):
+        draw(Sampler(Recording()), torch.ones(1, 2), samples)

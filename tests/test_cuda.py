@@ -1,0 +1,59 @@
+"""These need a GPU, and skip without one."""
+
+import pytest
+import torch
+
+import vision_uq
+from tests.plain_loop import assert_close
+from tests.sampling.test_mc_dropout import Net, skip
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+@pytest.fixture(autouse=True)
+def exact_float32():
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        yield
+
+
+@pytest.mark.parametrize("model_file", ["segmenter_file", "relocaliser_file"])
+def test_evaluation_matches_the_cpu(model_file, request, tmp_path):
+    path = request.getfixturevalue(model_file)
+    cpu, gpu = (vision_uq.evaluate(path, tmp_path / name, overrides=[f"device={name}"]) for name in ("cpu", "cuda"))
+    for key in (key for key, value in cpu.items() if isinstance(value, float)):
+        assert gpu[key] == pytest.approx(cpu[key], rel=1e-2, abs=2e-3), key
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [({}, 1e-4), ({"compile": True}, 1e-3), ({"precision": "bf16"}, 0.05), ({"precision": "fp16"}, 0.01)],
+)
+def test_sampling_matches_the_cpu_and_never_waits(options, tolerance):
+    model, x = Net(skip), torch.randn(2, 3, 16, 16)
+    expected = vision_uq.MCDropout(model).classify(x, seed=1).probabilities
+    mc, x = vision_uq.MCDropout(model.cuda(), **options), x.cuda()
+    mc.classify(x)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        result = mc.classify(x, seed=1)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert_close(result.probabilities.cpu(), expected, tolerance)
+
+
+def test_a_chunk_that_does_not_fit_is_halved():
+    mc, x = vision_uq.MCDropout(Net(skip).cuda(), chunk_size=256), torch.randn(1, 3, 256, 256, device="cuda")
+    torch.cuda.empty_cache()
+    limit = torch.cuda.memory_reserved() + 400 * 2**20
+    torch.cuda.set_per_process_memory_fraction(limit / torch.cuda.get_device_properties(0).total_memory)
+    try:
+        assert mc.regress(x, 256).samples == 256
+        assert mc.explain(x).chunk_size < 256
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.mark.parametrize(("experiment", "task"), [("street", "segmentation"), ("street_pose", "relocalisation")])
+def test_a_model_trained_in_mixed_precision_loads_on_the_cpu(experiment, task, street, tmp_path):
+    path = vision_uq.train(experiment, street / task, tmp_path, ["device=cuda", "train.steps=20"])
+    assert vision_uq.evaluate(path, overrides=["device=cpu"])["frames"] == 24

@@ -1,0 +1,161 @@
+"""Cutting a traced model into a trunk, which no dropout feeds, and a head."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+
+from vision_uq.errors import SamplingError
+from vision_uq.sampling.dropout import active_draw, apply_masks, mask_shape
+from vision_uq.sampling.masks import Site
+from vision_uq.sampling.sampler import NO_DROPOUT, Features
+from vision_uq.sampling.tracing import DROPOUT_SITE
+
+aten = torch.ops.aten
+_CONVOLUTIONS = (aten.conv2d.default, aten.conv2d.padding, aten.convolution.default)
+# These return memory of their own, which a ReLU may overwrite.
+_FRESH = (*_CONVOLUTIONS, aten.linear.default, aten.add.Tensor, aten._native_batch_norm_legit_no_training.default)
+
+
+class NotBatchable(Exception):
+    """The graph does not keep its images apart along the first axis."""
+
+
+class GraphSplit:
+    """The `Split` of a traced model. It reads the model's weights anew for every input, so they may change.
+
+    With `any_batch`, the graph must have been traced for any batch size, and the head takes many samples at once.
+    """
+
+    def __init__(self, program: ExportedProgram, model: nn.Module, any_batch: bool, compile: bool) -> None:
+        self._model, self._constants, self._any_batch = model, program.constants, any_batch
+        signature, by_name = program.graph_signature, {node.name: node for node in program.graph.nodes}
+        given = {by_name[spec.arg.name]: spec for spec in signature.input_specs}
+        self._inputs = [node for node, spec in given.items() if spec.kind == InputKind.USER_INPUT]
+        self._weight_names = {node: str(spec.target) for node, spec in given.items() if node not in self._inputs}
+        output = next(by_name[spec.arg.name] for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT)
+
+        # The batch size is an argument of both halves: it is the number of images in one, and of rows in the other.
+        self._symbols = {str(x.meta["val"].shape[0]) for x in self._inputs} if any_batch else set()
+        self._nodes = list(program.graph.nodes)
+        self._sizes = {node for node in self._nodes if self._is_batch_size(node.meta.get("val"))}
+        self._nodes = self._feeding([output], given=self._sizes)
+        sites = [node for node in self._nodes if node.target == DROPOUT_SITE]
+        if not sites:
+            raise SamplingError(NO_DROPOUT)
+        from_input, sampled = self._fed_by(self._inputs), self._fed_by(sites)
+        # What the input does not feed, such as a transposed weight, is recomputed by the half that needs it.
+        shared = from_input - sampled
+        self._boundary = [node for node in self._nodes if node in shared and sampled & {*node.users}]
+        self._check(from_input, [*self._boundary, *sites, output])
+
+        self._channels_last = any(node.target in _CONVOLUTIONS for node in self._nodes) and not any(
+            "as_strided" in str(node.target) for node in self._nodes
+        )
+        self._sites = [self._site(node) for node in sites]
+        self._output_shape = tuple(output.meta["val"].shape[1:])
+        self._trunk, self._trunk_weights = self._extract(program, self._inputs, self._boundary, [])
+        self._head, self._head_weights = self._extract(program, self._boundary, [output], sites)
+        if compile:
+            self._trunk, self._head = torch.compile(self._trunk), torch.compile(self._head)
+        self._weights: list[Tensor] = []
+
+    def trunk(self, *inputs: Tensor) -> Features:
+        named = chain(
+            *(pairs(remove_duplicate=False) for pairs in (self._model.named_parameters, self._model.named_buffers))
+        )
+        weights: dict[str, Any] = {**self._constants, **dict(named)}
+        # Convolutions would otherwise convert the head's weights again for every chunk.
+        self._weights = [self._laid_out(weights[name]) for name in self._head_weights]
+        own = [weights[name] for name in self._trunk_weights]
+        values = self._trunk(len(inputs[0]), *own, *map(self._laid_out, inputs))
+        return {node.name: value for node, value in zip(self._boundary, values, strict=True)}
+
+    def head(self, features: Features) -> Tensor:
+        first, draw = next(iter(features.values())), active_draw()
+        rows = len(first) if self._any_batch else 1
+        masks = [draw.masks(site, first.device) for site in self._sites]
+        output = self._head(rows, *self._weights, *features.values(), *masks)[0]
+        # A bare squeeze() in the model would take the batch axis of a single row with it.
+        return output.reshape(rows, *self._output_shape) if self._any_batch else output
+
+    def _laid_out(self, x: Tensor) -> Tensor:
+        suits = self._channels_last and x.ndim == 4 and x.is_floating_point()
+        return x.detach().contiguous(memory_format=torch.channels_last) if suits else x
+
+    def _is_batch_size(self, value: object) -> bool:
+        return isinstance(value, torch.SymInt) and str(value) in self._symbols
+
+    def _feeding(self, outputs: Iterable[fx.Node], given: set[fx.Node]) -> list[fx.Node]:
+        """In order, the nodes that `outputs` need, looking no further back than the `given` ones."""
+        needed = set(outputs)
+        for node in reversed(self._nodes):
+            if node in needed and node not in given:
+                needed.update(node.all_input_nodes)
+        return [node for node in self._nodes if node in needed]
+
+    def _fed_by(self, sources: Iterable[fx.Node]) -> set[fx.Node]:
+        fed = set(sources)
+        for node in self._nodes:
+            if node not in self._sizes and fed.intersection(node.all_input_nodes):
+                fed.add(node)
+        return fed
+
+    def _check(self, from_input: set[fx.Node], handled: Sequence[fx.Node]) -> None:
+        values = [node.meta.get("val") for node in handled]
+        if not self._boundary or not all(isinstance(value, Tensor) for value in values):
+            raise NotBatchable("its dropout is not fed by tensors of the input alone")
+        for value in values:
+            assert isinstance(value, Tensor)
+            varying = [axis for axis, size in enumerate(value.shape) if not isinstance(size, int)]
+            if varying != [0] * self._any_batch or (self._any_batch and not self._is_batch_size(value.shape[0])):
+                raise NotBatchable("the batch is not the first and only varying axis where dropout acts")
+        for node in from_input if self._any_batch else ():
+            results = node.meta.get("val")
+            for value in results if isinstance(results, tuple | list) else [results]:
+                if isinstance(value, Tensor) and isinstance(value.numel(), int) and value.numel():
+                    raise NotBatchable(f"{node.name} mixes the images of a batch")
+
+    def _site(self, node: fx.Node) -> Site:
+        _, index, p, kind = node.args
+        shape = mask_shape(node.meta["val"], str(kind))[self._any_batch :]
+        return Site(index, p, shape, self._channels_last and self._any_batch)  # type: ignore[arg-type]
+
+    def _extract(
+        self, program: ExportedProgram, inputs: list[fx.Node], outputs: list[fx.Node], sites: list[fx.Node]
+    ) -> tuple[Callable[..., tuple[Tensor, ...]], list[str]]:
+        """A function of (rows, *weights, *inputs, *masks), and the names of those weights."""
+        nodes, graph = self._feeding(outputs, given={*inputs, *self._sizes}), fx.Graph()
+        weights = [node for node in nodes if node in self._weight_names]
+        copies = dict.fromkeys(self._sizes, graph.placeholder("rows"))
+        copies |= {node: graph.placeholder(f"given_{node.name}") for node in weights + inputs}
+        masks = {node: graph.placeholder(f"mask_{node.name}") for node in sites}
+        for node in nodes:
+            if node in masks:
+                copies[node] = graph.call_function(
+                    apply_masks, (copies[node.all_input_nodes[0]], masks[node], node.args[2])
+                )
+            elif node not in copies:
+                copies[node] = graph.node_copy(node, copies.__getitem__)
+        graph.output(tuple(copies[node] for node in outputs))
+        _tune(graph)
+        return fx.GraphModule(program.graph_module, graph), [self._weight_names[node] for node in weights]
+
+
+def _tune(graph: fx.Graph) -> None:
+    for node in graph.nodes:
+        if node.target in (aten.view.default, aten._unsafe_view.default):
+            # The strides of the trace no longer hold for tiled or channels-last tensors.
+            node.target = aten.reshape.default
+        elif node.target == aten.relu.default and _is_scratch(node.all_input_nodes[0]):
+            node.target = aten.relu_.default
+
+
+def _is_scratch(node: fx.Node) -> bool:
+    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
+    return len(node.users) == 1 and maker.target in _FRESH
