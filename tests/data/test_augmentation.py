@@ -1,0 +1,59 @@
+import cv2
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from vision_uq import Camera, open_dataset
+from vision_uq.data.augmentation import Augmentation, AugmentationSettings
+from vision_uq.data.dataset import Sample
+from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.data.street.renderer import Renderer
+from vision_uq.data.street.scene import build_street, camera_pose
+from vision_uq.errors import ConfigError
+from vision_uq.workflows.views import LiveViews, Schedule, Views
+
+
+def augmentation(size=(72, 96), **settings):
+    return Augmentation(AugmentationSettings(**settings), Preprocessing(size), ignore_index=255)
+
+
+def test_views_differ_across_workers_and_epochs_and_repeat_for_a_seed(street):
+    data = open_dataset(street / "segmentation")
+    identical = data.with_frames([data.frames[0]] * 4)
+
+    def views(seed, workers):
+        source = LiveViews(Views(identical, augmentation(zoom=(1.1, 1.8), colour=0.3), lambda _: torch.zeros(1), seed))
+        loader = DataLoader(Schedule(source, 4, 8, seed), num_workers=workers)
+        return [inputs["pixels"].numpy().tobytes() for inputs, _ in loader]
+
+    first = views(0, workers=2)
+    assert len(set(first)) == 8
+    assert first == views(0, workers=0)
+    assert not set(first) & set(views(1, workers=0))
+
+
+def test_transforms_fire_independently():
+    image = np.full((72, 96, 3), 100, np.uint8)
+    mask = np.broadcast_to(np.arange(96) > 10, (72, 96)).astype(np.uint8)
+    views = [augmentation(flip=True, colour=0.5)(Sample("", image, mask), (0, 1, n)) for n in range(60)]
+    assert len({(view.mask[0, 0], (view.image == 100).all()) for view in views}) == 4
+
+
+def test_the_mask_moves_with_the_photo_and_padding_is_void():
+    mask = np.kron([[1, 2], [3, 4]], np.ones((36, 48))).astype(np.uint8)
+    view = augmentation(flip=True, zoom=(0.5, 0.7))(Sample("", np.dstack([mask * 50] * 3), mask), (0, 1, 2))
+    known = view.mask != 255
+    assert set(np.unique(view.mask)) == {1, 2, 3, 4, 255}
+    assert (view.image[known][:, 0] == view.mask[known] * 50).mean() > 0.9
+
+
+def test_a_turned_view_is_what_the_turned_camera_sees():
+    renderer, camera, pose = Renderer(build_street()), Camera.centred(192, 144, 160), camera_pose(3, 0, 15)
+    sample = Sample("", renderer.render(camera, pose).image, camera_to_world=pose, camera=camera)
+    view = augmentation((144, 192), turn_degrees=8)(sample, (0, 1, 2))
+    truth = renderer.render(camera, view.camera_to_world).image
+    turned, unturned = (cv2.absdiff(image, truth)[35:-35, 35:-35].mean() for image in (view.image, sample.image))
+    assert turned < unturned / 6
+    with pytest.raises(ConfigError, match="no true pose"):
+        augmentation(flip=True)(sample, (0, 1, 2))

@@ -1,0 +1,82 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+import vision_uq
+from tests.plain_loop import plain_loop
+from vision_uq.data.street.renderer import Renderer
+from vision_uq.data.street.scene import build_street
+from vision_uq.errors import VisionUQWarning
+
+
+@pytest.fixture(scope="module")
+def model(relocaliser_file):
+    return vision_uq.load(relocaliser_file, "cpu")
+
+
+@pytest.fixture(scope="module")
+def frames(street):
+    return vision_uq.open_dataset(street / "relocalisation", "test")
+
+
+def test_the_result_is_that_of_a_plain_loop(model, frames):
+    x = model.description.preprocessing(torch.tensor(frames[5].image).permute(2, 0, 1)[None])
+    poses = model.description.scene.to_world(plain_loop(model.network, x, samples=40)[:, 0]).numpy()
+    rotations, result = Rotation.from_matrix(poses[:, :3, :3]), model.predict(frames[5].image)
+    offsets = np.c_[poses[:, :3, 3], (rotations * rotations.mean().inv()).as_rotvec()]
+    np.testing.assert_allclose(result.position, poses[:, :3, 3].mean(0), atol=1e-4)
+    np.testing.assert_allclose(result.camera_to_world[:3, :3], rotations.mean().as_matrix(), atol=1e-5)
+    np.testing.assert_allclose(result.raw_covariance, np.cov(offsets.T, ddof=0), rtol=1e-2, atol=1e-8)
+    factor = model.description.calibration.position.factor
+    np.testing.assert_allclose(result.position_covariance, factor**2 * result.raw_covariance[:3, :3])
+    assert result.covariance.dtype == result.camera_to_world.dtype == np.float64
+
+
+def test_a_batch_gives_what_its_images_give_alone(model, frames):
+    images = [sample.image for sample in frames[:3]]
+    batch = model.predict_batch(torch.tensor(np.stack(images)).permute(0, 3, 1, 2))
+    for field in ("position", "rotation_covariance", "score", "trusted"):
+        alone = np.array([getattr(result, field) for result in model.predict(images)])
+        np.testing.assert_allclose(getattr(batch, field), alone, rtol=1e-3, atol=1e-5)
+
+
+def test_calibration_is_from_held_out_training_frames_alone(model, street):
+    training = vision_uq.open_dataset(street / "relocalisation")
+    held = training.with_frames(f for f in training.frames if f.name in model.description.trained_on.held_out)
+    assert len(model.description.calibration.position.ratios) == len(held) == 19
+    assert len(model.references.poses) == len(training) - 19
+    assert not any((model.references.poses.numpy() == pose).all((1, 2)).any() for pose in held.poses)
+    results = model.predict([sample.image for sample in held])
+    inside = [
+        np.linalg.norm(r.position - p[:3, 3]) <= r.position_radius(0.8) * 1.0001
+        for r, p in zip(results, held.poses, strict=True)
+    ]
+    assert sum(inside) == 16  # the conformal rank: (19 + 1) * 0.8
+    assert sum(result.trusted for result in results) == 18
+
+
+def test_one_sample_warns_and_is_never_trusted(model, frames):
+    with pytest.warns(VisionUQWarning, match="40 samples"):
+        result = model.predict(frames[0].image, samples=1)
+    assert (result.trusted, result.raw_covariance.max(), result.position_radius(0.9)) == (False, 0, math.inf)
+
+
+@pytest.mark.parametrize("level", [0, 128, 255])
+def test_a_blank_frame_is_a_failure_with_a_wide_covariance(model, level):
+    result = model.predict(np.full((72, 96, 3), level, np.uint8))
+    assert (result.localised, result.trusted, result.score, result.rotation_radius(0.9)) == (False, False, 1, 180)
+    assert np.isfinite(result.camera_to_world).all()
+    assert np.sqrt(np.diag(result.position_covariance)).min() > 14  # the length of the drive
+
+
+def test_a_photo_from_another_camera_is_redrawn_for_the_known_one(model, frames):
+    wide, renderer = vision_uq.Camera.centred(200, 150, 100), Renderer(build_street())
+    told, untold = [], []
+    for sample in frames[:3]:
+        usual, image = model.predict(sample.image).position, renderer.render(wide, sample.camera_to_world).image
+        told.append(np.linalg.norm(model.predict(image, camera=wide).position - usual))
+        untold.append(np.linalg.norm(model.predict(image).position - usual))
+    assert np.mean(told) < np.mean(untold) / 2

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from scipy import special, stats
+from sklearn import calibration, metrics
+
+from vision_uq.segmentation.loss import SegmentationLossSettings, SegmentationObjective, class_weights
+from vision_uq.segmentation.metrics import SegmentationMetrics
+
+
+@pytest.mark.parametrize("void", [255, 5])
+def test_figures_agree_with_scikit_learn(void):
+    rng = np.random.default_rng(0)
+    truth = rng.choice([0, 1, 2, 3, void], size=(3, 60, 50)).astype(np.uint8)  # class 4 never occurs
+    logits = 2 * rng.normal(size=(3, 6, 60, 50)) + 4 * (np.arange(6)[:, None, None] == truth[:, None])
+    logits[:, 4:] = -30
+    probabilities = special.softmax(logits, axis=1).astype(np.float32)
+    ours = SegmentationMetrics(6, void)
+    for p, mask in zip(probabilities, truth, strict=True):
+        ours.add(p, mask, {"entropy": stats.entropy(p)})
+
+    p, y = probabilities.transpose(0, 2, 3, 1)[truth != void], truth[truth != void]
+    labels, confidence = p.argmax(1), p.max(1)
+    wrong, count = labels != y, np.arange(1, len(y) + 1)
+    accuracy, mean_confidence = calibration.calibration_curve(~wrong, confidence, n_bins=15)
+    sizes = np.histogram(confidence, 15, (0, 1))[0]
+    exact = {
+        "miou": metrics.jaccard_score(y, labels, average="macro"),
+        "pixel_accuracy": metrics.accuracy_score(y, labels),
+        "class_accuracy": metrics.balanced_accuracy_score(y, labels),
+        "nll": metrics.log_loss(y, p, labels=range(6)),
+        "ece": np.average(abs(accuracy - mean_confidence), weights=sizes[sizes > 0]),
+        "error_auroc": metrics.roc_auc_score(wrong, 1 - confidence),
+        "ause": np.mean((np.cumsum(wrong[np.argsort(-confidence)]) - np.cumsum(np.sort(wrong))) / count),
+        "error_auroc_entropy": metrics.roc_auc_score(wrong, stats.entropy(p, axis=1)),
+    }
+    assert ours.figures() == pytest.approx(exact, abs=1e-4)
+
+
+def test_an_all_void_mask_leaves_every_figure_undefined_and_the_loss_finite():
+    ours = SegmentationMetrics(2, 255)
+    ours.add(np.full((2, 4, 4), 0.5), np.full((4, 4), 255), {})
+    assert np.isnan(list(ours.figures().values())).all()
+    objective = SegmentationObjective(np.ones(2), 255, None)
+    assert objective({"logits": torch.randn(1, 2, 4, 4)}, torch.full((1, 4, 4), 255)) == 0
+
+
+def test_median_frequency_counts_only_the_images_that_hold_a_class():
+    counts = np.array([[80, 20, 0, 0], [90, 0, 10, 0]])
+    weights = class_weights(counts, SegmentationLossSettings("median_frequency"))
+    np.testing.assert_allclose(weights, [0.2 / 0.85, 1, 2, 0])
+
+
+def test_the_loss_on_random_pixels_estimates_the_full_one():
+    logits, weights = 3 * torch.randn(2, 3, 20, 30), np.array([0.5, 1, 2])
+    fine = F.interpolate(logits, (80, 120), mode="bilinear")
+    targets = fine.argmax(1)
+    exact = F.cross_entropy(fine, targets, torch.tensor(weights).float(), reduction="none").mean()
+    assert SegmentationObjective(weights, 255, None)({"logits": logits}, targets) == pytest.approx(exact)
+    assert SegmentationObjective(weights, 255, 9000)({"logits": logits}, targets) == pytest.approx(exact, rel=0.03)

@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import stats
+
+import vision_uq
+from tests.plain_loop import plain_loop
+from vision_uq.drawing.colours import heat_map
+from vision_uq.errors import DataError
+
+
+@pytest.fixture(scope="module")
+def model(segmenter_file):
+    return vision_uq.load(segmenter_file, "cpu")
+
+
+@pytest.fixture(scope="module")
+def frames(street):
+    return vision_uq.open_dataset(street / "segmentation", "test")
+
+
+def test_the_result_is_that_of_a_plain_loop(model, frames):
+    x = model.description.preprocessing(torch.tensor(frames[0].image).permute(2, 0, 1)[None])
+    p = plain_loop(model.network, x, samples=6, seed=2)[:, 0].softmax(1).numpy()
+    result = model.predict(frames.frames[0].image_path, samples=6, seed=2)
+    np.testing.assert_allclose(result.probabilities, p.mean(0), atol=1e-5)
+    np.testing.assert_allclose(result.variance, p.var(0).mean(0), atol=1e-6)
+    information = stats.entropy(p.mean(0)) - stats.entropy(p, axis=1).mean(0)
+    np.testing.assert_allclose(result.mutual_information, information, atol=1e-5)
+    assert (result.labels == result.probabilities.argmax(0)).all()
+
+
+@pytest.mark.parametrize("size", [(37, 53), (359, 481), (1, 1)])
+def test_maps_have_the_photo_s_size(model, size):
+    result = model.predict(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8), samples=3)
+    assert result.labels.shape == result.variance.shape == result.mutual_information.shape == size
+    assert (result.overlay().shape, result.overlay().dtype) == ((*size, 3), np.uint8)
+    np.testing.assert_allclose(result.entropy, stats.entropy(result.probabilities), atol=1e-5)
+    assert (result.mutual_information <= result.entropy + 1e-5).all()
+
+
+def test_a_result_depends_on_the_seed_and_not_on_batch_or_chunk(model, frames, segmenter_file):
+    images = [sample.image for sample in frames[:3]]
+    random, alone = torch.get_rng_state(), model.predict(images, samples=7)
+    batch = torch.tensor(np.stack(images)).permute(0, 3, 1, 2) / 255
+    together = vision_uq.load(segmenter_file, "cpu", chunk_size=2).predict_batch(batch, samples=7)
+    np.testing.assert_allclose(together.entropy, [result.entropy for result in alone], atol=1e-4)
+    assert np.array_equal(model.predict(images[0], samples=7).entropy, alone[0].entropy)
+    assert not np.allclose(model.predict(images[0], samples=7, seed=1).entropy, alone[0].entropy, atol=1e-3)
+    assert torch.equal(torch.get_rng_state(), random)
+
+
+def test_early_stopping_reports_its_count(model, frames):
+    result = model.predict(frames[0].image, samples=400, tolerance=0.05)
+    assert result.samples < 400
+    np.testing.assert_allclose(result.entropy, model.predict(frames[0].image, result.samples).entropy, atol=1e-4)
+
+
+def test_heat_maps_share_one_scale(model, frames):
+    result = model.predict(frames[0].image, samples=2)
+    assert np.array_equal(result.heat_map(), heat_map(result.entropy, math.log(len(model.classes))))
+    assert np.array_equal(heat_map(np.array([[0.1, 0.2]]), 2)[0, 0], heat_map(np.array([[0.1, 1.9]]), 2)[0, 0])
+
+
+@pytest.mark.parametrize(
+    "image", [np.zeros((8, 8), np.uint8), np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), None]
+)
+def test_what_is_no_photo_is_refused(model, image):
+    with pytest.raises(DataError, match="RGB uint8"):
+        model.predict(image)
+
+
+def test_floats_outside_the_unit_range_are_refused(model):
+    with pytest.raises(DataError, match=r"\[0, 1\]"):
+        model.predict_batch(255 * torch.rand(1, 3, 8, 8))

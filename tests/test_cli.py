@@ -1,0 +1,87 @@
+import shutil
+import socket
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import hydra
+import pytest
+
+from vision_uq.cli.compose import compose, options
+from vision_uq.cli.main import main
+
+CHECKOUT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("experiment", options("experiment"))
+def test_every_experiment_composes(experiment):
+    assert compose("train", [f"experiment={experiment}", "train.steps=7"]).train.steps == 7
+
+
+def test_composing_leaves_a_caller_s_own_hydra_in_place(tmp_path):
+    (tmp_path / "mine.yaml").write_text("answer: 42\n")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.3"):
+        compose("train", [])
+        assert hydra.compose("mine").answer == 42
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("train experiment=camvid data.root=nowhere", "no data folder at nowhere"),
+        ("train experiment=camvid", "data.root=DIR"),
+        ("train train.stpes=5", "Did you mean 'train.steps'"),
+        ("train model.encoder.droput=0.1", "model.encoder.dropout"),
+        ("train train.steps=many", "many"),
+        ("train train.steps=0", "train.steps must be positive"),
+        ("train experiment=camvd", "camvid_resnet"),
+        ("train experiment=street model=posenet", "relocalisation"),
+        ("train augment.zoom=1,2", "augment.zoom"),
+        ("train device=tpu", "no device 'tpu'"),
+        ("train my runs", "key=value"),
+        ("eval", "checkpoint=FILE"),
+        ("eval checkpoint=nothing.safetensors", "no model file"),
+        ("eval checkpoint=x smaples=3", "Did you mean 'samples'"),
+    ],
+)
+def test_a_mistake_is_one_line_and_leaves_nothing_behind(words, cause, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(words.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_bad_frame_stops_training_before_it_starts(street, tmp_path, capsys):
+    root = shutil.copytree(street / "segmentation", tmp_path / "data")
+    (root / "train/drive08_0011.png").write_bytes(b"broken")
+    assert main(["train", f"data.root={root}", f"out={tmp_path / 'out'}"]) == 1
+    assert "drive08_0011.png" in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_demo_needs_no_network(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the demo used the network"))
+    assert main(["demo", f"out={tmp_path}", "train.steps=3", "input.short_side=48", "train.workers=0"]) == 0
+    reports = [line.removeprefix("Report: ") for line in capsys.readouterr().out.splitlines() if "Report" in line]
+    assert [Path(report).is_file() for report in reports] == [True, True]
+
+
+def test_the_wheel_holds_every_file_and_finds_its_configs(tmp_path):
+    source, ignored = tmp_path / "source", shutil.ignore_patterns("__pycache__")
+    for name in ("vision_uq", "configs"):
+        shutil.copytree(CHECKOUT / name, source / name, ignore=ignored)
+    shipped = {str(path.relative_to(source)) for path in source.rglob("*") if path.is_file()}
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(CHECKOUT / name, source)
+    build = "from setuptools import build_meta; build_meta.build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert shipped <= {name.replace("vision_uq/configs/", "configs/") for name in wheel.namelist()}
+        wheel.extractall(tmp_path / "site")
+    program = (
+        "from vision_uq.cli import compose as c; print(c.config_folder(), c.compose('train', []).model.architecture)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "site", text=True)
+    assert output.split() == [str(tmp_path / "site/vision_uq/configs"), "skip_decoder"]

@@ -1,0 +1,130 @@
+import csv
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import vision_uq
+from tests.conftest import QUICK
+from vision_uq.data.augmentation import Augmentation, AugmentationSettings
+from vision_uq.errors import ConfigError, TrainingError
+from vision_uq.workflows.feature_cache import FeatureCache
+from vision_uq.workflows.views import Views
+
+FROZEN = ["model.encoder.tune_from=layer2"]
+
+
+def weights(path):
+    return vision_uq.load(path, "cpu").network.state_dict()
+
+
+def same(a, b):
+    return all(torch.equal(a[name], b[name]) for name in a)
+
+
+@pytest.fixture
+def train(street, tmp_path):
+    def run(name, *overrides):
+        return vision_uq.train(
+            "street", street / "segmentation", tmp_path / name, [*QUICK, "train.steps=3", *overrides]
+        )
+
+    return run
+
+
+def test_a_seed_repeats_and_the_caller_s_random_state_is_left_alone(train):
+    random = torch.get_rng_state()
+    first, again, other = (weights(train(name, f"seed={seed}")) for name, seed in (("a", 1), ("b", 1), ("c", 2)))
+    assert same(first, again)
+    assert not same(first, other)
+    assert torch.equal(torch.get_rng_state(), random)
+
+
+def test_a_finished_model_is_replaced_only_on_request(train):
+    path = train("run")
+    before = path.read_bytes()
+    with pytest.raises(ConfigError, match="overwrite=true"):
+        train("run", "seed=1")
+    assert path.read_bytes() == before
+    assert train("run", "seed=1", "overwrite=true").read_bytes() != before
+
+
+def test_the_best_validation_s_weights_are_kept(train):
+    path = train("run", "train.steps=13", "train.validations=6", "train.schedule=constant", "train.learning_rate=0.3")
+    history = list(csv.DictReader(path.with_name("history.csv").read_text().splitlines()))
+    scores = [float(row["miou"]) for row in history]
+    assert [int(row["step"]) for row in history] == [3, 5, 7, 9, 11, 13]
+    assert len(set(scores)) > 1
+    measured = vision_uq.evaluate(path, split="val", samples=1, overrides=["overlays=false"])
+    assert measured["single_pass"]["miou"] == pytest.approx(max(scores), abs=1e-3)
+
+
+def test_divergence_is_named(train):
+    with pytest.raises(TrainingError, match="learning_rate"):
+        train("run", "train.optimiser=sgd", "train.learning_rate=1e30")
+
+
+def test_features_on_disk_train_the_same_model_and_are_cleared_away(train):
+    in_memory, on_disk = (train(f"{gb}", *FROZEN, "cache.views=2", f"cache.memory_gb={gb}") for gb in (1, 0.001))
+    assert same(weights(in_memory), weights(on_disk))
+    assert sorted(path.name for path in on_disk.parent.iterdir()) == [
+        "history.csv",
+        "model.safetensors",
+        "settings.json",
+    ]
+
+
+def test_the_cache_is_keyed_by_pixels_and_weights(train, street, tmp_path):
+    model, folder = vision_uq.load(train("run", *FROZEN), "cpu"), tmp_path / "cache"
+    preprocessing, frames = model.description.preprocessing, vision_uq.open_dataset(street / "segmentation")[:3]
+    views = Views(
+        frames, Augmentation(AugmentationSettings(zoom=(1.2, 1.5)), preprocessing, 255), lambda _: torch.ones(1), 0
+    )
+
+    def entries():
+        examples = FeatureCache(model, torch.float32, 0, folder, keep=True).examples(views, 2, "")
+        direct = model.network.frozen(preprocessing.normalise(views.example(1, 1)[0]["pixels"][None]))
+        torch.testing.assert_close(examples[4][0], {name: x[0] for name, x in direct.items()}, atol=1e-4, rtol=0)
+        return {path: path.stat().st_mtime_ns for path in folder.iterdir()}
+
+    first = entries()
+    assert (len(first), entries()) == (6, first)
+    model.network.encoder.blocks["stem"][0].weight.data *= 2
+    assert len(entries()) == 12
+
+
+def test_map_coordinates_change_no_error(street, tmp_path):
+    moved = shutil.copytree(street / "relocalisation", tmp_path / "moved")
+    for path in moved.rglob("*.pose.txt"):
+        pose = np.loadtxt(path)
+        pose[:3, 3] += (5e6, 4e5, 0)
+        np.savetxt(path, pose)
+    errors = [
+        vision_uq.evaluate(
+            vision_uq.train("street_pose", root, tmp_path / f"on {root.name}", [*QUICK, "train.steps=5"])
+        )
+        for root in (street / "relocalisation", moved)
+    ]
+    assert errors[0]["median_position_m"] == pytest.approx(errors[1]["median_position_m"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "task", "overrides"),
+    [
+        ("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
+        ("camvid_resnet", "segmentation", ["input.short_side=48"]),
+        ("camvid", "segmentation", ["input.short_side=42"]),
+        (
+            "seven_scenes_posenet",
+            "relocalisation",
+            ["input.short_side=100", "input.crop=96", "loss.learn_weights=true"],
+        ),
+        ("seven_scenes_resnet", "relocalisation", ["input.short_side=48"]),
+        ("cambridge", "relocalisation", ["input.short_side=42"]),
+    ],
+)
+def test_the_real_recipes_train_and_evaluate(experiment, task, overrides, street, tmp_path):
+    short = ["model.pretrained=false", "train.steps=2", "train.batch_size=4", "train.validations=1"]
+    metrics = vision_uq.evaluate(vision_uq.train(experiment, street / task, tmp_path, [*short, *overrides]), samples=20)
+    assert metrics["nll" if task == "segmentation" else "median_position_m"] > 0
