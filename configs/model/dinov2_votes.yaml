@@ -1,4 +1,4 @@
-# Pose: every patch of frozen DINOv2 votes, and dropout drops patches.
+# Pose: every patch of frozen DINOv2 votes, and dropout drops regions of patches.
 defaults:
   - /vision_uq_schema@_here_: patch_votes
   - _self_

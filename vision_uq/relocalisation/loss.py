@@ -12,6 +12,8 @@ from vision_uq.objective import Objective, Verdict
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.sampling.sampler import Features
 
+SURPRISE_WEIGHT = 0.02
+
 
 @dataclass
 class PoseLossSettings:
@@ -22,8 +24,8 @@ class PoseLossSettings:
     # Learn both weights instead of using beta, from log-variances 0 and -3 (Kendall and Cipolla, arXiv 1704.00390).
     learn_weights: bool = False
     auxiliary_weight: float = 0.3
-    # The weight of the patches' own likelihood, in a model whose patches vote.
-    vote_weight: float = 0.1
+    # The weight of the patches' own errors, in a model whose patches vote.
+    vote_weight: float = 0.5
 
 
 class PoseObjective(Objective):
@@ -48,8 +50,10 @@ class PoseObjective(Objective):
             )
         if "votes" in outputs:
             poses, log_scales = outputs["votes"][..., :-2], outputs["votes"][..., -2:]
-            surprise = _distances(poses, position, rotation) * torch.exp(-log_scales) + log_scales
-            loss = loss + self._settings.vote_weight * surprise.sum(dim=-1).mean()
+            errors = _distances(poses, position, rotation)
+            # The expected error learns to follow the error, but must not excuse it.
+            surprise = errors.detach() * torch.exp(-log_scales) + log_scales
+            loss = loss + self._settings.vote_weight * (errors + SURPRISE_WEIGHT * surprise).sum(dim=-1).mean()
         return loss
 
     def _weigh(self, distances: Tensor) -> Tensor:

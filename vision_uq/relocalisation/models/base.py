@@ -9,6 +9,9 @@ from vision_uq.encoders.encoder import Encoder
 from vision_uq.network import Network
 from vision_uq.sampling.sampler import Features
 
+# Evidence that lies close together errs together, so a sample drops it by regions: this many rows and columns.
+REGIONS = (3, 4)
+
 
 class PoseNetwork(Network):
     """`head` gives (B, 3 + R): the position in the scene's normalised frame, then the camera-to-world rotation.

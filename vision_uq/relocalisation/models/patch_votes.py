@@ -1,16 +1,23 @@
-"""The default pose model: every patch votes for a pose, and dropout drops whole patches.
+"""The default pose model: every patch votes for a pose, and dropout drops whole regions of patches.
 
-A sample thus leaves out *evidence*, and the spread of the samples measures how far the patches disagree. That follows
+A sample thus leaves out *evidence*, and the spread of the samples measures how far the regions disagree. That follows
 the error far better than noise on pooled features does.
 """
 
 from dataclasses import dataclass, field
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_uq.encoders.encoder import Encoder, EncoderSettings
-from vision_uq.relocalisation.models.base import IDENTITY_AS_MATRIX, EncoderPoseNetwork, PoseOutput, pool_descriptor
+from vision_uq.relocalisation.models.base import (
+    IDENTITY_AS_MATRIX,
+    REGIONS,
+    EncoderPoseNetwork,
+    PoseOutput,
+    pool_descriptor,
+)
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
@@ -23,7 +30,7 @@ class PatchVotesSettings:
     pretrained: bool = True
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
     width: int = 384
-    # The share of patches that a sample leaves out.
+    # The share of regions that a sample leaves out.
     dropout: float = 0.5
     # Training reads this many random patches of each view. Many views of few patches learn fastest.
     training_patches: int = 48
@@ -51,18 +58,24 @@ class PatchVotesNet(EncoderPoseNetwork):
         if self.encoder.dropouts:
             return features
         patches = features[self.encoder.deepest]
-        return {"votes": self._vote(*_with_places(patches)), "descriptor": pool_descriptor(patches)}
+        return {"votes": self._vote_map(patches), "descriptor": pool_descriptor(patches)}
 
     def head(self, features: Features) -> Tensor:
-        votes = features["votes"] if "votes" in features else self._vote(*_with_places(self.deepest_map(features)))
-        return self._count(votes)
+        """The mean of the votes that dropout keeps, each weighted by one over the square of its expected error."""
+        votes = features["votes"] if "votes" in features else self._vote_map(self.deepest_map(features))
+        kept = F.interpolate(self.dropout(votes.new_ones(len(votes), 1, *REGIONS)), votes.shape[2:])
+        # A trace of every vote keeps the mean defined when all regions are dropped.
+        weights = (kept + 1e-6) * torch.exp(-2 * votes[:, -2:])
+        weights = weights / weights.sum(dim=(2, 3), keepdim=True)
+        return torch.cat([votes[:, :3] * weights[:, :1], votes[:, 3:-2] * weights[:, 1:]], dim=1).sum(dim=(2, 3))
 
     def training_outputs(self, frozen: Features) -> Features:
         patches, places = _with_places(self.deepest_map(self.encoder.shared(frozen)))
         chosen = torch.rand(patches.shape[:2], device=patches.device).argsort()[:, : self._training_patches]
         views = torch.arange(len(patches), device=patches.device).unsqueeze(1)
         votes = self._vote(patches[views, chosen], places[chosen])
-        return {"pose": self._count(votes), "votes": votes}
+        # Unweighted, or the patches that know little would stop trying, and their disagreement would mean nothing.
+        return {"pose": votes[..., :-2].mean(dim=1), "votes": votes}
 
     def describe(self, features: Features) -> Tensor:
         return features["descriptor"] if "descriptor" in features else super().describe(features)
@@ -71,13 +84,9 @@ class PatchVotesNet(EncoderPoseNetwork):
         votes = self.voter(self.appearance(patches) + self.place(places))
         return torch.cat([votes[..., :-2], votes[..., -2:].clamp(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT)], dim=-1)
 
-    def _count(self, votes: Tensor) -> Tensor:
-        """The mean of the votes (B, N, 14) that dropout keeps, each weighted by one over its expected error."""
-        weights = votes[..., -2:].neg().exp()
-        # The trace of every vote keeps the mean defined when all patches of a small image are dropped.
-        weights = self.dropout(weights.mT).mT + 1e-6 * weights
-        weights = weights / weights.sum(dim=1, keepdim=True)
-        return torch.cat([votes[..., :3] * weights[..., :1], votes[..., 3:-2] * weights[..., 1:]], dim=-1).sum(dim=1)
+    def _vote_map(self, feature_map: Tensor) -> Tensor:
+        """(B, 14, h, w), from features (B, C, h, w)."""
+        return self._vote(*_with_places(feature_map)).mT.unflatten(2, feature_map.shape[2:])
 
 
 def _with_places(feature_map: Tensor) -> tuple[Tensor, Tensor]:
