@@ -4,6 +4,7 @@ import pytest
 import torch
 import torchvision
 from torch import nn
+from torchvision.models.googlenet import Inception
 
 from tests.plain_loop import assert_close, plain_loop
 from vision_uq.cli.compose import compose, options
@@ -34,7 +35,7 @@ def calls(network, x, kinds):
 
 
 VARIANTS = [
-    *([name] for name in options("model")),
+    *([name] for name in options("model") if name != "geometric"),  # whose network is not sampled
     ["dinov2_decoder", "model.encoder.dropout_after=[block9,block11]", "model.detail_encoder.dropout_after=[layer1]"],
     ["dinov2_votes", "model.encoder.dropout_after=[block10]", "model.encoder.tune_from=block12"],
 ]
@@ -102,7 +103,7 @@ def test_segnet_basic_is_as_published():
 def test_posenet_is_as_published():
     network, x = build("posenet"), torch.randn(2, 3, 224, 224)
     auxiliary = network.training_outputs(network.frozen(x))["auxiliary"]
-    seen = calls(network, x, (torchvision.models.googlenet.__globals__["Inception"], nn.Linear, Dropout))
+    seen = calls(network, x, (Inception, nn.Linear, Dropout))
     assert [shape[0] for _, shape in seen] == [256, 480, 512, 512, 512, 528, 832, 832, 1024, 1024, 2048, 2048, 7]
     assert [(layer.p, shape) for layer, shape in seen if isinstance(layer, Dropout)] == [
         (0.5, (1024, 7, 7)),

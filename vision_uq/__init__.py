@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from vision_uq.errors import VisionUQError
     from vision_uq.geometry.cameras import Camera
     from vision_uq.loading import load
+    from vision_uq.relocalisation.recognition import recognise_scene
     from vision_uq.relocalisation.relocaliser import Relocaliser
     from vision_uq.sampling.insertion import add_dropout
     from vision_uq.sampling.mc_dropout import MCDropout
@@ -27,6 +28,7 @@ __all__ = [
     "evaluate",
     "load",
     "open_dataset",
+    "recognise_scene",
     "train",
 ]
 
@@ -40,6 +42,7 @@ _HOMES = {
     "evaluate": "api",
     "load": "loading",
     "open_dataset": "data.opening",
+    "recognise_scene": "relocalisation.recognition",
     "train": "api",
 }
 

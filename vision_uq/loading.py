@@ -9,6 +9,7 @@ import torch
 from vision_uq.devices import choose_device
 from vision_uq.errors import ModelFileError
 from vision_uq.model_file import ModelFile, read_model_file
+from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 
@@ -44,5 +45,5 @@ def _build(file: ModelFile) -> Segmenter | Relocaliser:
     if file.task == Segmenter.task:
         return Segmenter(pydantic.TypeAdapter(SegmenterDescription).validate_python(file.description))
     if file.task == Relocaliser.task:
-        return Relocaliser(pydantic.TypeAdapter(RelocaliserDescription).validate_python(file.description))
+        return build_relocaliser(pydantic.TypeAdapter(RelocaliserDescription).validate_python(file.description))
     raise ValueError(f"unknown task {file.task!r}")

@@ -253,3 +253,11 @@ def test_dropout_inside_fused_attention_gets_a_warning():
 def test_input_without_one_batch_axis_is_refused(x):
     with pytest.raises(SamplingError, match="batch"):
         MCDropout(nn.Dropout()).sample(x)
+
+
+@pytest.mark.parametrize("wiring", [skip, branching])
+def test_streamed_chunks_make_up_the_samples(wiring):
+    model, x = Net(wiring), torch.randn(2, 3, 6, 6)
+    chunks = list(MCDropout(model, chunk_size=2).stream(x, samples=5))
+    assert max(map(len, chunks)) <= 2
+    assert_close(torch.cat(chunks), plain_loop(model, x, samples=5))

@@ -58,4 +58,4 @@ def test_results_match_a_plain_loop(name):
         theirs = torch_loop(model, x[:1], count, pick)
     standard_error = ((ours.variance + theirs.var(0)).mean() / count).sqrt()
     assert (ours.mean - theirs.mean(0)).square().mean().sqrt() < 2.5 * standard_error
-    assert ours.variance.mean() == pytest.approx(theirs.var(0).mean(), rel=0.3)
+    assert float(ours.variance.mean() / theirs.var(0).mean()) == pytest.approx(1, abs=0.3)

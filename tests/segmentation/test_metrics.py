@@ -58,4 +58,6 @@ def test_the_loss_on_random_pixels_estimates_the_full_one():
     targets = fine.argmax(1)
     exact = F.cross_entropy(fine, targets, torch.tensor(weights).float(), reduction="none").mean()
     assert SegmentationObjective(weights, 255, None)({"logits": logits}, targets) == pytest.approx(exact)
-    assert SegmentationObjective(weights, 255, 9000)({"logits": logits}, targets) == pytest.approx(exact, rel=0.03)
+    assert SegmentationObjective(weights, 255, 9000)({"logits": logits}, targets) == pytest.approx(
+        float(exact), rel=0.03
+    )

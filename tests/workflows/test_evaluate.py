@@ -79,3 +79,19 @@ def test_another_scene_warns(relocaliser_file, street, tmp_path):
         np.savetxt(path, np.loadtxt(path) + np.outer([0, 0, 0.5, 0], [0, 0, 0, 1]))
     with pytest.warns(VisionUQWarning, match="another scene"):
         vision_uq.evaluate(relocaliser_file, tmp_path / "out", root)
+
+
+def test_the_stress_test_repeats_the_clean_one_on_spoilt_photos(relocaliser_file, tmp_path):
+    overrides = ["stress.kinds=[occlusion,blur,darkness]", "stress.every=2"]
+    stress = vision_uq.evaluate(relocaliser_file, tmp_path, overrides=overrides)["stress"]
+    clean = np.median([float(row["position_error"]) for row in rows(tmp_path / "frames.csv")[::2]])
+    for found in stress.values():
+        assert (found["levels"][0]["position_error"], found["levels"][0]["frames"]) == (pytest.approx(clean), 12)
+    assert stress["occlusion"]["levels"][-1]["position_error"] > clean
+    assert "Spoilt photos" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("word", "cause"), [("stress.kinds=[rain]", "darkness"), ("stress.occluders=none", "photos")])
+def test_a_mistaken_stress_test_is_refused(relocaliser_file, tmp_path, word, cause):
+    with pytest.raises(vision_uq.VisionUQError, match=cause):
+        vision_uq.evaluate(relocaliser_file, tmp_path, overrides=[word])

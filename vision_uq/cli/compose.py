@@ -22,7 +22,7 @@ from vision_uq.workflows.settings import EvalSettings, TrainSettings
 from vision_uq.workflows.tasks import MODEL_TASKS
 
 # Hydra's grammar gives meaning to commas, brackets and `=`, so these keys bypass it and take any path as typed.
-PATH_KEYS = ("out", "checkpoint", "data.root", "cache.folder")
+PATH_KEYS = ("out", "checkpoint", "data.root", "cache.folder", "stress.occluders")
 _SCHEMAS: dict[str, Any] = {
     "train": TrainSettings,
     "eval": EvalSettings,

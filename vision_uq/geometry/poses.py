@@ -36,11 +36,13 @@ def mean_pose(poses: Tensor) -> Tensor:
     return compose_pose(nearest_rotation(mean[..., :3, :3]), mean[..., :3, 3])
 
 
-def pose_covariance(poses: Tensor, centre: Tensor) -> Tensor:
-    """The covariance (..., 6, 6) of poses (T, ..., 4, 4) about `centre` (..., 4, 4), divided by T.
-
-    The order is world x, y, z, then d in radians, where R = Exp(d) R_centre.
-    """
+def pose_offsets(poses: Tensor, centre: Tensor) -> Tensor:
+    """Poses (..., 4, 4) from `centre`, as (..., 6): world x, y, z, then d in radians, where R = Exp(d) R_centre."""
     shifts = poses[..., :3, 3] - centre[..., :3, 3]
-    offsets = torch.cat([shifts, rotation_offset(poses[..., :3, :3], centre[..., :3, :3])], dim=-1)
+    return torch.cat([shifts, rotation_offset(poses[..., :3, :3], centre[..., :3, :3])], dim=-1)
+
+
+def pose_covariance(poses: Tensor, centre: Tensor) -> Tensor:
+    """The covariance (..., 6, 6) of the `pose_offsets` of poses (T, ..., 4, 4) about `centre`, divided by T."""
+    offsets = pose_offsets(poses, centre)
     return torch.einsum("t...i,t...j->...ij", offsets, offsets) / len(poses)

@@ -53,12 +53,17 @@ class PoseRecord:
         radii, error = self.radii(part, level), self.error(part)
         return np.where(np.isnan(radii), np.nan, np.isfinite(error) & (error <= radii))
 
+    def take(self, rows: slice) -> "PoseRecord":
+        return PoseRecord(self.results[rows], self.truth[rows], self.runs[rows], self.units)
+
     def figures(self) -> dict[str, Any]:
-        localised = self.column("localised")
+        localised, trusted = self.column("localised"), self.column("trusted")
+        wrong = ~self.errors.within(0.05, 5) if self.units == "metres" else np.zeros_like(trusted)
         figures: dict[str, Any] = {
             **self.errors.figures(self.units),
             "localised": float(localised.mean()),
-            "trusted": float(self.column("trusted").mean()),
+            "trusted": float(trusted.mean()),
+            "flagged_beyond_5cm_5deg": float((~trusted[wrong]).mean()) if wrong.any() else math.nan,
         }
         for part in PARTS:
             trace, error, covered = self.trace(part), self.error(part), self.covered(part, 0.9)

@@ -57,6 +57,7 @@ class Comparison:
 
     sampled: Localisation
     single_pass: np.ndarray
+    single_pass_localised: bool
     nearest_image: np.ndarray
 
 
@@ -110,7 +111,9 @@ class Relocaliser(Predictor):
         features = self._trunk(images, camera)
         sampled = self._as_result(self._sample(images, features, camera, samples, seed))
         nearest = self.references.poses[self.references.most_similar(self._describe(features)[0])[0]]
-        return Comparison(sampled, self._single_pass(images, features, camera)[0].cpu().numpy(), nearest.numpy())
+        single = self._single_pass(images, features, camera)
+        localised = bool(single.found & _shows_something(images))
+        return Comparison(sampled, single.poses[0].cpu().numpy(), localised, nearest.numpy())
 
     def remember(self, frames: Dataset) -> None:
         """Keep the poses and descriptors of the training frames."""
@@ -158,8 +161,9 @@ class Relocaliser(Predictor):
         with self.sampler.computing(self.device):
             return self.network.describe(features)
 
-    def _single_pass(self, images: Tensor, features: Features, camera: Camera | None) -> Tensor:
-        return self.description.scene.to_world(self.sampler.single_pass(features))
+    def _single_pass(self, images: Tensor, features: Features, camera: Camera | None) -> Estimate:
+        poses = self.description.scene.to_world(self.sampler.single_pass(features))
+        return Estimate(poses, poses.new_zeros(len(poses), 6, 6), images.new_ones(len(images), dtype=torch.bool))
 
     def _estimate(self, images: Tensor, features: Features, camera: Camera | None, samples: int, seed: int) -> Estimate:
         # A sample is a dozen numbers, and the covariance needs the mean first, so these samples are kept.
@@ -175,8 +179,7 @@ class Relocaliser(Predictor):
         if calibration and samples < calibration.samples / 2:
             warn(f"Calibration used {calibration.samples} samples. With only {samples}, the error bars are rough.")
         estimate = self._estimate(images, features, camera, samples, seed)
-        contrast = unit_range(images[:, :, ::4, ::4]).mean(dim=1).std(dim=(1, 2), correction=0)
-        localised = estimate.found & (contrast > BLANK_CONTRAST)
+        localised = estimate.found & _shows_something(images)
         raw = estimate.covariances if samples > 1 else torch.zeros_like(estimate.covariances)
 
         lost = torch.diag_embed(torch.full_like(raw[:, 0], math.pi**2))
@@ -196,3 +199,7 @@ class Relocaliser(Predictor):
         )
         verdicts = float(batch.score[0]), bool(batch.localised[0]), bool(batch.trusted[0])
         return Localisation(pose, covariance, raw, *verdicts, batch.samples, self.description.calibration)
+
+
+def _shows_something(images: Tensor) -> Tensor:
+    return unit_range(images[:, :, ::4, ::4]).mean(dim=1).std(dim=(1, 2), correction=0) > BLANK_CONTRAST

@@ -25,6 +25,42 @@ def uncertainty_against_error(record: PoseRecord) -> Picture:
     return Picture.of_plot(figure, "A point for each localised frame. Useful uncertainty rises with the error.")
 
 
+def error_against_share_kept(record: PoseRecord) -> Picture:
+    figure = new_plot(columns=2)
+    for axes, part in zip(figure.axes, PARTS, strict=True):
+        error = record.error(part)
+        kept = np.arange(1, len(error) + 1)
+        by_score = np.lexsort((record.trace(part), record.column("score")))
+        for order, style, label in ((by_score, "-", "lowest score first"), (np.argsort(error), "k:", "ideal")):
+            axes.plot(kept / len(error), np.cumsum(error[order]) / kept, style, label=label)
+        axes.set(title=part, xlabel="share of frames kept", ylabel=f"mean error ({_unit(record, part)})")
+        axes.set(xlim=(0, 1), ylim=(0, None))
+        axes.legend(loc="lower right")
+    return Picture.of_plot(figure, "What dropping the least sure frames gains. A curve ends where failures begin.")
+
+
+def promised_against_observed(record: PoseRecord) -> Picture:
+    figure, levels = new_plot(columns=2), np.linspace(0.05, 0.95, 19)
+    for axes, part in zip(figure.axes, PARTS, strict=True):
+        axes.plot(levels, [record.covered(part, level).mean() for level in levels], marker="o", markersize=4)
+        axes.plot([0, 1], [0, 1], "k:")
+        axes.set(title=part, xlabel="promised coverage", ylabel="observed coverage")
+    return Picture.of_plot(figure, "The share of frames inside each radius. Below the diagonal, radii are too small.")
+
+
+def uncertainty_against_novelty(record: PoseRecord, novelty: np.ndarray) -> Picture:
+    """`novelty` (N,) is each true position's distance from the nearest training view."""
+    figure = new_plot(columns=2)
+    for axes, part in zip(figure.axes, PARTS, strict=True):
+        _scatter(axes, record, novelty, np.sqrt(record.trace(part)))
+        axes.set(
+            title=f"{part}: Spearman {format_cell(spearman(record.trace(part), novelty))}",
+            xlabel=f"distance from the nearest training view ({record.units})",
+            ylabel=f"root of the covariance trace ({_unit(record, part)})",
+        )
+    return Picture.of_plot(figure, "Uncertainty should grow away from the places that training saw.")
+
+
 def _scatter(axes: Axes, record: PoseRecord, x: np.ndarray, y: np.ndarray) -> None:
     """Localised frames, coloured by trust, on log scales where the values allow them."""
     localised, trusted = record.column("localised"), record.column("trusted")

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from vision_uq.data.dataset import Dataset
 from vision_uq.relocalisation.record import PARTS, PoseRecord
 from vision_uq.report import pose_plots
-from vision_uq.report.page import Section, Table
+from vision_uq.report.page import Picture, Section, Table
 from vision_uq.report.trajectory import trajectory_plot
 
+FRAMES_SHOWN = 4
 _ACCURACY = {
     "median_position_m": "median position error (m)",
     "median_position_scene_units": "median position error (scene units)",
@@ -26,7 +28,7 @@ _UNCERTAINTY = {
 
 
 def relocalisation_sections(
-    record: PoseRecord, metrics: Mapping[str, Any], training_poses: np.ndarray
+    record: PoseRecord, metrics: Mapping[str, Any], training_poses: np.ndarray, novelty: np.ndarray
 ) -> list[Section]:
     columns = [
         metrics,
@@ -50,7 +52,25 @@ def relocalisation_sections(
             "Does the uncertainty follow the error?",
             f"Intervals are 95%, from resampling the {len(set(record.runs))} run(s) of frames.",
             [Table(["", "position", "interval", "rotation", "interval"], uncertainty)],
-            [pose_plots.uncertainty_against_error(record)],
+            [
+                pose_plots.uncertainty_against_error(record),
+                pose_plots.error_against_share_kept(record),
+                pose_plots.promised_against_observed(record),
+                pose_plots.uncertainty_against_novelty(record, novelty),
+            ],
         ),
         Section("Trajectory", pictures=[trajectory_plot(record, training_poses)]),
     ]
+
+
+def extreme_frames_section(record: PoseRecord, frames: Dataset) -> Section:
+    order = np.lexsort((record.trace("position"), record.column("score"))).tolist()
+    pictures = []
+    for kind, chosen in (("Most", order[:FRAMES_SHOWN]), ("Least", order[::-1][:FRAMES_SHOWN])):
+        for index in chosen:
+            sample, result = frames[index], record.results[index]
+            position, rotation = (record.error(part)[index] for part in PARTS)
+            outcome = f"off by {position:.3f} {record.units} and {rotation:.1f}°" if result.localised else "failed"
+            caption = f"{kind} certain: {sample.name}, score {result.score:.2f}, {outcome}"
+            pictures.append(Picture.of_photo(sample.image, caption, small=True))
+    return Section("The most and least certain frames", pictures=pictures)

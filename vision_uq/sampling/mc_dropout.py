@@ -99,6 +99,15 @@ class MCDropout:
         ]
         return parts[0] if len(parts) == 1 else torch.cat(parts, dim=1)
 
+    def stream(self, x: Any, samples: int = 40, seed: int = 0) -> Iterator[Tensor]:
+        """The outputs of `sample` in order, a chunk (t, B, ...) at a time, for statistics of your own."""
+        draws = [sampler.draws(features, samples, seed) for sampler, features in self._trunks(x, samples)]
+        if len(draws) == 1:
+            return draws[0]
+        # Images that go one by one could have chunks of different sizes, so their samples go one by one too.
+        rows = ((row for chunk in chunks for row in chunk.split(1)) for chunks in draws)
+        return (torch.cat(parts, dim=1) for parts in zip(*rows, strict=True))
+
     def explain(self, x: Any) -> Explanation:
         """What share of the work on `x` is shared between the samples, and what is sampled. Print the result."""
         from torch.utils.flop_counter import FlopCounterMode

@@ -1,5 +1,6 @@
 """The relocalisation task; see `Task`."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,18 @@ from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.errors import warn
 from vision_uq.predictor import Provenance
+from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.loss import PoseLossSettings, PoseObjective
 from vision_uq.relocalisation.metrics import PoseErrors
 from vision_uq.relocalisation.record import PARTS, PoseRecord
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.relocalisation.scene import SceneFrame
-from vision_uq.report.relocalisation import relocalisation_sections
+from vision_uq.relocalisation.trajectories import write_hloc, write_tum
+from vision_uq.report.relocalisation import extreme_frames_section, relocalisation_sections
+from vision_uq.report.stress import stress_section
 from vision_uq.workflows.background import read_ahead
 from vision_uq.workflows.settings import EvalSettings, TrainSettings
+from vision_uq.workflows.stress import StressTest
 from vision_uq.workflows.task import Evaluation
 
 LossSettings = PoseLossSettings
@@ -31,7 +36,7 @@ def create(
     if settings.augment.turn_degrees and camera is None:
         warn("The camera's intrinsics are unknown, so augment.turn_degrees has no effect. Give them as data.camera.")
     description = RelocaliserDescription(settings.model, preprocessing, provenance, scene, frames.units, camera)
-    return Relocaliser(description, settings.model.pretrained), PoseObjective(settings.loss, scene)
+    return build_relocaliser(description, settings.model.pretrained), PoseObjective(settings.loss, scene)
 
 
 def finish(model: Relocaliser, settings: TrainSettings, frames: Dataset, held_out: Dataset) -> None:
@@ -48,6 +53,7 @@ def check(model: Relocaliser, data: Dataset) -> None:
 
 
 def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
+    stress = StressTest(frames, settings)
     comparisons = [
         model.compare(sample.image, settings.samples, settings.seed, sample.camera)
         for sample in read_ahead(frames, "Evaluating")
@@ -60,15 +66,33 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
 
     metrics = {
         **record.figures(),
-        "single_pass": figures_of([comparison.single_pass for comparison in comparisons], record.column("localised")),
+        "single_pass": figures_of(
+            [comparison.single_pass for comparison in comparisons],
+            np.array([comparison.single_pass_localised for comparison in comparisons]),
+        ),
         "baselines": {
             "nearest_image": figures_of([comparison.nearest_image for comparison in comparisons]),
             "mean_pose": figures_of(model.description.scene.origin),
         },
     }
     novelty = model.references.distance_to_nearest(torch.from_numpy(record.truth[:, :3, 3])).numpy()
-    sections = relocalisation_sections(record, metrics, model.references.poses.numpy())
+    sections = relocalisation_sections(record, metrics, model.references.poses.numpy(), novelty)
+    sections.append(extreme_frames_section(record, frames))
+    if settings.stress.kinds:
+        metrics["stress"] = stress.run(model, record)
+        sections.append(stress_section(metrics["stress"], model.units))
+    _write_trajectories(frames, record, out)
     return Evaluation(metrics, _rows(frames, record, novelty), sections)
+
+
+def _write_trajectories(frames: Dataset, record: PoseRecord, out: Path) -> None:
+    """Neither format can mark a failure, so failed frames are left out. A frame's timestamp is its row in the CSV."""
+    found = np.flatnonzero(record.column("localised"))
+    poses = record.column("camera_to_world")[found]
+    write_tum(out / "trajectory_tum.txt", found, poses)
+    write_tum(out / "truth_tum.txt", np.arange(len(frames)), record.truth)
+    names = [Path(os.path.relpath(frames.frames[index].image_path, frames.root)).as_posix() for index in found]
+    write_hloc(out / "poses_hloc.txt", names, poses)
 
 
 def _rows(frames: Dataset, record: PoseRecord, novelty: np.ndarray) -> list[dict[str, Any]]:

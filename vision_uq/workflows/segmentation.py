@@ -46,6 +46,8 @@ def check(model: Segmenter, data: Dataset) -> None:
 
 
 def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
+    if settings.stress.kinds:
+        raise ConfigError("stress.kinds is for relocalisation models only.")
     classes = model.classes
     measure_maximum(settings.measure, len(classes))  # refuses an unknown measure before the long part
     sampled, single = (SegmentationMetrics(len(classes), frames.ignore_index) for _ in range(2))

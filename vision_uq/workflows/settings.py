@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vision_uq.data.augmentation import AugmentationSettings
+from vision_uq.data.corruptions import LEVELS
 from vision_uq.errors import ConfigError
 from vision_uq.geometry.cameras import Camera
 
@@ -116,6 +117,21 @@ class TrainSettings:
 
 
 @dataclass
+class StressSettings:
+    # Repeat the test under growing amounts of each of these: occlusion, blur, darkness.
+    kinds: list[str] = field(default_factory=list)
+    # Use every nth frame, since each kind repeats the test four times.
+    every: int = 1
+    # A folder of photos to occlude with. The default is other frames of the split, mirrored.
+    occluders: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive("stress.", self, "every")
+        if unknown := [kind for kind in self.kinds if kind not in LEVELS]:
+            raise ConfigError(f"Unknown kind '{unknown[0]}' in stress.kinds. Choose from: {', '.join(LEVELS)}.")
+
+
+@dataclass
 class EvalSettings:
     checkpoint: str | None = None
     # The default is a folder named after the split, beside the checkpoint.
@@ -132,6 +148,8 @@ class EvalSettings:
     # Segmentation: write pictures of every frame, with this heat map (entropy, mutual_information or variance).
     overlays: bool = True
     measure: str = "entropy"
+    # Relocalisation only.
+    stress: StressSettings = field(default_factory=StressSettings)
 
     def __post_init__(self) -> None:
         _require_positive("", self, "samples", "memory_budget_mb")

@@ -33,15 +33,20 @@ def write_street(folder: Path, size: tuple[int, int] = (144, 192), frames_a_driv
             view = renderer.render(camera, pose)
             if split == "test" and index % OCCLUDED_EVERY == OCCLUDED_EVERY - 1:
                 _occlude(rng, view)
-            name, frame = f"drive{number:02d}_{index:04d}.png", poses / f"seq-{number:02d}" / f"frame-{index:06d}"
+            name = f"drive{number:02d}_{index:04d}.png"
             write_image(masks / split / name, view.image)
             write_image(masks / f"{split}annot" / name, view.mask)
-            write_image(frame.with_suffix(".color.png"), view.image)
-            write_text(frame.with_suffix(".pose.txt"), "".join(" ".join(map(str, row)) + "\n" for row in pose))
+            write_posed_frame(poses / f"seq-{number:02d}", index, view.image, pose)
     write_text(masks / "classes.txt", "\n".join(CLASSES) + "\n")
     for wanted in LANES:
         listed = "".join(f"sequence{number}\n" for number, (split, _) in drives if split == wanted)
         write_text(poses / f"{wanted.capitalize()}Split.txt", listed)
+
+
+def write_posed_frame(sequence: Path, index: int, image: np.ndarray, pose: np.ndarray) -> None:
+    """An RGB uint8 image (H, W, 3) and its camera-to-world pose (4, 4), as 7-Scenes keeps them."""
+    write_image(sequence / f"frame-{index:06d}.color.png", image)
+    write_text(sequence / f"frame-{index:06d}.pose.txt", "".join(" ".join(map(str, row)) + "\n" for row in pose))
 
 
 def _occlude(rng: np.random.Generator, view: Rendering) -> None:

@@ -76,10 +76,10 @@ class SkipDecoderNet(Network):
 
     def head(self, features: Features) -> Tensor:
         # Statistics run along rows of one class, so the classes go back to being the slow axis.
-        return F.interpolate(self._coarse_logits(features).float().contiguous(), self._size, mode="bilinear")
+        return F.interpolate(self.coarse_logits(features).float().contiguous(), self._size, mode="bilinear")
 
     def training_outputs(self, frozen: Features) -> Features:
-        return {"logits": self._coarse_logits(self.shared(frozen))}
+        return {"logits": self.coarse_logits(self.shared(frozen))}
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return [weight for encoder in self._encoders for weight in encoder.parameters()]
@@ -93,7 +93,8 @@ class SkipDecoderNet(Network):
                 features[key] = features[key] + skip if key in features else skip
         return features
 
-    def _coarse_logits(self, features: Features) -> Tensor:
+    def coarse_logits(self, features: Features) -> Tensor:
+        """The head's logits (B, C, h, w) at the finest level's stride, before they are scaled to the input's size."""
         for encoder in self._encoders:
             features = encoder.sampled(features)
         features = self._project(features)

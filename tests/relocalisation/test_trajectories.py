@@ -1,0 +1,22 @@
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from vision_uq.relocalisation.trajectories import write_hloc, write_tum
+
+# A quarter turn about z, in map coordinates.
+POSE = np.array([[0, -1, 0, 5e6], [1, 0, 0, 2], [0, 0, 1, 3], [0, 0, 0, 1.0]])
+
+
+def test_tum_holds_the_centre_and_xyzw(tmp_path):
+    write_tum(tmp_path / "poses.txt", [1305031102.175304], POSE[None])
+    expected = [1305031102.175304, 5e6, 2, 3, 0, 0, 0.5**0.5, 0.5**0.5]
+    np.testing.assert_allclose(np.loadtxt(tmp_path / "poses.txt"), expected, rtol=0, atol=1e-6)
+
+
+def test_hloc_maps_the_world_into_the_camera(tmp_path):
+    write_hloc(tmp_path / "poses.txt", ["my run/a.png"], POSE[None])
+    name, *fields = (tmp_path / "poses.txt").read_text().split()
+    w, x, y, z, *shift = map(float, fields)
+    ahead = (POSE @ [0.5, 0, 2, 1])[:3]
+    np.testing.assert_allclose(Rotation.from_quat([x, y, z, w]).apply(ahead) + shift, [0.5, 0, 2], atol=1e-6)
+    assert name == "my%20run/a.png"

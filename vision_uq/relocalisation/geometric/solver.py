@@ -1,0 +1,69 @@
+"""A photo's matches with the map, and the pose that they imply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from vision_uq.relocalisation.geometric.keypoints import Keypoints, match
+from vision_uq.relocalisation.geometric.mapping import SceneMap
+
+RANSAC_ITERATIONS, REFINEMENTS = 300, 3
+_NO_INTRINSICS = np.eye(3), np.zeros(4)
+_FEW_STEPS = (cv2.TERM_CRITERIA_COUNT + cv2.TERM_CRITERIA_EPS, 4, 1e-6)
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """Row m pairs keypoint `keypoint[m]` of `photo` with `points[m]`, from the `view[m]`th view that was matched.
+
+    `points` (M, 3) are in world axes, counted from `origin` (3,) to keep them small.
+    """
+
+    photo: Keypoints
+    keypoint: np.ndarray
+    view: np.ndarray
+    points: np.ndarray
+    origin: np.ndarray
+
+    @classmethod
+    def find(cls, photo: Keypoints, scene: SceneMap, views: Sequence[int], poses: np.ndarray) -> "Matches":
+        """With the chosen `views` of the map, whose views have the camera-to-world `poses` (N, 4, 4)."""
+        origin, columns = poses[views[0], :3, 3], []
+        for place, view in enumerate(views):
+            points, descriptors = scene.view(view)
+            ours, theirs = match(photo.descriptors, descriptors)
+            in_world = points[theirs] @ poses[view, :3, :3].T + (poses[view, :3, 3] - origin)
+            columns.append((ours, np.full(len(ours), place), in_world))
+        keypoint, place_of_view, all_points = map(np.concatenate, zip(*columns, strict=True))
+        return cls(photo, keypoint, place_of_view, all_points, origin)
+
+    def solve(
+        self, inlier_pixels: float, least_inliers: int, kept: np.ndarray | slice = slice(None)
+    ) -> np.ndarray | None:
+        """Camera-to-world (4, 4) from the `kept` rows, or None unless `least_inliers` different keypoints agree."""
+        keypoint, points, tolerance = self.keypoint[kept], self.points[kept], inlier_pixels * self.photo.pixel
+        if len(np.unique(keypoint)) < least_inliers:
+            return None
+        rays = self.photo.rays[keypoint]
+        found, turn, shift, _ = cv2.solvePnPRansac(
+            points,
+            rays,
+            *_NO_INTRINSICS,
+            iterationsCount=RANSAC_ITERATIONS,
+            reprojectionError=tolerance,
+            flags=cv2.SOLVEPNP_AP3P,
+        )
+        if not found:
+            return None
+        for _ in range(REFINEMENTS):
+            seen = points @ cv2.Rodrigues(turn)[0].T + shift.T
+            inliers = np.linalg.norm(seen[:, :2] - rays * seen[:, 2:], axis=1) < tolerance * seen[:, 2]
+            if len(np.unique(keypoint[inliers])) < least_inliers:
+                return None
+            turn, shift = cv2.solvePnPRefineLM(points[inliers], rays[inliers], *_NO_INTRINSICS, turn, shift, _FEW_STEPS)
+        pose = np.eye(4)
+        pose[:3, :3] = cv2.Rodrigues(turn)[0].T
+        pose[:3, 3] = self.origin - pose[:3, :3] @ shift[:, 0]
+        return pose

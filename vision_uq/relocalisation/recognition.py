@@ -1,0 +1,43 @@
+"""Which of several scenes a photo shows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from vision_uq.errors import ConfigError
+from vision_uq.geometry.cameras import Camera
+from vision_uq.predictor import ImageSource, load_photo
+from vision_uq.relocalisation.relocaliser import Relocaliser
+from vision_uq.relocalisation.results import Localisation
+
+
+@dataclass(frozen=True, eq=False)
+class Recognition:
+    """`scene` names the model with the lowest score, and `results` holds every model's answer."""
+
+    scene: str
+    results: dict[str, Localisation]
+
+    @property
+    def result(self) -> Localisation:
+        """The pose in that scene. Some scene always wins, so check `result.trusted`: the photo may show none."""
+        return self.results[self.scene]
+
+
+def recognise_scene(
+    models: Mapping[str, Relocaliser],
+    image: ImageSource,
+    samples: int = 40,
+    seed: int = 0,
+    camera: Camera | None = None,
+) -> Recognition:
+    """Localise a path or an RGB uint8 array (H, W, 3) with each named model, and pick the surest.
+
+    A score is a percentile among the model's own held-out frames, so scenes of any size and units can be compared.
+    """
+    if not (isinstance(models, Mapping) and models and all(isinstance(m, Relocaliser) for m in models.values())):
+        raise ConfigError("Give relocalisers by name, such as {'kitchen': vision_uq.load(path)}.")
+    if samples == 1:
+        raise ConfigError("One sample has no spread, so it cannot tell scenes apart. Use about 40.")
+    photo = load_photo(image)[0]
+    results = {name: model.predict(photo, samples, seed, camera) for name, model in models.items()}
+    return Recognition(min(results, key=lambda name: (results[name].score, not results[name].localised)), results)

@@ -1,0 +1,39 @@
+"""Writing camera-to-world poses (N, 4, 4) in the formats that other tools read."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from vision_uq.files import write_text
+
+
+def write_tum(path: str | os.PathLike[str], timestamps: Iterable[float], poses: np.ndarray) -> None:
+    """Lines of `timestamp x y z qx qy qz qw`: the camera's centre, and its rotation from camera to world."""
+    lines = (
+        _line(f"{time:.6f}", [*pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_quat()])
+        for time, pose in zip(timestamps, poses, strict=True)
+    )
+    write_text(Path(path), "# timestamp tx ty tz qx qy qz qw\n" + "".join(lines))
+
+
+def write_hloc(path: str | os.PathLike[str], names: Iterable[str], poses: np.ndarray) -> None:
+    """Lines of `name qw qx qy qz tx ty tz`, from world to camera as in COLMAP.
+
+    Readers split lines at white space, so that within a name is written as in a URL (`%20`).
+    """
+    lines = []
+    for name, pose in zip(names, poses, strict=True):
+        turn = Rotation.from_matrix(pose[:3, :3].T)
+        numbers = [*np.roll(turn.as_quat(), 1), *(-turn.as_matrix() @ pose[:3, 3])]
+        lines.append(_line(re.sub(r"\s", lambda space: quote(space[0]), name), numbers))
+    write_text(Path(path), "".join(lines))
+
+
+def _line(label: str, numbers: Iterable[float]) -> str:
+    # Every digit: in map coordinates, a rounded quaternion would move the centre.
+    return " ".join([label, *(repr(float(number)) for number in numbers)]) + "\n"
