@@ -1,9 +1,10 @@
 # Every target first sets up a virtual environment in $(VENV), if it is missing or pyproject.toml has changed.
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/vision-uq demo out=runs/demo overwrite=true
@@ -16,6 +17,20 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The peers bring their own pins, so they stay out of $(VENV).
+benchmark: $(PEERS)/installed
+	$(PEERS)/bin/python -m benchmarks.speed $(ARGS)
+
+gpu-check: $(VENV)/installed-dev
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no CUDA GPU.')"
+	$(BIN)/pytest tests/test_cuda.py
+	$(MAKE) benchmark ARGS="--device cuda"
+
+$(PEERS)/installed: benchmarks/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --requirement $<
+	touch $@
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,76 @@
+"""Time and peak memory of MC dropout: this library, a plain loop and the peers, on the same weights and inputs."""
+
+import argparse
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+
+import torch
+
+from benchmarks.contenders import BARE, OURS, OWN, PEERS, Contender, floor
+from benchmarks.measuring import hardware, in_new_process, peak_megabytes, print_header, print_row, seconds
+from benchmarks.models import CASES, Case
+from vision_uq import MCDropout
+
+MOST_REPEATS, SECONDS_OF_REPEATS = 15, 4.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    megabytes: float
+
+
+@torch.no_grad()
+def measure(case: Case, contender: Contender, samples: int, device: str) -> Timing:
+    """The median over new images, since Baal's cache would recognise an old one."""
+    torch.backends.cudnn.allow_tf32 = False
+    run, generator = contender(case.model(device), samples, case.classifies), torch.Generator().manual_seed(0)
+
+    def once() -> float:
+        return seconds(partial(run, torch.randn(1, 3, *case.size, generator=generator).to(device)))
+
+    first, times = once(), list[float]()
+    # Warming up is nothing beside a call this long, and a second call would double the length of the benchmark.
+    if first > 10 * SECONDS_OF_REPEATS and contender not in (OWN[OURS], OWN[BARE]):
+        times.append(first)
+    while len(times) < MOST_REPEATS and sum(times) < SECONDS_OF_REPEATS:
+        times.append(once())
+    return Timing(median(times), peak_megabytes(device))
+
+
+def tracing_seconds(case: Case, device: str) -> float:
+    mc, image = MCDropout(case.model(device)), torch.randn(1, 3, *case.size, device=device)
+    return seconds(partial(mc.sample, image, 1)) - seconds(partial(mc.sample, image, 1))
+
+
+def compare(case: Case, samples: int, device: str, with_peers: bool) -> None:
+    print(f"\n{case.title}, {samples} samples, float32, {hardware(device)}\n")
+    print_header("", "seconds", "peak MB")
+    # Small outputs, and any on a GPU, are fastest all at once; maps on a CPU are fastest one by one.
+    bare = partial(floor, chunk=1 if case.classifies and device == "cpu" else samples)
+    found = {}
+    for name, contender in {"floor": bare, **OWN, **(PEERS if with_peers else {})}.items():
+        found[name] = timing = in_new_process(measure, case, contender, samples, device)
+        print_row([name, timing.seconds, timing.megabytes])
+    rival = min(PEERS if with_peers else ["plain loop"], key=lambda name: found[name].seconds)
+    print(
+        f"\n{found[rival].seconds / found[OURS].seconds:.2f}x as fast as {rival}. Without statistics, "
+        f"{found[BARE].seconds / found['floor'].seconds:.2f}x the floor. "
+        f"Tracing, once: {in_new_process(tracing_seconds, case, device):.1f} s."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    parser.add_argument("--samples", type=int, default=40)
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--no-peers", action="store_true", help="for an environment without benchmarks/peers.txt")
+    options = parser.parse_args()
+    for name in options.cases:
+        compare(CASES[name], options.samples, options.device, not options.no_peers)
+
+
+if __name__ == "__main__":
+    main()
