@@ -1,13 +1,13 @@
 """Progress of long work, on standard error: a bar on a terminal, a line now and then in a log file."""
 
 import time
-from collections.abc import Collection, Iterator
-from typing import Self, TypeVar
+from collections.abc import Iterator
+from typing import Protocol, Self, TypeVar
 
 from rich import progress
 from rich.console import Console
 
-Item = TypeVar("Item")
+Item = TypeVar("Item", covariant=True)
 SECONDS_BETWEEN_LINES = 20
 
 
@@ -47,7 +47,13 @@ class Progress:
             self._console.out(line.rstrip(), highlight=False)
 
 
-def track(items: Collection[Item], title: str) -> Iterator[Item]:
+class _Counted(Protocol[Item]):
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Item]: ...
+
+
+def track(items: _Counted[Item], title: str) -> Iterator[Item]:
     """Iterate over `items`, showing progress."""
     with Progress(title, len(items)) as shown:
         for item in items:

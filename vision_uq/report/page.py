@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -70,9 +69,8 @@ def format_cell(value: Cell) -> str:
     """Text as it is, a number to three places, a pair as an interval, and a dash for what is undefined."""
     if isinstance(value, str):
         return value
-    if isinstance(value, Sequence):
-        return "\N{EN DASH}" if math.isnan(value[0]) else " to ".join(map(format_cell, value))
-    return "\N{EN DASH}" if math.isnan(value) else f"{value:.3f}"
+    numbers = np.atleast_1d(value)
+    return "\N{EN DASH}" if np.isnan(numbers).any() else " to ".join(f"{number:.3f}" for number in numbers)
 
 
 def _data_url(content: io.BytesIO, kind: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from vision_uq.report.page import Picture, Section, Table, new_plot
+from vision_uq.report.page import Cell, Picture, Section, Table, new_plot
 from vision_uq.segmentation.metrics import SegmentationMetrics
 
 _FIGURES = {
@@ -26,7 +26,7 @@ def segmentation_sections(
     classes: Sequence[str], sampled: SegmentationMetrics, single: SegmentationMetrics, panels: Mapping[str, np.ndarray]
 ) -> list[Section]:
     columns = [sampled.figures(), single.figures(), sampled.confusion.of_commonest_class().figures()]
-    figures = [[label, *(column.get(key, math.nan) for column in columns)] for key, label in _FIGURES.items()]
+    figures: list[list[Cell]] = [[label, *(column.get(key, math.nan) for column in columns)] for key, label in _FIGURES.items()]
     truth = sampled.confusion.counts.sum(axis=1)
     by_class = list(zip(classes, truth / max(1, truth.sum()), sampled.confusion.iou, single.confusion.iou, strict=True))
     return [

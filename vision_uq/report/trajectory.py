@@ -46,15 +46,15 @@ def trajectory_plot(record: PoseRecord, training_poses: np.ndarray) -> Picture:
     localised, trusted = record.column("localised"), record.column("trusted")
     figure = new_plot(height=6)
     axes = figure.axes[0]
-    axes.scatter(*training.T, s=5, color="0.78", label="training views")
-    axes.scatter(*truth.T, s=7, color="black", label="truth")
+    axes.plot(*training.T, ".", markersize=4, color="0.78", label="training views")
+    axes.plot(*truth.T, ".", markersize=4, color="black", label="truth")
     axes.add_collection(
         LineCollection(list(np.stack([truth, estimate], axis=1)[localised]), colors="0.5", linewidths=0.4)
     )
-    axes.scatter(*estimate[trusted].T, s=9, color=TRUSTED, label="estimate")
-    axes.scatter(*estimate[localised & ~trusted].T, s=9, color=UNTRUSTED, label="estimate, not trusted")
+    axes.plot(*estimate[trusted].T, ".", markersize=5, color=TRUSTED, label="estimate")
+    axes.plot(*estimate[localised & ~trusted].T, ".", markersize=5, color=UNTRUSTED, label="estimate, not trusted")
     if not localised.all():
-        axes.scatter(*truth[~localised].T, marker="x", color=UNTRUSTED, label="not localised")
+        axes.plot(*truth[~localised].T, "x", color=UNTRUSTED, label="not localised")
 
     found = np.flatnonzero(localised)
     for index in found[:: max(1, -(-len(found) // MOST_ELLIPSES))]:

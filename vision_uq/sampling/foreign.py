@@ -65,6 +65,7 @@ def _pick(choice: OutputChoice, output: Any) -> Tensor:
     parts = dict(output) if isinstance(output, Mapping) else {}
     if isinstance(output, tuple | list):
         parts = dict(enumerate(output)) | dict(zip(getattr(output, "_fields", ()), output, strict=False))
+    picked: object
     if callable(choice):
         picked = choice(output)
     elif choice is None:

@@ -53,7 +53,7 @@ class SegNet(Network):
             indices.append(chosen)
         sizes = [features["size"].shape[2:], *(chosen.shape[2:] for chosen in indices)]
         for stage in reversed(range(len(self.decoders))):
-            x = F.max_unpool2d(x, indices[stage], 2, output_size=sizes[stage]).to(x.dtype)
+            x = F.max_unpool2d(x, indices[stage], (2, 2), output_size=sizes[stage]).to(x.dtype)
             x = self.decoder_dropouts[stage](self.decoders[stage](x))
         return self.classifier(x)
 
