@@ -1,4 +1,4 @@
-"""Ways to sample a model. Each takes (model, samples, classifies), and gives a function of one image (1, 3, H, W).
+"""Ways to sample a model. Each takes (model, samples, classifies, example) and gives a function of an image.
 
 Unless its name says otherwise, that function returns the mean and the variance, and for classes also the entropy and
 the mutual information. The peers are called as their own docs show, and their samples go through `statistics`.
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from vision_uq import MCDropout
 
 Run = Callable[[Tensor], object]
-Contender = Callable[[Any, int, bool], Run]
+Contender = Callable[[Any, int, bool, Tensor], Run]
 
 
 def statistics(outputs: Tensor, classifies: bool) -> tuple[Tensor, ...]:
@@ -29,11 +29,11 @@ def statistics(outputs: Tensor, classifies: bool) -> tuple[Tensor, ...]:
     return mean, p.sub_(mean).square_().mean(dim=0).mean(dim=1), entropy, information
 
 
-def one_pass(model: nn.Module, samples: int, classifies: bool) -> Run:
+def one_pass(model: nn.Module, samples: int, classifies: bool, example: Tensor) -> Run:
     return model
 
 
-def floor(model: Any, samples: int, classifies: bool, chunk: int) -> Run:
+def floor(model: Any, samples: int, classifies: bool, example: Tensor, chunk: int) -> Run:
     """The trunk once and the head for every sample, split by hand, channels-last, with no masks and no statistics."""
     model.to(memory_format=torch.channels_last)
 
@@ -45,13 +45,15 @@ def floor(model: Any, samples: int, classifies: bool, chunk: int) -> Run:
     return run
 
 
-def ours(model: nn.Module, samples: int, classifies: bool, **options: Any) -> Run:
+def ours(model: nn.Module, samples: int, classifies: bool, example: Tensor, **options: Any) -> Run:
     mc = MCDropout(model, **options)
+    mc.sample(example, 1)  # tracing is timed apart
     return partial(mc.classify if classifies else mc.regress, samples=samples)
 
 
-def ours_without_statistics(model: nn.Module, samples: int, classifies: bool) -> Run:
+def ours_without_statistics(model: nn.Module, samples: int, classifies: bool, example: Tensor) -> Run:
     mc = MCDropout(model)
+    mc.sample(example, 1)
 
     def run(image: Tensor) -> None:
         for chunk in mc.stream(image, samples):
@@ -60,13 +62,13 @@ def ours_without_statistics(model: nn.Module, samples: int, classifies: bool) ->
     return run
 
 
-def plain_loop(model: nn.Module, samples: int, classifies: bool) -> Run:
+def plain_loop(model: nn.Module, samples: int, classifies: bool, example: Tensor) -> Run:
     for module in model.modules():
         module.training = isinstance(module, nn.Dropout)
     return lambda image: statistics(torch.stack([model(image) for _ in range(samples)]), classifies)
 
 
-def torch_uncertainty(model: nn.Module, samples: int, classifies: bool, on_batch: bool) -> Run:
+def torch_uncertainty(model: nn.Module, samples: int, classifies: bool, example: Tensor, on_batch: bool) -> Run:
     from torch_uncertainty.methods import mc_dropout
 
     task = {"task": "segmentation"} if classifies else {"task": "regression", "probabilistic": False}
@@ -74,7 +76,7 @@ def torch_uncertainty(model: nn.Module, samples: int, classifies: bool, on_batch
     return lambda image: statistics(wrapped(image).unflatten(0, (samples, -1)), classifies)
 
 
-def baal(model: nn.Module, samples: int, classifies: bool) -> Run:
+def baal(model: nn.Module, samples: int, classifies: bool, example: Tensor) -> Run:
     from baal.bayesian.caching_utils import MCCachingModule
     from baal.bayesian.dropout import MCDropoutModule
     from baal.modelwrapper import ModelWrapper, TrainingArgs
@@ -84,7 +86,7 @@ def baal(model: nn.Module, samples: int, classifies: bool) -> Run:
     return lambda image: statistics(wrapped.predict_on_batch(image, iterations=samples).movedim(-1, 0), classifies)
 
 
-def uq_box(model: nn.Module, samples: int, classifies: bool) -> Run:
+def uq_box(model: nn.Module, samples: int, classifies: bool, example: Tensor) -> Run:
     """Its `predict_step` gives part of the statistics. For classes, the rest comes from the logits it returns."""
     from lightning_uq_box.uq_methods import MCDropoutRegression, MCDropoutSegmentation
 

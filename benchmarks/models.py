@@ -84,6 +84,8 @@ class Case:
     build: Callable[[], nn.Module]
     size: tuple[int, int]
     classifies: bool
+    # The floor on a CPU is the best of these numbers of samples in a pass.
+    floor_chunks: tuple[int, ...]
 
     def model(self, device: str) -> nn.Module:
         """The same random weights in every process."""
@@ -92,7 +94,7 @@ class Case:
 
 
 CASES = {
-    "pose": Case("ResNet-34 pose net, 341x256", PoseNet, (256, 341), classifies=False),
-    "segmenter": Case("ResNet-18 segmenter, 480x360", Segmenter, (360, 480), classifies=True),
-    "segnet": Case("Bayesian SegNet, 480x360", segnet, (360, 480), classifies=True),
+    "pose": Case("ResNet-34 pose net, 341x256", PoseNet, (256, 341), False, (1000,)),
+    "segmenter": Case("ResNet-18 segmenter, 480x360", Segmenter, (360, 480), True, (1, 2, 4)),
+    "segnet": Case("Bayesian SegNet, 480x360", segnet, (360, 480), True, (1,)),
 }

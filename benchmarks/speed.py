@@ -12,7 +12,8 @@ from benchmarks.measuring import hardware, in_new_process, peak_megabytes, print
 from benchmarks.models import CASES, Case
 from vision_uq import MCDropout
 
-MOST_REPEATS, SECONDS_OF_REPEATS = 15, 4.0
+MOST_REPEATS, SECONDS_OF_REPEATS = 25, 4.0
+LONG_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,15 @@ class Timing:
 def measure(case: Case, contender: Contender, samples: int, device: str) -> Timing:
     """The median over new images, since Baal's cache would recognise an old one."""
     torch.backends.cudnn.allow_tf32 = False
-    run, generator = contender(case.model(device), samples, case.classifies), torch.Generator().manual_seed(0)
+    generator, example = torch.Generator().manual_seed(0), torch.zeros(1, 3, *case.size, device=device)
+    run = contender(case.model(device), samples, case.classifies, example)
 
     def once() -> float:
         return seconds(partial(run, torch.randn(1, 3, *case.size, generator=generator).to(device)))
 
     first, times = once(), list[float]()
-    # Warming up is nothing beside a call this long, and a second call would double the length of the benchmark.
-    if first > 10 * SECONDS_OF_REPEATS and contender not in (OWN[OURS], OWN[BARE]):
+    # Beside a call this long, warming up is small, and a repeat would double the length of the benchmark.
+    if first > LONG_SECONDS:
         times.append(first)
     while len(times) < MOST_REPEATS and sum(times) < SECONDS_OF_REPEATS:
         times.append(once())
@@ -47,12 +49,12 @@ def tracing_seconds(case: Case, device: str) -> float:
 def compare(case: Case, samples: int, device: str, with_peers: bool) -> None:
     print(f"\n{case.title}, {samples} samples, float32, {hardware(device)}\n")
     print_header("", "seconds", "peak MB")
-    # Small outputs, and any on a GPU, are fastest all at once; maps on a CPU are fastest one by one.
-    bare = partial(floor, chunk=1 if case.classifies and device == "cpu" else samples)
-    found = {}
-    for name, contender in {"floor": bare, **OWN, **(PEERS if with_peers else {})}.items():
-        found[name] = timing = in_new_process(measure, case, contender, samples, device)
-        print_row([name, timing.seconds, timing.megabytes])
+    floors = [partial(floor, chunk=chunk) for chunk in (case.floor_chunks if device == "cpu" else (8, samples))]
+    entrants, found = {**OWN, **(PEERS if with_peers else {})}, {}
+    for name, contenders in {"floor": floors, **{name: [one] for name, one in entrants.items()}}.items():
+        timings = [in_new_process(measure, case, contender, samples, device) for contender in contenders]
+        found[name] = best = min(timings, key=lambda timing: timing.seconds)
+        print_row([name, best.seconds, best.megabytes])
     rival = min(PEERS if with_peers else ["plain loop"], key=lambda name: found[name].seconds)
     print(
         f"\n{found[rival].seconds / found[OURS].seconds:.2f}x as fast as {rival}. Without statistics, "

@@ -26,7 +26,9 @@ def segmentation_sections(
     classes: Sequence[str], sampled: SegmentationMetrics, single: SegmentationMetrics, panels: Mapping[str, np.ndarray]
 ) -> list[Section]:
     columns = [sampled.figures(), single.figures(), sampled.confusion.of_commonest_class().figures()]
-    figures: list[list[Cell]] = [[label, *(column.get(key, math.nan) for column in columns)] for key, label in _FIGURES.items()]
+    figures: list[list[Cell]] = [
+        [label, *(column.get(key, math.nan) for column in columns)] for key, label in _FIGURES.items()
+    ]
     truth = sampled.confusion.counts.sum(axis=1)
     by_class = list(zip(classes, truth / max(1, truth.sum()), sampled.confusion.iou, single.confusion.iou, strict=True))
     return [

@@ -1,5 +1,6 @@
 """Cutting a traced model into a trunk, which no dropout feeds, and a head."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
@@ -74,7 +75,7 @@ class GraphSplit:
         self._weights = [self._laid_out(weights[name]) for name in self._head_weights]
         own = [weights[name] for name in self._trunk_weights]
         values = self._trunk(len(inputs[0]), *own, *map(self._laid_out, inputs))
-        return {node.name: value for node, value in zip(self._boundary, values, strict=True)}
+        return {node.name: self._laid_out(value) for node, value in zip(self._boundary, values, strict=True)}
 
     def head(self, features: Features) -> Tensor:
         first, draw = next(iter(features.values())), active_draw()
@@ -134,6 +135,8 @@ class GraphSplit:
         weights = [node for node in nodes if node in self._weight_names]
         copies = dict.fromkeys(self._sizes, graph.placeholder("rows"))
         copies |= {node: graph.placeholder(f"given_{node.name}") for node in weights + inputs}
+        for node in weights + inputs:
+            copies[node].meta["val"] = node.meta["val"]
         masks = {node: graph.placeholder(f"mask_{node.name}") for node in sites}
         for node in nodes:
             if node in masks:
@@ -144,6 +147,8 @@ class GraphSplit:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output(tuple(copies[node] for node in outputs))
         _tune(graph)
+        if not sites:
+            _spare_large_weights(graph)
         return fx.GraphModule(program.graph_module, graph), [self._weight_names[node] for node in weights]
 
 
@@ -154,6 +159,16 @@ def _tune(graph: fx.Graph) -> None:
             node.target = aten.reshape.default
         elif node.target == aten.relu.default and _is_scratch(node.all_input_nodes[0]):
             node.target = aten.relu_.default
+
+
+def _spare_large_weights(graph: fx.Graph) -> None:
+    """A channels-last input makes a CPU convert the weight on every call. Where that is larger, convert the input."""
+    for node in (node for node in graph.nodes if node.target in _CONVOLUTIONS):
+        x, weight = node.all_input_nodes[0], node.args[1].meta["val"]  # type: ignore[union-attr]
+        size = math.prod(x.meta["val"].shape[1:])
+        if weight.is_cpu and isinstance(size, int) and weight.numel() > size:
+            with graph.inserting_before(node):
+                node.update_arg(0, graph.call_method("contiguous", (x,)))
 
 
 def _is_scratch(node: fx.Node) -> bool:

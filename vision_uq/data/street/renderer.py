@@ -101,7 +101,9 @@ def _sky(camera: Camera, camera_to_world: np.ndarray) -> np.ndarray:
 
 def _pack(textures: Sequence[np.ndarray]) -> tuple[np.ndarray, list[tuple[int, int]]]:
     """Lay textures out in rows of one atlas, with margins. Returns it and each texture's (left, top)."""
-    tiles = [cv2.copyMakeBorder(texture, _MARGIN, _MARGIN, _MARGIN, _MARGIN, cv2.BORDER_REPLICATE) for texture in textures]
+    tiles = [
+        cv2.copyMakeBorder(texture, _MARGIN, _MARGIN, _MARGIN, _MARGIN, cv2.BORDER_REPLICATE) for texture in textures
+    ]
     places, left, top, bottom = {}, 0, 0, 0
     for index in sorted(range(len(tiles)), key=lambda index: -len(tiles[index])):
         rows, columns = tiles[index].shape[:2]
