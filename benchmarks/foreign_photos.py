@@ -1,6 +1,7 @@
-"""Whether a relocaliser's score tells photos of another place from its own scene's test frames."""
+"""Whether a relocaliser's score tells photos of another place from its own scene's test frames, and its pace."""
 
 import argparse
+import time
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +23,18 @@ def main() -> None:
     own = [frame.image_path for frame in vision_uq.open_dataset(options.scene, "test").frames][:: options.every]
     foreign = image_files(options.foreign)[:: options.every]
     print(f"{len(own)} frames of the scene, {len(foreign)} foreign photos\n")
-    print_header("model", "AUROC", "own frames trusted", "foreign photos trusted", "black frame trusted")
+    print_header("model", "s a frame", "AUROC", "own frames trusted", "foreign photos trusted", "black frame trusted")
     for path in options.checkpoints:
         model = vision_uq.load(path)
         assert isinstance(model, vision_uq.Relocaliser)
-        groups = [[model.predict(photo) for photo in track(photos, "Localising")] for photos in (own, foreign)]
+        start = time.perf_counter()
+        groups = [[model.predict(photo) for photo in track(own, "Localising the scene's frames")]]
+        pace = (time.perf_counter() - start) / len(own)
+        groups.append([model.predict(photo) for photo in track(foreign, "Localising foreign photos")])
         inside, outside = ([result.score for result in results] for results in groups)
         auroc = stats.mannwhitneyu(outside, inside).statistic / (len(inside) * len(outside))
         trusted = [np.mean([result.trusted for result in results]) for results in groups]
-        print_row([path, auroc, *trusted, model.predict(np.zeros((480, 640, 3), np.uint8)).trusted])
+        print_row([path, pace, auroc, *trusted, model.predict(np.zeros((480, 640, 3), np.uint8)).trusted])
 
 
 if __name__ == "__main__":

@@ -7,4 +7,4 @@ defaults:
 
 input: {short_side: 360}
 augment: {flip: true, zoom: [0.8, 1.5], colour: 0.3}
-train: {steps: 1000, batch_size: 4, learning_rate: 2e-3, encoder_rate: 0.4, weight_decay: 0.05, validations: 3}
+train: {steps: 800, batch_size: 4, learning_rate: 2e-3, encoder_rate: 0.4, weight_decay: 0.05, validations: 3}

@@ -8,5 +8,6 @@ defaults:
 
 input: {short_side: 224}
 augment: {colour: 0.1, turn_degrees: 6}
-cache: {views: 6}
-train: {steps: 2500, batch_size: 64, learning_rate: 2e-3, weight_decay: 0.05, clip_gradient: 1.0, validations: 4}
+cache: {views: 4}
+calibration: {by_novelty: true}
+train: {steps: 1500, batch_size: 64, learning_rate: 2e-3, weight_decay: 0.05, clip_gradient: 1.0, validations: 4}

@@ -19,7 +19,7 @@ def record_of(count, failures=0):
     poses[:, :3, :3] = turns.as_matrix()
     spread[:failures] = 100
     results = [
-        Localisation(pose, np.eye(6) * s**2, np.eye(6) * s**2, 0.5, index >= failures, True, 40, None)
+        Localisation(pose, np.eye(6) * s**2, np.eye(6) * s**2, 0.5, index >= failures, True, 0.0, 40, None)
         for index, (pose, s) in enumerate(zip(poses, spread, strict=True))
     ]
     record = PoseRecord(results, np.tile(np.eye(4), (count, 1, 1)), np.arange(count) // 10, "metres")

@@ -10,6 +10,7 @@ from tests.plain_loop import plain_loop
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street
 from vision_uq.errors import VisionUQWarning
+from vision_uq.relocalisation.calibration import PoseCalibrationSettings
 
 
 @pytest.fixture(scope="module")
@@ -80,3 +81,20 @@ def test_a_photo_from_another_camera_is_redrawn_for_the_known_one(model, frames)
         told.append(np.linalg.norm(model.predict(image, camera=wide).position - usual))
         untold.append(np.linalg.norm(model.predict(image).position - usual))
     assert np.mean(told) < np.mean(untold) / 2
+
+
+def test_novelty_widens_the_covariance_and_the_radii_still_hold_their_rank(relocaliser_file, street, frames, tmp_path):
+    model = vision_uq.load(relocaliser_file, "cpu")
+    model.calibrate(frames[:19], PoseCalibrationSettings(by_novelty=True))
+    model.save(tmp_path / "model.safetensors")
+    model = vision_uq.load(tmp_path / "model.safetensors", "cpu")
+    results = model.predict([sample.image for sample in frames[:19]])
+    widening = np.sqrt([r.covariance[0, 0] / r.raw_covariance[0, 0] for r in results])
+    novelty = np.array([result.novelty for result in results])
+    np.testing.assert_allclose(widening, model.description.calibration.position.factor * novelty / np.median(novelty))
+    errors = np.linalg.norm([result.position for result in results] - frames.poses[:19, :3, 3], axis=1)
+    assert (errors <= [result.position_radius(0.8) * 1.0001 for result in results]).sum() == 16
+
+    seen = model.predict(vision_uq.open_dataset(street / "relocalisation")[0].image)
+    assert seen.novelty < 1e-4 < novelty.min()
+    assert np.sqrt(seen.covariance[0, 0] / seen.raw_covariance[0, 0]) == pytest.approx(widening.min())

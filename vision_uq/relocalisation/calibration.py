@@ -9,12 +9,14 @@ from scipy import stats
 from torch import Tensor
 
 from vision_uq.errors import ConfigError
-from vision_uq.geometry.poses import rotation_offset
+from vision_uq.geometry.poses import pose_offsets
 
 # Covariances are scaled until their ellipsoids of this probability hold this share of the held-out errors.
 ELLIPSOID_LEVEL = 0.9
 POSITION, ROTATION = slice(0, 3), slice(3, 6)
 _TINY = 1e-30
+# Below this, novelty is the rounding of 16-bit descriptors.
+_LEAST_NOVELTY = 1e-4
 
 
 @dataclass
@@ -22,10 +24,31 @@ class PoseCalibrationSettings:
     samples: int = 40
     # The threshold on the score is set so that this share of the held-out frames is trusted.
     trusted_share: float = 0.95
+    # Widen the spread of a photo in proportion to how unlike every training view it looks.
+    by_novelty: bool = False
 
     def __post_init__(self) -> None:
         if self.samples < 4 or not 0 < self.trusted_share <= 1:
             raise ConfigError("calibration.samples must be at least 4, and calibration.trusted_share in (0, 1].")
+
+
+@dataclass(frozen=True)
+class NoveltyScale:
+    """Patches can agree on a wrong pose in a view that training never had. Its novelty gives that away.
+
+    `least` and `typical` are the smallest and the median novelty of the held-out frames.
+    """
+
+    least: float
+    typical: float
+
+    @classmethod
+    def fit(cls, novelty: Tensor) -> "NoveltyScale":
+        return cls(max(float(novelty.min()), _LEAST_NOVELTY), max(float(novelty.median()), _LEAST_NOVELTY))
+
+    def widen(self, covariance: Tensor, novelty: Tensor) -> Tensor:
+        """Raw covariances (..., 6, 6) for photos of this novelty (...). A training view itself still has a spread."""
+        return covariance * (novelty.clamp_min(self.least) / self.typical).square()[..., None, None]
 
 
 @dataclass(frozen=True)
@@ -43,7 +66,7 @@ class SpreadCalibration:
 
     @classmethod
     def fit(cls, errors: np.ndarray, covariances: np.ndarray) -> "SpreadCalibration":
-        """From error vectors (N, 3) and raw covariances (N, 3, 3)."""
+        """From error vectors (N, 3) and spreads (N, 3, 3)."""
         traces = np.trace(covariances, axis1=1, axis2=2).clip(min=_TINY)
         # Traces that are all alike have no gamma fit; the exponential distribution stands in.
         shape = stats.gamma.fit(traces / traces.mean(), floc=0)[0] if traces.std() > 1e-6 * traces.mean() else 1.0
@@ -53,7 +76,7 @@ class SpreadCalibration:
         return cls(float(shape), float(traces.mean() / shape), factor, tuple(ratios.tolist()))
 
     def percentile(self, covariance: Tensor) -> Tensor:
-        """The share (...) of held-out frames that were surer than each raw covariance (..., 3, 3)."""
+        """The share (...) of held-out frames that were surer than each spread (..., 3, 3)."""
         trace = covariance.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
         return torch.special.gammainc(torch.full_like(trace, self.shape), trace / self.scale)
 
@@ -61,7 +84,7 @@ class SpreadCalibration:
         return self._rank(level) <= len(self.ratios)
 
     def radius(self, covariance: np.ndarray, level: float) -> float:
-        """The split-conformal radius for a raw covariance (3, 3), in the units of its standard deviations."""
+        """The split-conformal radius for a spread (3, 3), in the units of its standard deviations."""
         if not self.supports(level):
             raise ConfigError(
                 f"A radius at level {level} needs {math.ceil(level / (1 - level) - 1e-9)} calibration frames, and the "
@@ -77,33 +100,52 @@ class SpreadCalibration:
 
 @dataclass(frozen=True)
 class PoseCalibration:
-    """Fitted with `samples` samples a frame. Scores above `threshold` are not trusted."""
+    """Fitted with `samples` samples a frame. Scores above `threshold` are not trusted.
+
+    `score`, `scale` and the radii take a *spread*: the raw covariance, after `novelty` has widened it if there is one.
+    """
 
     position: SpreadCalibration
     rotation: SpreadCalibration
     threshold: float
     samples: int
+    novelty: NoveltyScale | None = None
 
     @classmethod
     def fit(
-        cls, poses: Tensor, covariances: Tensor, truth: Tensor, settings: PoseCalibrationSettings
+        cls,
+        poses: Tensor,
+        covariances: Tensor,
+        truth: Tensor,
+        settings: PoseCalibrationSettings,
+        novelty: Tensor | None = None,
     ) -> "PoseCalibration":
-        """From the poses (N, 4, 4) and raw covariances (N, 6, 6) of localised frames, and their true poses."""
-        shifts, turns = truth[:, :3, 3] - poses[:, :3, 3], rotation_offset(truth[:, :3, :3], poses[:, :3, :3])
-        position = SpreadCalibration.fit(shifts.numpy(), covariances[:, POSITION, POSITION].numpy())
-        rotation = SpreadCalibration.fit(turns.numpy(), covariances[:, ROTATION, ROTATION].numpy())
+        """From localised frames' poses (N, 4, 4), raw covariances (N, 6, 6), true poses and novelty (N,)."""
+        by_novelty = None
+        if settings.by_novelty and novelty is not None:
+            by_novelty = NoveltyScale.fit(novelty)
+            covariances = by_novelty.widen(covariances, novelty)
+        errors = pose_offsets(truth, poses).numpy()
+        position, rotation = (
+            SpreadCalibration.fit(errors[:, block], covariances[:, block, block].numpy())
+            for block in (POSITION, ROTATION)
+        )
         scores = cls(position, rotation, 1.0, settings.samples).score(covariances)
         # Scores saturate at 1, which must stay untrusted.
         threshold = min(float(scores.quantile(settings.trusted_share)), 1 - 1e-9)
-        return cls(position, rotation, threshold, settings.samples)
+        return cls(position, rotation, threshold, settings.samples, by_novelty)
+
+    def spread(self, covariance: Tensor, novelty: Tensor) -> Tensor:
+        """From raw covariances (..., 6, 6) and their photos' novelty (...)."""
+        return self.novelty.widen(covariance, novelty) if self.novelty else covariance
 
     def score(self, covariance: Tensor) -> Tensor:
-        """The mean (...) of the position and rotation percentiles of raw covariances (..., 6, 6)."""
+        """The mean (...) of the position and rotation percentiles of spreads (..., 6, 6)."""
         position = self.position.percentile(covariance[..., POSITION, POSITION])
         return (position + self.rotation.percentile(covariance[..., ROTATION, ROTATION])) / 2
 
     def scale(self, covariance: Tensor) -> Tensor:
-        """Calibrated covariances (..., 6, 6) from raw ones. Correlations stay as they are."""
+        """Calibrated covariances (..., 6, 6) from spreads. Correlations stay as they are."""
         scaled = covariance.clone()
         for block, part in ((POSITION, self.position), (ROTATION, self.rotation)):
             scaled[..., block, :] *= part.factor

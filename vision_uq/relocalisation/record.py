@@ -36,9 +36,9 @@ class PoseRecord:
         """(N,), of `position` in the data's units or of `rotation` in degrees."""
         return self.errors.position if part == "position" else self.errors.rotation
 
-    def trace(self, part: str) -> np.ndarray:
-        """(N,), of that block of the covariance, in the error's units squared."""
-        traces = np.trace(self.column("covariance")[:, PARTS[part], PARTS[part]], axis1=1, axis2=2)
+    def trace(self, part: str, field: str = "covariance") -> np.ndarray:
+        """(N,), of that block of the `covariance` or the `raw_covariance`, in the error's units squared."""
+        traces = np.trace(self.column(field)[:, PARTS[part], PARTS[part]], axis1=1, axis2=2)
         return traces if part == "position" else traces * math.degrees(1) ** 2
 
     def radii(self, part: str, level: float) -> np.ndarray:
@@ -72,6 +72,7 @@ class PoseRecord:
                 f"spearman_{part}": spearman(trace, error),
                 f"spearman_{part}_interval": interval_over_runs(spearman, self.runs, trace, error),
                 f"spearman_{part}_localised": spearman(trace[localised], error[localised]),
+                f"spearman_{part}_raw": spearman(self.trace(part, "raw_covariance"), error),
                 f"pearson_{part}": pearson(trace, error),
                 f"pearson_{part}_interval": interval_over_runs(pearson, self.runs, trace, error),
                 f"coverage_90_{part}": float(covered.mean()),

@@ -19,6 +19,11 @@ class ReferenceViews:
         similarity = F.cosine_similarity(self.descriptors.float(), descriptor.float().cpu().unsqueeze(0))
         return similarity.topk(min(count, len(similarity))).indices
 
+    def novelty(self, descriptors: Tensor) -> Tensor:
+        """One minus the cosine (B,) between unit descriptors (B, D) and their most similar views, on their device."""
+        known = F.normalize(self.descriptors.to(descriptors.device, non_blocking=True).float(), dim=1)
+        return (1 - (descriptors.float() @ known.T).amax(dim=1).double()).clamp_min(0)
+
     def distance_to_nearest(self, positions: Tensor) -> Tensor:
         """How far each of the positions (M, 3) is from the closest view, (M,)."""
         return torch.cdist(positions, self.poses[:, :3, 3], compute_mode="donot_use_mm_for_euclid_dist").amin(dim=1)

@@ -125,7 +125,8 @@ class Relocaliser(Predictor):
 
     def calibrate(self, frames: Dataset, settings: PoseCalibrationSettings | None = None) -> None:
         """Fit the score, the covariance scale, the radii and the trust threshold on frames it was not trained on."""
-        settings = settings or PoseCalibrationSettings()
+        previous = self.description.calibration
+        settings = settings or PoseCalibrationSettings(by_novelty=bool(previous and previous.novelty))
         results = [
             self.predict(view.image, settings.samples, camera=view.camera) for view in track(frames, "Calibrating")
         ]
@@ -133,13 +134,12 @@ class Relocaliser(Predictor):
         if not found.any():
             warn(f"None of the {len(frames)} calibration frames could be localised. The calibration is unchanged.")
             return
-        poses, covariances, truth = (
-            torch.from_numpy(np.array(matrices)[found])
-            for matrices in ([r.camera_to_world for r in results], [r.raw_covariance for r in results], frames.poses)
+        poses, covariances, novelty = (
+            torch.from_numpy(np.array([getattr(result, field) for result in results])[found])
+            for field in ("camera_to_world", "raw_covariance", "novelty")
         )
-        self.description = replace(
-            self.description, calibration=PoseCalibration.fit(poses, covariances, truth, settings)
-        )
+        calibration = PoseCalibration.fit(poses, covariances, torch.from_numpy(frames.poses[found]), settings, novelty)
+        self.description = replace(self.description, calibration=calibration)
 
     def tensors(self) -> dict[str, Tensor]:
         return {**super().tensors(), **{f"references.{name}": x for name, x in vars(self.references).items()}}
@@ -184,20 +184,22 @@ class Relocaliser(Predictor):
 
         lost = torch.diag_embed(torch.full_like(raw[:, 0], math.pi**2))
         lost[:, :3, :3] *= (LOST_RADII * self.description.scene.radius / math.pi) ** 2
-        scaled = calibration.scale(raw) if calibration else raw
+        novelty = self.references.novelty(self._describe(features))
+        spread = calibration.spread(raw, novelty) if calibration else raw
+        scaled = calibration.scale(spread) if calibration else raw
         covariance, raw = (torch.where(localised[:, None, None], matrices, lost) for matrices in (scaled, raw))
 
         score = torch.ones_like(raw[:, 0, 0])
         if calibration and samples > 1:
-            score = torch.where(localised, calibration.score(raw), score)
+            score = torch.where(localised, calibration.score(spread), score)
         trusted = score <= (calibration.threshold if calibration else -1)
-        return LocalisationBatch(estimate.poses, covariance, raw, score, localised, trusted, samples)
+        return LocalisationBatch(estimate.poses, covariance, raw, score, localised, trusted, novelty, samples)
 
     def _as_result(self, batch: LocalisationBatch) -> Localisation:
         pose, covariance, raw = (
             x[0].cpu().numpy() for x in (batch.camera_to_world, batch.covariance, batch.raw_covariance)
         )
-        verdicts = float(batch.score[0]), bool(batch.localised[0]), bool(batch.trusted[0])
+        verdicts = float(batch.score[0]), bool(batch.localised[0]), bool(batch.trusted[0]), float(batch.novelty[0])
         return Localisation(pose, covariance, raw, *verdicts, batch.samples, self.description.calibration)
 
 

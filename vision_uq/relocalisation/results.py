@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from vision_uq.errors import ConfigError
@@ -42,6 +43,7 @@ class LocalisationBatch(_Pose[Tensor]):
     score: Tensor
     localised: Tensor
     trusted: Tensor
+    novelty: Tensor
     samples: int
 
 
@@ -53,11 +55,13 @@ class Localisation(_Pose[np.ndarray]):
     radians, where R = Exp(d) R_mean. It is calibrated; `raw_covariance` is the samples' own. `score` is in [0, 1],
     higher for less sure. Where `localised` is false, the pose is a guess and both covariances are very wide.
     `trusted` says that the photo was localised, from more than one sample, with a score under the model's threshold.
+    `novelty` is one minus the cosine between the descriptors of the photo and of the most similar training view.
     """
 
     score: float
     localised: bool
     trusted: bool
+    novelty: float
     samples: int
     calibration: PoseCalibration | None = field(repr=False)
 
@@ -77,5 +81,8 @@ class Localisation(_Pose[np.ndarray]):
         if self.calibration is None:
             raise ConfigError("The model holds no calibration, so it has no radii. Call its calibrate() first.")
         part = self.calibration.position if block == POSITION else self.calibration.rotation
-        radius = part.radius(self.raw_covariance[block, block], level)
+        spread = self.calibration.spread(
+            torch.tensor(self.raw_covariance), torch.tensor(self.novelty, dtype=torch.float64)
+        )
+        radius = part.radius(spread[block, block].numpy(), level)
         return radius if self.localised and self.samples > 1 else math.inf

@@ -48,13 +48,13 @@ def promised_against_observed(record: PoseRecord) -> Picture:
     return Picture.of_plot(figure, "The share of frames inside each radius. Below the diagonal, radii are too small.")
 
 
-def uncertainty_against_novelty(record: PoseRecord, novelty: np.ndarray) -> Picture:
-    """`novelty` (N,) is each true position's distance from the nearest training view."""
+def uncertainty_against_distance(record: PoseRecord, distances: np.ndarray) -> Picture:
+    """`distances` (N,) is each true position's distance from the nearest training view."""
     figure = new_plot(columns=2)
     for axes, part in zip(figure.axes, PARTS, strict=True):
-        _scatter(axes, record, novelty, np.sqrt(record.trace(part)))
+        _scatter(axes, record, distances, np.sqrt(record.trace(part)))
         axes.set(
-            title=f"{part}: Spearman {format_cell(spearman(record.trace(part), novelty))}",
+            title=f"{part}: Spearman {format_cell(spearman(record.trace(part), distances))}",
             xlabel=f"distance from the nearest training view ({record.units})",
             ylabel=f"root of the covariance trace ({_unit(record, part)})",
         )

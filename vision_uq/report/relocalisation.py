@@ -22,13 +22,14 @@ _ACCURACY = {
 _UNCERTAINTY = {
     "spearman_{}": "Spearman, covariance trace against error",
     "spearman_{}_localised": "the same, localised frames only",
+    "spearman_{}_raw": "the same, from the uncalibrated samples alone",
     "pearson_{}": "Pearson, localised frames only",
     "coverage_90_{}": "share inside the 90% radius",
 }
 
 
 def relocalisation_sections(
-    record: PoseRecord, metrics: Mapping[str, Any], training_poses: np.ndarray, novelty: np.ndarray
+    record: PoseRecord, metrics: Mapping[str, Any], training_poses: np.ndarray, distances: np.ndarray
 ) -> list[Section]:
     columns = [
         metrics,
@@ -56,7 +57,7 @@ def relocalisation_sections(
                 pose_plots.uncertainty_against_error(record),
                 pose_plots.error_against_share_kept(record),
                 pose_plots.promised_against_observed(record),
-                pose_plots.uncertainty_against_novelty(record, novelty),
+                pose_plots.uncertainty_against_distance(record, distances),
             ],
         ),
         Section("Trajectory", pictures=[trajectory_plot(record, training_poses)]),

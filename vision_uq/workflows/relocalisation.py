@@ -75,14 +75,14 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
             "mean_pose": figures_of(model.description.scene.origin),
         },
     }
-    novelty = model.references.distance_to_nearest(torch.from_numpy(record.truth[:, :3, 3])).numpy()
-    sections = relocalisation_sections(record, metrics, model.references.poses.numpy(), novelty)
+    distances = model.references.distance_to_nearest(torch.from_numpy(record.truth[:, :3, 3])).numpy()
+    sections = relocalisation_sections(record, metrics, model.references.poses.numpy(), distances)
     sections.append(extreme_frames_section(record, frames))
     if settings.stress.kinds:
         metrics["stress"] = stress.run(model, record)
         sections.append(stress_section(metrics["stress"], model.units))
     _write_trajectories(frames, record, out)
-    return Evaluation(metrics, _rows(frames, record, novelty), sections)
+    return Evaluation(metrics, _rows(frames, record, distances), sections)
 
 
 def _write_trajectories(frames: Dataset, record: PoseRecord, out: Path) -> None:
@@ -95,15 +95,15 @@ def _write_trajectories(frames: Dataset, record: PoseRecord, out: Path) -> None:
     write_hloc(out / "poses_hloc.txt", names, poses)
 
 
-def _rows(frames: Dataset, record: PoseRecord, novelty: np.ndarray) -> list[dict[str, Any]]:
+def _rows(frames: Dataset, record: PoseRecord, distances: np.ndarray) -> list[dict[str, Any]]:
     quaternions = Rotation.from_matrix(record.column("camera_to_world")[:, :3, :3]).as_quat()
     columns = {
         "name": np.array([frame.name for frame in frames.frames]),
         "run": record.runs,
         **dict(zip("xyz", record.column("position").T, strict=True)),
         **dict(zip(("qx", "qy", "qz", "qw"), quaternions.T, strict=True)),
-        **{field: record.column(field) for field in ("score", "localised", "trusted")},
-        "distance_to_training": novelty,
+        **{field: record.column(field) for field in ("score", "localised", "trusted", "novelty")},
+        "distance_to_training": distances,
     }
     for part, unit in zip(PARTS, ("", "_deg"), strict=True):
         columns[f"{part}_error{unit}"] = record.error(part)
