@@ -8,4 +8,4 @@ defaults:
 
 input: {short_side: 168}
 augment: {colour: 0.2, turn_degrees: 4}
-train: {steps: 1200, batch_size: 12, learning_rate: 1e-3, weight_decay: 0.05, clip_gradient: 1.0, validations: 4, recompute_batch_norm: true}
+train: {steps: 800, batch_size: 12, learning_rate: 1e-3, weight_decay: 0.05, clip_gradient: 1.0, validations: 4, recompute_batch_norm: true}

@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 from vision_uq.errors import ConfigError
-from vision_uq.relocalisation.calibration import SpreadCalibration
+from vision_uq.relocalisation.calibration import PoseCalibration, PoseCalibrationSettings, SpreadCalibration
 
 
 def frames(rng, count):
@@ -33,3 +33,15 @@ def test_radii_cover_as_promised_on_average_even_from_few_frames():
 def test_a_level_that_cannot_be_promised_is_an_error(level, cause):
     with pytest.raises(ConfigError, match=cause):
         SpreadCalibration.fit(*frames(np.random.default_rng(0), 8)).radius(np.eye(3), level)
+
+
+@pytest.mark.parametrize(("deviations", "is_round"), [((1, 0.01, 0.01), False), ((1, 1, 1), True)])
+def test_a_thin_spread_is_rounded_only_where_the_errors_are_round(deviations, is_round):
+    rng, poses = np.random.default_rng(0), torch.eye(4, dtype=torch.float64).repeat(2000, 1, 1)
+    truth, thin = poses.clone(), torch.diag(torch.tensor([1, 1e-4, 1e-4] * 2, dtype=torch.float64)).repeat(2000, 1, 1)
+    truth[:, :3, 3] = shifts = torch.tensor(rng.normal(size=(2000, 3)) * deviations)
+    covariance = PoseCalibration.fit(poses, thin, truth, PoseCalibrationSettings()).scale(thin[0])[:3, :3]
+    inside = ((shifts @ covariance.inverse()) * shifts).sum(dim=1) < 6.2514  # chi-squared, 3 degrees, 90%
+    assert float(inside.double().mean()) == pytest.approx(0.9, abs=0.002)
+    assert float(covariance[0, 0]) < 3
+    assert (float(covariance[1, 1]) > 0.5) == is_round

@@ -32,7 +32,7 @@ def test_the_result_is_that_of_a_plain_loop(model, frames):
     np.testing.assert_allclose(result.camera_to_world[:3, :3], rotations.mean().as_matrix(), atol=1e-5)
     np.testing.assert_allclose(result.raw_covariance, np.cov(offsets.T, ddof=0), rtol=1e-2, atol=1e-8)
     factor = model.description.calibration.position.factor
-    np.testing.assert_allclose(result.position_covariance, factor**2 * result.raw_covariance[:3, :3])
+    assert np.trace(result.position_covariance) == pytest.approx(factor**2 * np.trace(result.raw_covariance[:3, :3]))
     assert result.covariance.dtype == result.camera_to_world.dtype == np.float64
 
 
@@ -83,13 +83,17 @@ def test_a_photo_from_another_camera_is_redrawn_for_the_known_one(model, frames)
     assert np.mean(told) < np.mean(untold) / 2
 
 
+def growth(result):
+    return np.trace(result.position_covariance) / np.trace(result.raw_covariance[:3, :3])
+
+
 def test_novelty_widens_the_covariance_and_the_radii_still_hold_their_rank(relocaliser_file, street, frames, tmp_path):
     model = vision_uq.load(relocaliser_file, "cpu")
     model.calibrate(frames[:19], PoseCalibrationSettings(by_novelty=True))
     model.save(tmp_path / "model.safetensors")
     model = vision_uq.load(tmp_path / "model.safetensors", "cpu")
     results = model.predict([sample.image for sample in frames[:19]])
-    widening = np.sqrt([r.covariance[0, 0] / r.raw_covariance[0, 0] for r in results])
+    widening = np.sqrt([growth(r) for r in results])
     novelty = np.array([result.novelty for result in results])
     np.testing.assert_allclose(widening, model.description.calibration.position.factor * novelty / np.median(novelty))
     errors = np.linalg.norm([result.position for result in results] - frames.poses[:19, :3, 3], axis=1)
@@ -97,4 +101,14 @@ def test_novelty_widens_the_covariance_and_the_radii_still_hold_their_rank(reloc
 
     seen = model.predict(vision_uq.open_dataset(street / "relocalisation")[0].image)
     assert seen.novelty < 1e-4 < novelty.min()
-    assert np.sqrt(seen.covariance[0, 0] / seen.raw_covariance[0, 0]) == pytest.approx(widening.min())
+    assert np.sqrt(growth(seen)) == pytest.approx(widening.min())
+
+
+def test_opencvs_matrices_make_a_camera_and_are_no_camera_themselves(model, frames):
+    matrix = np.array([[80, 0, 47], [0, 81, 35], [0, 0, 1]])
+    camera = vision_uq.Camera.from_matrix(matrix, 96, 72, np.array([[0.1, 0, 0, 0, 0]]))
+    assert camera == vision_uq.Camera(96, 72, 80, 81, 47, 35, (0.1, 0, 0, 0, 0))
+    with pytest.raises(vision_uq.VisionUQError, match="from_matrix"):
+        model.predict(frames[0].image, camera=matrix)
+    with pytest.raises(vision_uq.VisionUQError, match="fx, 0, cx"):
+        vision_uq.Camera.from_matrix(matrix.T, 96, 72)

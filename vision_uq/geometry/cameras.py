@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vision_uq.errors import ConfigError
 
@@ -33,6 +34,15 @@ class Camera:
     def centred(cls, width: int, height: int, focal: float) -> "Camera":
         """Square pixels, no distortion, and the optical axis through the middle of the image."""
         return cls(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
+
+    @classmethod
+    def from_matrix(cls, matrix: ArrayLike, width: int, height: int, distortion: ArrayLike = ()) -> "Camera":
+        """From K (3, 3) and the distortion coefficients, as `cv2.calibrateCamera` gives them for this image size."""
+        k = np.asarray(matrix, np.float64)
+        if k.shape != (3, 3) or not np.allclose([k[0, 1], k[1, 0], *k[2]], [0, 0, 0, 0, 1]):
+            raise ConfigError("A camera matrix must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]].")
+        fx, fy, cx, cy = k[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
+        return cls(width, height, fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()))
 
     @property
     def matrix(self) -> np.ndarray:

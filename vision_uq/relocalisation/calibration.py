@@ -13,6 +13,7 @@ from vision_uq.geometry.poses import pose_offsets
 
 # Covariances are scaled until their ellipsoids of this probability hold this share of the held-out errors.
 ELLIPSOID_LEVEL = 0.9
+ROUNDNESSES = (0.001, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9)
 POSITION, ROTATION = slice(0, 3), slice(3, 6)
 _TINY = 1e-30
 # Below this, novelty is the rounding of 16-bit descriptors.
@@ -57,12 +58,15 @@ class SpreadCalibration:
 
     The traces of the held-out covariances follow a gamma distribution of `shape` and `scale`. `factor` multiplies
     standard deviations. `ratios` are the held-out errors over the root of their trace, in rising order.
+    `roundness` is the share of a covariance that is replaced by a sphere of the same trace: errors do not always lie
+    where the samples do, and a thin ellipsoid would have to grow huge to hold them.
     """
 
     shape: float
     scale: float
     factor: float
     ratios: tuple[float, ...]
+    roundness: float = 0.0
 
     @classmethod
     def fit(cls, errors: np.ndarray, covariances: np.ndarray) -> "SpreadCalibration":
@@ -70,10 +74,10 @@ class SpreadCalibration:
         traces = np.trace(covariances, axis1=1, axis2=2).clip(min=_TINY)
         # Traces that are all alike have no gamma fit; the exponential distribution stands in.
         shape = stats.gamma.fit(traces / traces.mean(), floc=0)[0] if traces.std() > 1e-6 * traces.mean() else 1.0
-        mahalanobis = np.einsum("ni,nij,nj->n", errors, np.linalg.pinv(covariances, hermitian=True), errors)
-        factor = math.sqrt(np.quantile(mahalanobis, ELLIPSOID_LEVEL) / stats.chi2.ppf(ELLIPSOID_LEVEL, 3))
+        fits = {roundness: _fit_ellipsoids(errors, covariances, traces, roundness) for roundness in ROUNDNESSES}
+        roundness = min(fits, key=lambda roundness: fits[roundness][1])
         ratios = np.sort(np.linalg.norm(errors, axis=1) / np.sqrt(traces))
-        return cls(float(shape), float(traces.mean() / shape), factor, tuple(ratios.tolist()))
+        return cls(float(shape), float(traces.mean() / shape), fits[roundness][0], tuple(ratios.tolist()), roundness)
 
     def percentile(self, covariance: Tensor) -> Tensor:
         """The share (...) of held-out frames that were surer than each spread (..., 3, 3)."""
@@ -96,6 +100,16 @@ class SpreadCalibration:
         if not 0 < level < 1:
             raise ConfigError(f"A level is a probability between 0 and 1, such as 0.9, not {level}.")
         return max(1, math.ceil((len(self.ratios) + 1) * level - 1e-9))
+
+
+def _fit_ellipsoids(
+    errors: np.ndarray, covariances: np.ndarray, traces: np.ndarray, roundness: float
+) -> tuple[float, float]:
+    """The factor at which rounded ellipsoids hold their share of the errors, and their mean log volume then."""
+    shapes = (1 - roundness) * covariances + roundness * traces[:, None, None] / 3 * np.eye(3)
+    mahalanobis = np.einsum("ni,nij,nj->n", errors, np.linalg.inv(shapes), errors)
+    factor = math.sqrt(np.quantile(mahalanobis, ELLIPSOID_LEVEL) / stats.chi2.ppf(ELLIPSOID_LEVEL, 3))
+    return factor, 3 * math.log(max(factor, _TINY)) + float(np.linalg.slogdet(shapes)[1].mean()) / 2
 
 
 @dataclass(frozen=True)
@@ -145,9 +159,12 @@ class PoseCalibration:
         return (position + self.rotation.percentile(covariance[..., ROTATION, ROTATION])) / 2
 
     def scale(self, covariance: Tensor) -> Tensor:
-        """Calibrated covariances (..., 6, 6) from spreads. Correlations stay as they are."""
+        """Calibrated covariances (..., 6, 6) from spreads. Each block's trace grows by its factor squared."""
         scaled = covariance.clone()
         for block, part in ((POSITION, self.position), (ROTATION, self.rotation)):
-            scaled[..., block, :] *= part.factor
-            scaled[..., :, block] *= part.factor
+            gain = part.factor * math.sqrt(1 - part.roundness)
+            scaled[..., block, :] *= gain
+            scaled[..., :, block] *= gain
+            sphere = covariance.diagonal(dim1=-2, dim2=-1)[..., block].mean(dim=-1, keepdim=True)
+            scaled.diagonal(dim1=-2, dim2=-1)[..., block] += part.factor**2 * part.roundness * sphere
         return scaled

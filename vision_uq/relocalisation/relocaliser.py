@@ -12,7 +12,7 @@ from torch import Tensor
 
 from vision_uq.data.dataset import RELOCALISATION, Dataset
 from vision_uq.data.preprocessing import Preprocessing, as_batch, unit_range
-from vision_uq.errors import warn
+from vision_uq.errors import ConfigError, warn
 from vision_uq.geometry.cameras import Camera
 from vision_uq.geometry.poses import mean_pose, pose_covariance
 from vision_uq.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo, take_group
@@ -150,6 +150,8 @@ class Relocaliser(Predictor):
 
     def _trunk(self, images: Tensor, camera: Camera | None) -> Features:
         """A regressor knows one camera only, so photos from another are first redrawn as that one would see them."""
+        if not isinstance(camera, Camera | None):
+            raise ConfigError("camera must be a vision_uq.Camera, such as Camera.from_matrix(K, width, height).")
         known = self.description.camera
         if camera and known and not camera.is_like(known):
             grid = torch.from_numpy(camera.sampling_grid(known)).to(images.device).expand(len(images), -1, -1, -1)

@@ -66,11 +66,13 @@ def render_page(title: str, facts: Mapping[str, str], sections: Sequence[Section
 
 
 def format_cell(value: Cell) -> str:
-    """Text as it is, a number to three places, a pair as an interval, and a dash for what is undefined."""
+    """Text as it is, a number to three or four places, a pair as an interval, and a dash for what is undefined."""
     if isinstance(value, str):
         return value
     numbers = np.atleast_1d(value)
-    return "\N{EN DASH}" if np.isnan(numbers).any() else " to ".join(f"{number:.3f}" for number in numbers)
+    return (
+        "\N{EN DASH}" if np.isnan(numbers).any() else " to ".join(f"{x:.{4 if 0 < x < 0.01 else 3}f}" for x in numbers)
+    )
 
 
 def _data_url(content: io.BytesIO, kind: str) -> str:

@@ -10,7 +10,7 @@ from vision_uq.relocalisation.record import PoseRecord
 from vision_uq.report.page import Picture, new_plot
 from vision_uq.report.pose_plots import TRUSTED, UNTRUSTED
 
-MOST_ELLIPSES = 40
+MOST_ELLIPSES = 20
 
 
 def ground_plane(poses: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ def trajectory_plot(record: PoseRecord, training_poses: np.ndarray) -> Picture:
         axes.plot(*truth[~localised].T, "x", color=UNTRUSTED, label="not localised")
 
     found = np.flatnonzero(localised)
-    for index in found[:: max(1, -(-len(found) // MOST_ELLIPSES))]:
+    for index in found[np.linspace(0, len(found) - 1, min(len(found), MOST_ELLIPSES)).astype(int)]:
         covariance = plane @ record.results[index].position_covariance @ plane.T
         ellipse = covariance_ellipse(estimate[index], covariance, ELLIPSOID_LEVEL)
         ellipse.set(fill=False, color=TRUSTED if trusted[index] else UNTRUSTED, alpha=0.55, linewidth=0.8)

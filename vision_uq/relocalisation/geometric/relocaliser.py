@@ -24,6 +24,8 @@ from vision_uq.sampling.sampler import Features
 
 # Now and then a sample's few matches settle on a wild pose. Its offset counts as at most this many times the median.
 FARTHEST_SAMPLE = 3
+# Where a smaller share of the samples finds a pose, their spread is no error bar, and the photo counts as a failure.
+LEAST_SOLVED = 0.25
 
 
 class GeometricRelocaliser(Relocaliser):
@@ -73,21 +75,21 @@ class GeometricRelocaliser(Relocaliser):
         return find_keypoints(image, camera or self._camera, self._settings.short_side, self._settings.keypoints)
 
     def _locate(self, photo: Keypoints, descriptor: Tensor, samples: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-        """One photo's pose, raw covariance and success. With no samples, the covariance is zero."""
+        """One photo's pose, raw covariance and success. Under two samples, the covariance is zero."""
         settings, poses = self._settings, self.references.poses
         views = self.references.most_similar(descriptor, settings.views).tolist()
         matches = Matches.find(photo, self.map, views, poses.numpy())
         whole, no_spread = matches.solve(settings.inlier_pixels, settings.least_inliers), torch.zeros(6, 6).double()
         if whole is None:
             return poses[views[0]], no_spread, torch.tensor(False)
-        if not samples:
+        if samples < 2:
             return torch.from_numpy(whole), no_spread, torch.tensor(True)
         solved = [
             pose
             for kept in self._evidence(matches, samples, seed)
             if (pose := matches.solve(settings.inlier_pixels, settings.least_inliers // 2, kept)) is not None
         ]
-        if not solved:
+        if len(solved) < LEAST_SOLVED * samples:
             return torch.from_numpy(whole), no_spread, torch.tensor(False)
         offsets = pose_offsets(torch.from_numpy(np.array(solved)), torch.from_numpy(whole)).unflatten(1, (2, 3))
         lengths = offsets.norm(dim=2, keepdim=True).clamp_min(1e-300)
