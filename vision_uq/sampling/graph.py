@@ -164,7 +164,7 @@ def _tune(graph: fx.Graph) -> None:
 def _spare_large_weights(graph: fx.Graph) -> None:
     """A channels-last input makes a CPU convert the weight on every call. Where that is larger, convert the input."""
     for node in (node for node in graph.nodes if node.target in _CONVOLUTIONS):
-        x, weight = node.all_input_nodes[0], node.args[1].meta["val"]  # type: ignore[union-attr]
+        x, weight = node.all_input_nodes[0], node.args[1].meta["val"]
         size = math.prod(x.meta["val"].shape[1:])
         if weight.is_cpu and isinstance(size, int) and weight.numel() > size:
             with graph.inserting_before(node):
