@@ -13,6 +13,8 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 QUICK = ["device=cpu", "input.short_side=72", "train.precision=float32"]
+# Segmentation only.
+FEW_SAMPLES = "calibration.samples=8"
 
 
 @pytest.fixture(autouse=True)
@@ -31,7 +33,9 @@ def street(tmp_path_factory):
 @pytest.fixture(scope="session")
 def segmenter_file(street, tmp_path_factory):
     out = tmp_path_factory.mktemp("segmenter")
-    return vision_uq.train("street", street / "segmentation", out, [*QUICK, "train.steps=80"])
+    return vision_uq.train(
+        "street", street / "segmentation", out, [*QUICK, FEW_SAMPLES, "train.steps=80", "data.holdout=0.25"]
+    )
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ import pydantic
 import torch
 from torch import Tensor
 
+from vision_uq.data.dataset import Dataset
 from vision_uq.data.images import read_image
 from vision_uq.data.preprocessing import Preprocessing, as_batch
 from vision_uq.devices import choose_device, choose_precision
@@ -32,6 +33,7 @@ class Provenance:
     held_out: tuple[str, ...] = ()
     ignore_index: int | None = None
     camera: Camera | None = None
+    hidden_classes: tuple[str, ...] = ()
 
 
 class Description(Protocol):
@@ -85,6 +87,10 @@ class Predictor:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the whole model to one file."""
         write_model_file(Path(path), ModelFile(self.task, asdict(self.description), self.tensors()))
+
+    def calibrate(self, frames: Dataset, settings: Any = None) -> None:
+        """Fit the calibration on labelled frames that the model was not trained on."""
+        raise NotImplementedError
 
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor of the model file, by name."""

@@ -2,6 +2,7 @@
 # A ResNet-18 tuned end to end, with live augmentation.
 defaults:
   - /vision_uq_schema@loss: segmentation_loss
+  - /vision_uq_schema@calibration: segmentation_calibration
   - override /model: resnet_decoder
   - _self_
 

@@ -2,6 +2,7 @@
 # Bayesian SegNet on its published schedule, which wants a GPU.
 defaults:
   - /vision_uq_schema@loss: segmentation_loss
+  - /vision_uq_schema@calibration: segmentation_calibration
   - override /model: segnet
   - _self_
 

@@ -2,6 +2,7 @@
 # The default recipe for photos with masks.
 defaults:
   - /vision_uq_schema@loss: segmentation_loss
+  - /vision_uq_schema@calibration: segmentation_calibration
   - override /model: dinov2_decoder
   - _self_
 

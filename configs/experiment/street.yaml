@@ -2,6 +2,7 @@
 # Segmentation of the rendered street, from scratch.
 defaults:
   - /vision_uq_schema@loss: segmentation_loss
+  - /vision_uq_schema@calibration: segmentation_calibration
   - override /model: small_decoder
   - _self_
 

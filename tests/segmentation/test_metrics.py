@@ -6,7 +6,7 @@ from scipy import special, stats
 from sklearn import calibration, metrics
 
 from vision_uq.segmentation.loss import SegmentationLossSettings, SegmentationObjective, class_weights
-from vision_uq.segmentation.metrics import SegmentationMetrics
+from vision_uq.segmentation.metrics import Ranking, SegmentationMetrics
 
 
 @pytest.mark.parametrize("void", [255, 5])
@@ -35,7 +35,7 @@ def test_figures_agree_with_scikit_learn(void):
         "ause": np.mean((np.cumsum(wrong[np.argsort(-confidence)]) - np.cumsum(np.sort(wrong))) / count),
         "error_auroc_entropy": metrics.roc_auc_score(wrong, stats.entropy(p, axis=1)),
     }
-    assert ours.figures() == pytest.approx(exact, abs=1e-4)
+    assert {key: ours.figures()[key] for key in exact} == pytest.approx(exact, abs=1e-4)
 
 
 def test_an_all_void_mask_leaves_every_figure_undefined_and_the_loss_finite():
@@ -61,3 +61,37 @@ def test_the_loss_on_random_pixels_estimates_the_full_one():
     assert SegmentationObjective(weights, 255, 9000)({"logits": logits}, targets) == pytest.approx(
         float(exact), rel=0.03
     )
+
+
+def test_detection_figures_agree_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    positive = rng.random(20_000) < 0.05
+    scores, ranking = np.exp(rng.normal(size=20_000) + 2 * positive - 6), Ranking()
+    ranking.add(scores, positive)
+    false, true, _ = metrics.roc_curve(positive, scores)
+    assert ranking.detection() == pytest.approx(
+        {
+            "auroc": metrics.roc_auc_score(positive, scores),
+            "average_precision": metrics.average_precision_score(positive, scores),
+            "fpr95": false[true >= 0.95][0],
+        },
+        abs=1e-3,
+    )
+
+
+def test_brier_and_pavpu_agree_with_plain_loops():
+    rng = np.random.default_rng(0)
+    p = rng.dirichlet([0.3] * 3, (42, 61)).transpose(2, 0, 1).astype(np.float32)
+    truth = np.where(rng.random((42, 61)) < 0.4, rng.integers(4, size=(42, 61)), p.argmax(0))
+    truth[:6], entropy, found = 3, rng.random((42, 61)), SegmentationMetrics(3, ignore_index=3)
+    found.add(p, truth, {"entropy": entropy})
+    known, patches = truth != 3, []
+    for top, left in np.ndindex(10, 15):
+        window = np.s_[4 * top : 4 * top + 4, 4 * left : 4 * left + 4]
+        if known[window].any():
+            patches.append([x[window][known[window]].mean() for x in (p.argmax(0) == truth, entropy)])
+    accuracy, uncertainty = np.array(patches).T
+    accurate, certain, figures = accuracy > 0.5, uncertainty <= uncertainty.mean(), found.figures()
+    assert figures["pavpu"] == pytest.approx((accurate == certain).mean(), abs=0.015)
+    assert figures["accurate_when_certain"] == pytest.approx(accurate[certain].mean(), abs=0.015)
+    assert figures["brier"] == pytest.approx(((p[:, known].T - np.eye(3)[truth[known]]) ** 2).sum(axis=1).mean())

@@ -8,7 +8,7 @@ from scipy import stats
 import vision_uq
 from tests.plain_loop import plain_loop
 from vision_uq.drawing.colours import heat_map
-from vision_uq.errors import DataError
+from vision_uq.errors import DataError, VisionUQWarning
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,10 @@ def test_the_result_is_that_of_a_plain_loop(model, frames):
     x = model.description.preprocessing(torch.tensor(frames[0].image).permute(2, 0, 1)[None])
     p = plain_loop(model.network, x, samples=6, seed=2)[:, 0].softmax(1).numpy()
     result = model.predict(frames.frames[0].image_path, samples=6, seed=2)
-    np.testing.assert_allclose(result.probabilities, p.mean(0), atol=1e-5)
+    np.testing.assert_allclose(result.raw_probabilities, p.mean(0), atol=1e-5)
+    tempered = p.mean(0) ** (1 / model.description.calibration.temperature)
+    np.testing.assert_allclose(result.probabilities, tempered / tempered.sum(0), atol=1e-4)
+    assert result.score == pytest.approx(stats.entropy(p.mean(0), base=p.shape[1]).mean(), abs=1e-5)
     np.testing.assert_allclose(result.variance, p.var(0).mean(0), atol=1e-6)
     information = stats.entropy(p.mean(0)) - stats.entropy(p, axis=1).mean(0)
     np.testing.assert_allclose(result.mutual_information, information, atol=1e-5)
@@ -37,7 +40,7 @@ def test_maps_have_the_photo_s_size(model, size):
     result = model.predict(np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8), samples=3)
     assert result.labels.shape == result.variance.shape == result.mutual_information.shape == size
     assert (result.overlay().shape, result.overlay().dtype) == ((*size, 3), np.uint8)
-    np.testing.assert_allclose(result.entropy, stats.entropy(result.probabilities), atol=1e-5)
+    np.testing.assert_allclose(result.entropy, stats.entropy(result.raw_probabilities), atol=1e-5)
     assert (result.mutual_information <= result.entropy + 1e-5).all()
 
 
@@ -56,6 +59,11 @@ def test_early_stopping_reports_its_count(model, frames):
     result = model.predict(frames[0].image, samples=400, tolerance=0.05)
     assert result.samples < 400
     np.testing.assert_allclose(result.entropy, model.predict(frames[0].image, result.samples).entropy, atol=1e-4)
+
+
+def test_far_fewer_samples_than_the_calibration_s_warn(model, frames):
+    with pytest.warns(VisionUQWarning, match="Calibration used 8 samples"):
+        model.predict(frames[0].image, samples=1)
 
 
 def test_heat_maps_share_one_scale(model, frames):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import vision_uq
-from tests.conftest import QUICK
+from tests.conftest import FEW_SAMPLES, QUICK
 from vision_uq.data.augmentation import Augmentation, AugmentationSettings
 from vision_uq.errors import ConfigError, TrainingError
 from vision_uq.workflows.feature_cache import FeatureCache
@@ -27,7 +27,7 @@ def same(a, b):
 def train(street, tmp_path):
     def run(name, *overrides):
         return vision_uq.train(
-            "street", street / "segmentation", tmp_path / name, [*QUICK, "train.steps=3", *overrides]
+            "street", street / "segmentation", tmp_path / name, [*QUICK, FEW_SAMPLES, "train.steps=3", *overrides]
         )
 
     return run
@@ -115,6 +115,7 @@ def test_map_coordinates_change_no_error(street, tmp_path):
         ("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
         ("camvid_resnet", "segmentation", ["input.short_side=48"]),
         ("camvid", "segmentation", ["input.short_side=42"]),
+        ("camvid_best", "segmentation", ["input.short_side=32"]),
         (
             "seven_scenes_posenet",
             "relocalisation",
@@ -126,5 +127,6 @@ def test_map_coordinates_change_no_error(street, tmp_path):
 )
 def test_the_real_recipes_train_and_evaluate(experiment, task, overrides, street, tmp_path):
     short = ["model.pretrained=false", "train.steps=2", "train.batch_size=4", "train.validations=1"]
+    short += [FEW_SAMPLES] if task == "segmentation" else []
     metrics = vision_uq.evaluate(vision_uq.train(experiment, street / task, tmp_path, [*short, *overrides]), samples=20)
     assert metrics["nll" if task == "segmentation" else "median_position_m"] > 0

@@ -8,6 +8,7 @@ from omegaconf import OmegaConf
 
 from vision_uq.cli.compose import compose, options
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
+from vision_uq.workflows import calibrate as calibrate_workflow
 from vision_uq.workflows import demo as demo_workflow
 from vision_uq.workflows import evaluate as evaluate_workflow
 from vision_uq.workflows import train as train_workflow
@@ -28,6 +29,10 @@ def evaluate(words: list[str]) -> None:
     _summarise(evaluate_workflow.evaluate(settings), evaluate_workflow.output_folder(settings))
 
 
+def calibrate(words: list[str]) -> None:
+    print(f"Model: {calibrate_workflow.calibrate(compose('calibrate', words))}")
+
+
 def demo(words: list[str]) -> None:
     """Any setting of `train` applies to both tasks."""
     experiments = {SEGMENTATION: "street", RELOCALISATION: "street_pose"}
@@ -43,7 +48,7 @@ def demo(words: list[str]) -> None:
 def show_settings(command: str, words: list[str]) -> None:
     if command == "train":
         print(f"experiments: {', '.join(options('experiment'))}\nmodels: {', '.join(options('model'))}\n")
-    print(OmegaConf.to_yaml(asdict(compose("eval" if command == "eval" else "train", words))))
+    print(OmegaConf.to_yaml(asdict(compose("train" if command == "demo" else command, words))))
 
 
 def _summarise(metrics: dict[str, Any], folder: Path) -> None:

@@ -17,8 +17,9 @@ from omegaconf.errors import OmegaConfBaseException
 from vision_uq.errors import ConfigError
 from vision_uq.relocalisation.calibration import PoseCalibrationSettings
 from vision_uq.relocalisation.loss import PoseLossSettings
+from vision_uq.segmentation.calibration import SegmentationCalibrationSettings
 from vision_uq.segmentation.loss import SegmentationLossSettings
-from vision_uq.workflows.settings import EvalSettings, TrainSettings
+from vision_uq.workflows.settings import CalibrateSettings, EvalSettings, TrainSettings
 from vision_uq.workflows.tasks import MODEL_TASKS
 
 # Hydra's grammar gives meaning to commas, brackets and `=`, so these keys bypass it and take any path as typed.
@@ -26,6 +27,8 @@ PATH_KEYS = ("out", "checkpoint", "data.root", "cache.folder", "stress.occluders
 _SCHEMAS: dict[str, Any] = {
     "train": TrainSettings,
     "eval": EvalSettings,
+    "calibrate": CalibrateSettings,
+    "segmentation_calibration": SegmentationCalibrationSettings,
     "segmentation_loss": SegmentationLossSettings,
     "pose_loss": PoseLossSettings,
     "pose_calibration": PoseCalibrationSettings,

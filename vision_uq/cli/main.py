@@ -3,7 +3,7 @@
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from vision_uq.errors import VisionUQError
@@ -12,8 +12,11 @@ USAGE = """\
 usage: vision-uq demo [out=DIR]
        vision-uq train experiment=NAME data.root=DIR out=DIR [model=NAME] [train.steps=N] [seed=0]
        vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [seed=0]
+       vision-uq calibrate checkpoint=FILE out=FILE [data.root=DIR] [split=val] [samples=40]
 
 Add --help to a command to see all of its settings."""
+# Each command's function in `commands`.
+COMMANDS = {"demo": "demo", "train": "train", "eval": "evaluate", "calibrate": "calibrate"}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -22,14 +25,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command in ("--help", "-h"):
         print(USAGE)
         return 0
-    if command not in ("demo", "train", "eval"):
+    if command not in COMMANDS:
         print(f"error: unknown command '{command}'.\n{USAGE}", file=sys.stderr)
         return 2
     from vision_uq.cli import commands  # takes seconds, which the usage above need not wait for
 
-    run: Callable[[list[str]], None] = {"demo": commands.demo, "train": commands.train, "eval": commands.evaluate}[
-        command
-    ]
     logger, handler = logging.getLogger("vision_uq"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 print(USAGE.rpartition("\n\n")[0], end="\n\n")
                 commands.show_settings(command, [word for word in words if not word.startswith("-")])
             else:
-                run(words)
+                getattr(commands, COMMANDS[command])(words)
     except (VisionUQError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -13,6 +13,7 @@ from vision_uq.geometry.cameras import Camera
 
 SEGMENTATION, RELOCALISATION = "segmentation", "relocalisation"
 SPLITS = ("train", "val", "test")
+VOID = 255
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Sample:
     """`image` is RGB uint8 (H, W, 3), and `mask` (H, W) holds class indices.
 
     `camera_to_world` is float64 (4, 4) in OpenCV axes; `camera` holds the intrinsics of `image`, where known.
+    `unknown` (H, W) marks the pixels of classes that are hidden from the model, if any are.
     """
 
     name: str
@@ -43,6 +45,7 @@ class Sample:
     mask: np.ndarray | None = None
     camera_to_world: np.ndarray | None = None
     camera: Camera | None = None
+    unknown: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +58,7 @@ class Dataset(Sequence[Sample]):
     frames: tuple[Frame, ...]
     classes: tuple[str, ...] = ()
     colours: tuple[tuple[int, int, int], ...] = ()
-    ignore_index: int = 255
+    ignore_index: int = VOID
     units: str = "metres"
 
     def __len__(self) -> int:
@@ -71,9 +74,9 @@ class Dataset(Sequence[Sample]):
     def __getitem__(self, index: slice) -> "Dataset": ...
 
     def __getitem__(self, index: int | slice) -> "Sample | Dataset":
-        if isinstance(index, slice):
-            return self.with_frames(self.frames[index])
-        frame = self.frames[index]
+        return self.with_frames(self.frames[index]) if isinstance(index, slice) else self.read(self.frames[index])
+
+    def read(self, frame: Frame) -> Sample:
         image = read_image(frame.image_path)
         mask = self._read_mask(frame.mask_path, image) if frame.mask_path else None
         return Sample(frame.name, image, mask, frame.camera_to_world, _camera(frame, image))

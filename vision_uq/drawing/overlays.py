@@ -17,6 +17,12 @@ def blend_labels(image: np.ndarray, labels: np.ndarray, colours: Sequence[Colour
     return cv2.addWeighted(colour_labels(labels, colours), opacity, np.ascontiguousarray(image), 1 - opacity, 0)
 
 
+def mark_errors(image: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """The photo in grey, and red where `wrong` (H, W) is true."""
+    grey = cv2.cvtColor(np.ascontiguousarray(image), cv2.COLOR_RGB2GRAY)[..., None]
+    return np.where(wrong[..., None], np.array((230, 30, 30), np.uint8), grey)
+
+
 def panel(
     tiles: dict[str, np.ndarray], classes: Sequence[str], colours: Sequence[Colour], maximum: float
 ) -> np.ndarray:

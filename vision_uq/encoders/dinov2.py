@@ -43,11 +43,11 @@ class _OnTokens(nn.Sequential):
         return super().forward(x.squeeze(-1).mT).mT.unsqueeze(-1)
 
 
-def dinov2_small(size: tuple[int, int], pretrained: bool) -> Backbone:
-    """For images of `size` (height, width), scaled to whole patches. Blocks: `stem`, `block1` to `block12`."""
+def dinov2_small(size: tuple[int, int], pretrained: bool, stride: int = PATCH) -> Backbone:
+    """For images of `size` (height, width), scaled to a patch every `stride` pixels. Blocks: `stem`, `block1`-`12`."""
     from timm.models.vision_transformer import Block
 
-    grid = (max(1, round(size[0] / PATCH)), max(1, round(size[1] / PATCH)))
+    grid = (max(1, round(size[0] / stride)), max(1, round(size[1] / stride)))
 
     def norm(width: int, **_: object) -> nn.LayerNorm:
         return nn.LayerNorm(width, eps=1e-6)
@@ -63,7 +63,7 @@ def dinov2_small(size: tuple[int, int], pretrained: bool) -> Backbone:
     def as_map(tokens: Tensor) -> Tensor:
         return tokens[:, :, 1:, 0].unflatten(2, grid).contiguous(memory_format=torch.channels_last)
 
-    return Backbone(blocks, dict.fromkeys(blocks, WIDTH), dict.fromkeys(blocks, PATCH), as_map)
+    return Backbone(blocks, dict.fromkeys(blocks, WIDTH), dict.fromkeys(blocks, stride), as_map)
 
 
 def _load_weights(embedding: _Embedding, layers: list, last_norm: nn.Module, grid: tuple[int, int]) -> None:

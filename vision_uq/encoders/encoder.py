@@ -6,7 +6,7 @@ from typing import Self
 from torch import Tensor, nn
 
 from vision_uq.encoders.backbones import Backbone, small_cnn, timm_resnet
-from vision_uq.encoders.dinov2 import dinov2_small
+from vision_uq.encoders.dinov2 import PATCH, dinov2_small
 from vision_uq.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
@@ -24,12 +24,20 @@ class EncoderSettings:
     dropout: float = 0.2
     # elements, channels or positions
     dropout_kind: str = "channels"
+    # DINOv2 only: the input's pixels to a patch. Under 14, the photo is enlarged, which finds smaller things.
+    patch_stride: int = PATCH
 
 
-def _backbone(name: str, size: tuple[int, int], pretrained: bool) -> Backbone:
-    if name == "small":
-        return small_cnn()
-    return dinov2_small(size, pretrained) if name == "dinov2-small" else timm_resnet(name, pretrained)
+def _backbone(settings: EncoderSettings, size: tuple[int, int], pretrained: bool) -> Backbone:
+    if settings.name == "dinov2-small":
+        if settings.patch_stride < 4:
+            raise ConfigError(f"patch_stride must be at least 4, not {settings.patch_stride}.")
+        return dinov2_small(size, pretrained, settings.patch_stride)
+    if settings.patch_stride != PATCH:
+        raise ConfigError(
+            f"patch_stride is for dinov2-small. To give {settings.name} more pixels, raise input.short_side."
+        )
+    return small_cnn() if settings.name == "small" else timm_resnet(settings.name, pretrained)
 
 
 class Encoder(nn.Module):
@@ -41,7 +49,7 @@ class Encoder(nn.Module):
 
     def __init__(self, settings: EncoderSettings, size: tuple[int, int], pretrained: bool, key: str = "encoder"):
         super().__init__()
-        backbone = _backbone(settings.name, size, pretrained)
+        backbone = _backbone(settings, size, pretrained)
         names = _blocks_in_use(settings, list(backbone.blocks))
         self._key, self._as_map = key, backbone.as_map
         self.blocks = nn.ModuleDict({name: backbone.blocks[name] for name in names})

@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jinja2
 import numpy as np
@@ -43,11 +43,22 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class Slider:
+    """Pictures of one size on top of each other, with a slider that fades from each to the next."""
+
+    caption: str
+    layers: Sequence[Picture]
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     text: str = ""
     tables: Sequence[Table] = ()
     pictures: Sequence[Picture] = ()
+    sliders: Sequence[Slider] = ()
+    # RGB colours by name.
+    legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
 
 
 def new_plot(columns: int = 1, height: float = 3.8) -> Figure:
@@ -66,9 +77,11 @@ def render_page(title: str, facts: Mapping[str, str], sections: Sequence[Section
 
 
 def format_cell(value: Cell) -> str:
-    """Text as it is, a number to three or four places, a pair as an interval, and a dash for what is undefined."""
+    """Text and counts as they are, a number to three or four places, a pair as an interval, else a dash."""
     if isinstance(value, str):
         return value
+    if isinstance(value, int):
+        return str(value)
     numbers = np.atleast_1d(value)
     return (
         "\N{EN DASH}" if np.isnan(numbers).any() else " to ".join(f"{x:.{4 if 0 < x < 0.01 else 3}f}" for x in numbers)

@@ -9,7 +9,17 @@ from matplotlib.ticker import StrMethodFormatter
 from vision_uq.data.corruptions import LEVELS
 from vision_uq.report.page import Picture, Section, Table, new_plot
 
-_COLUMNS = {
+_SEGMENTATION_COLUMNS = {
+    "amount": "amount",
+    "miou": "mean IoU",
+    "pixel_accuracy": "pixel accuracy",
+    "confidence": "mean confidence",
+    "ece": "calibration error",
+    "error_auroc": "error AUROC",
+    "score": "image score",
+    "mutual_information": "mutual information",
+}
+_POSE_COLUMNS = {
     "amount": "amount",
     "localised": "localised",
     "trusted": "trusted",
@@ -20,22 +30,40 @@ _COLUMNS = {
 }
 
 
-def stress_section(figures: Mapping[str, Any], units: str) -> Section:
+def segmentation_stress_section(figures: Mapping[str, Any]) -> Section:
     """From the `stress` entry of the metrics."""
-    rows = [[kind, *(level[key] for key in _COLUMNS)] for kind, found in figures.items() for level in found["levels"]]
+    figure = new_plot(columns=len(figures), height=3.2)
+    styles = {"pixel_accuracy": "o-", "confidence": "s--", "miou": "o-", "score": "s--"}
+    for axes, (kind, found) in zip(figure.axes, figures.items(), strict=True):
+        for key, style in styles.items():
+            amounts, values = ([level[name] for level in found["levels"]] for name in ("amount", key))
+            axes.plot(amounts, values, style, markersize=4, label=_SEGMENTATION_COLUMNS[key])
+        axes.set(title=kind, xlabel=LEVELS[kind][0], ylim=(0, 1))
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    caption = "Solid lines are measured, and dashed ones are the model's own view. Confidence should follow accuracy."
+    return Section("Spoilt photos", "", [_table(figures, _SEGMENTATION_COLUMNS)], [Picture.of_plot(figure, caption)])
+
+
+def pose_stress_section(figures: Mapping[str, Any], units: str) -> Section:
+    """From the `stress` entry of the metrics."""
     pooled = [[kind, found["spearman_position"], found["spearman_rotation"]] for kind, found in figures.items()]
     return Section(
         "Spoilt photos",
         "Medians, with failures counted as infinite errors. Uncertainty is the root of the covariance trace.",
         [
-            Table(["", *_COLUMNS.values()], rows),
+            _table(figures, _POSE_COLUMNS),
             Table(["Spearman, clean and spoilt frames together", "position", "rotation"], pooled),
         ],
-        [_plot(figures, "position", units), _plot(figures, "rotation", "degrees")],
+        [_pose_plot(figures, "position", units), _pose_plot(figures, "rotation", "degrees")],
     )
 
 
-def _plot(figures: Mapping[str, Any], part: str, unit: str) -> Picture:
+def _table(figures: Mapping[str, Any], columns: Mapping[str, str]) -> Table:
+    rows = [[kind, *(level[key] for key in columns)] for kind, found in figures.items() for level in found["levels"]]
+    return Table(["", *columns.values()], rows)
+
+
+def _pose_plot(figures: Mapping[str, Any], part: str, unit: str) -> Picture:
     figure = new_plot(columns=len(figures), height=3.2)
     for axes, (kind, found) in zip(figure.axes, figures.items(), strict=True):
         amounts, errors, spreads = np.array(

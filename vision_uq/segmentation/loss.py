@@ -1,4 +1,4 @@
-"""Class-weighted cross-entropy."""
+"""Class-weighted cross-entropy, and the Lovasz loss, which aims at IoU itself."""
 
 from dataclasses import dataclass
 
@@ -21,6 +21,8 @@ class SegmentationLossSettings:
     weight_power: float = 0.3
     # Score this many random pixels of each image, which spares upsampling the logits. None scores all.
     pixels: int | None = 16384
+    # The weight of the Lovasz loss beside cross-entropy.
+    lovasz: float = 0.0
 
 
 def class_weights(counts: np.ndarray, settings: SegmentationLossSettings) -> np.ndarray:
@@ -42,15 +44,34 @@ def class_weights(counts: np.ndarray, settings: SegmentationLossSettings) -> np.
     return weights
 
 
+def lovasz_loss(probabilities: Tensor, truth: Tensor, negligible: float = 0.02) -> Tensor:
+    """The convex extension of 1 - IoU (Berman et al., 2018), averaged over the classes that `truth` holds.
+
+    Takes probabilities (C, N) and class indices (N,). Errors under `negligible` count as none, which spares sorting
+    nearly all of them.
+    """
+    losses = []
+    rows = probabilities.unbind()
+    for index in truth.bincount().nonzero()[:, 0].tolist():
+        member = (truth == index).to(probabilities.dtype)
+        errors = (member - rows[index]).abs()
+        large = (errors >= negligible).nonzero()[:, 0]
+        errors, order = errors[large].sort(descending=True)
+        missed, size = member[large[order]], member.sum()
+        jaccard_loss = 1 - (size - missed.cumsum(0)) / (size + (1 - missed).cumsum(0))
+        losses.append(errors @ jaccard_loss.diff(prepend=jaccard_loss.new_zeros(1)))
+    return torch.stack(losses).mean() if losses else probabilities.sum()
+
+
 class SegmentationObjective(Objective):
-    """Weighted cross-entropy over the labelled pixels, judged by mIoU."""
+    """The loss over the labelled pixels, judged by mIoU."""
 
     weights: Tensor
 
-    def __init__(self, weights: np.ndarray, ignore_index: int, pixels: int | None) -> None:
+    def __init__(self, weights: np.ndarray, ignore_index: int, pixels: int | None, lovasz: float = 0.0) -> None:
         super().__init__()
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
-        self._ignore_index, self._pixels = ignore_index, pixels
+        self._ignore_index, self._pixels, self._lovasz = ignore_index, pixels, lovasz
         self._confusion = Confusion(len(weights), ignore_index)
 
     @staticmethod
@@ -70,7 +91,13 @@ class SegmentationObjective(Objective):
             logits = F.interpolate(logits, (height, width), mode="bilinear")
         targets = targets.long()
         total = F.cross_entropy(logits, targets, self.weights, ignore_index=self._ignore_index, reduction="sum")
-        return total / (targets != self._ignore_index).sum().clamp_min(1)
+        known = targets != self._ignore_index
+        loss = total / known.sum().clamp_min(1)
+        if self._lovasz:
+            labelled = known.flatten().nonzero()[:, 0]
+            probabilities = logits.softmax(1).transpose(0, 1).flatten(1).index_select(1, labelled)
+            loss = loss + self._lovasz * lovasz_loss(probabilities, targets.flatten()[labelled])
+        return loss
 
     def observe(self, outputs: Tensor, targets: Tensor) -> None:
         self._confusion.add(outputs.max(dim=1).indices.cpu().numpy(), targets.cpu().numpy())

@@ -9,6 +9,7 @@ from torch import Tensor
 from vision_uq.drawing.colours import Colour, heat_map
 from vision_uq.drawing.overlays import blend_labels, panel
 from vision_uq.errors import ConfigError
+from vision_uq.segmentation.calibration import SegmentationCalibration
 
 MEASURES = {"entropy": "entropy (nats)", "mutual_information": "mutual information (nats)", "variance": "variance"}
 
@@ -37,6 +38,10 @@ class SegmentationBatch:
     variance: Tensor
     samples: int
 
+    @property
+    def score(self) -> Tensor:
+        return self.entropy.mean(dim=(1, 2)) / math.log(self.probabilities.shape[1])
+
 
 @dataclass(frozen=True, eq=False)
 class Segmentation:
@@ -57,6 +62,31 @@ class Segmentation:
     image: np.ndarray = field(repr=False)
     classes: tuple[str, ...]
     colours: tuple[Colour, ...] = field(repr=False)
+    calibration: SegmentationCalibration | None = field(default=None, repr=False)
+
+    @property
+    def score(self) -> float:
+        """For the whole image, in [0, 1] and higher for less sure: the mean entropy, as a share of the largest."""
+        return float(self.entropy.mean()) / math.log(len(self.classes))
+
+    def prediction_set(self, level: float = 0.95, by_class: bool = False) -> np.ndarray:
+        """The classes that each pixel may be: boolean (C, H, W). A set always holds the pixel's label.
+
+        On average over images that are like the calibration frames, at least `level` of an image's pixels have their
+        true class in their set. With `by_class`, that holds for the pixels of each class, which protects rare ones.
+        It does not hold for each pixel, nor for each image. Too few calibration frames for `level` is an error.
+        """
+        thresholds = self._calibration().set_thresholds(level, self.classes, by_class)
+        sets = self.raw_probabilities >= thresholds[:, None, None]
+        np.put_along_axis(sets, self.labels[None], True, axis=0)
+        return sets
+
+    def abstain(self, error_rate: float = 0.02) -> np.ndarray:
+        """The pixels to distrust, boolean (H, W), so that about `error_rate` of the others are wrong.
+
+        That was the rate over the calibration frames. It is an estimate, without the guarantee that sets have.
+        """
+        return self.raw_probabilities.max(axis=0) < np.float64(self._calibration().keep_threshold(error_rate))
 
     def overlay(self) -> np.ndarray:
         """The labels' colours over the photo: RGB uint8 (H, W, 3)."""
@@ -72,3 +102,8 @@ class Segmentation:
         maximum = measure_maximum(measure, len(self.classes))
         tiles = {"photo": self.image, "labels": self.overlay(), MEASURES[measure]: self.heat_map(measure)}
         return panel(tiles, self.classes, self.colours, maximum)
+
+    def _calibration(self) -> SegmentationCalibration:
+        if self.calibration is None:
+            raise ConfigError("The model holds no calibration. Run vision-uq calibrate, or call its calibrate().")
+        return self.calibration

@@ -1,19 +1,28 @@
 """A trained segmentation model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, overload
 
 import numpy as np
 import torch.nn.functional as F
 from torch import Tensor
 
-from vision_uq.data.dataset import SEGMENTATION
+from vision_uq.data.dataset import SEGMENTATION, Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.drawing.colours import Colour
+from vision_uq.errors import DataError, warn
 from vision_uq.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo
+from vision_uq.progress import track
 from vision_uq.sampling.moments import ClassMoments, entropy
-from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.sampler import Features, check_samples
+from vision_uq.segmentation.calibration import (
+    Evidence,
+    SegmentationCalibration,
+    SegmentationCalibrationSettings,
+    temper,
+)
 from vision_uq.segmentation.models import ModelSettings
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch
 
@@ -25,6 +34,7 @@ class SegmenterDescription:
     trained_on: Provenance
     classes: tuple[str, ...]
     colours: tuple[Colour, ...]
+    calibration: SegmentationCalibration | None = None
 
 
 class Segmenter(Predictor):
@@ -76,11 +86,52 @@ class Segmenter(Predictor):
 
     def compare(self, image: ImageSource, samples: int = 40, seed: int = 0) -> tuple[Segmentation, Segmentation]:
         """The sampled result, and that of one pass with dropout off, for the price of one trunk."""
+        single, sampled = self.progression(image, [samples], seed)
+        return sampled, single
+
+    def progression(self, image: ImageSource, counts: Sequence[int], seed: int = 0) -> Iterator[Segmentation]:
+        """The result of one pass with dropout off, and then that after each of a rising list of sample counts."""
+        self._check_samples(counts[-1])
         photo, batch = load_photo(image)
-        features, single = self._trunk(batch), ClassMoments()
+        features, single, moments = self._trunk(batch), ClassMoments(), ClassMoments()
         single.add(self.sampler.single_pass(features).unsqueeze(0))
-        sampled = self._sample(batch, features, samples, seed)
-        return self._as_result(sampled, photo), self._as_result(self._summarise(single, batch), photo)
+        yield self._as_result(self._summarise(single, batch, single_pass=True), photo)
+        for count in counts:
+            for chunk in self.sampler.draws(features, range(moments.moments.count, count), seed):
+                moments.add(chunk)
+            yield self._as_result(self._summarise(moments, batch), photo)
+
+    def calibrate(self, frames: Dataset, settings: SegmentationCalibrationSettings | None = None) -> None:
+        """Fit the temperature, the prediction sets and abstention on labelled frames that it was not trained on."""
+        settings = settings or SegmentationCalibrationSettings()
+        self.check_classes(frames)
+        chosen = np.linspace(0, len(frames) - 1, min(len(frames), settings.frames)).round().astype(int)
+        evidence = self.evidence(frames.with_frames(frames.frames[index] for index in chosen), settings.samples)
+        self.description = replace(
+            self.description, calibration=SegmentationCalibration.fit(evidence, settings.samples)
+        )
+
+    def evidence(self, frames: Dataset, samples: int = 40) -> Iterable[Evidence]:
+        """What each labelled frame says about the model, for `SegmentationCalibration.fit`."""
+        uncalibrated = copy.copy(self)
+        uncalibrated.description = replace(self.description, calibration=None)
+        for sample in track(frames, "Calibrating"):
+            assert sample.mask is not None
+            sampled, single = uncalibrated.compare(sample.image, samples)
+            yield Evidence.of_image(sampled.probabilities, single.probabilities, sample.mask, frames.ignore_index)
+
+    def check_classes(self, data: Dataset) -> None:
+        """It is an error if the data's classes are not the model's."""
+        if data.classes != self.classes:
+            raise DataError(
+                f"The model's classes ({', '.join(self.classes)}) are not the data's ({', '.join(data.classes)})."
+            )
+
+    def _check_samples(self, samples: int) -> None:
+        check_samples(samples)
+        calibration = self.description.calibration
+        if calibration and samples < calibration.samples / 4:
+            warn(f"Calibration used {calibration.samples} samples. With only {samples}, it holds only roughly.")
 
     def _trunk(self, images: Tensor) -> Features:
         return self.sampler.trunk(self.description.preprocessing(self._on_device(images)))
@@ -88,40 +139,33 @@ class Segmenter(Predictor):
     def _sample(
         self, images: Tensor, features: Features, samples: int, seed: int, tolerance: float | None = None
     ) -> SegmentationBatch:
+        self._check_samples(samples)
         moments = ClassMoments()
         self.sampler.fold(moments, features, samples, seed, tolerance)
         return self._summarise(moments, images)
 
-    def _summarise(self, moments: ClassMoments, images: Tensor) -> SegmentationBatch:
+    def _summarise(self, moments: ClassMoments, images: Tensor, single_pass: bool = False) -> SegmentationBatch:
         found = moments.result()
-        probabilities, total, information, variance = (
-            found.probabilities, found.entropy, found.mutual_information, found.variance,
-        )  # fmt: skip
-        if probabilities.shape[2:] != images.shape[2:]:
-            probabilities, information, variance = (
+        raw, total, information, variance = found.probabilities, found.entropy, found.mutual_information, found.variance
+        if raw.shape[2:] != images.shape[2:]:
+            raw, information, variance = (
                 F.interpolate(maps, images.shape[2:], mode="bilinear")
-                for maps in (probabilities, information.unsqueeze(1), variance.unsqueeze(1))
+                for maps in (raw, information.unsqueeze(1), variance.unsqueeze(1))
             )
-            total, information, variance = entropy(probabilities, dim=1), information[:, 0], variance[:, 0]
-        labels = probabilities.max(dim=1).indices  # many times faster than argmax on a CPU
-        return SegmentationBatch(labels, probabilities, probabilities, total, information, variance, found.samples)
+            total, information, variance = entropy(raw, dim=1), information[:, 0], variance[:, 0]
+        labels = raw.max(dim=1).indices  # many times faster than argmax on a CPU
+        probabilities = raw
+        if calibration := self.description.calibration:
+            probabilities = temper(raw, calibration.single_pass_temperature if single_pass else calibration.temperature)
+        return SegmentationBatch(labels, probabilities, raw, total, information, variance, found.samples)
 
     def _as_result(self, batch: SegmentationBatch, photo: np.ndarray) -> Segmentation:
-        labels, probabilities, *maps = (
-            tensor[0].cpu().numpy()
-            for tensor in (batch.labels, batch.probabilities, batch.entropy, batch.mutual_information, batch.variance)
-        )
-        total, information, variance = maps
-        colours = self.description.colours
+        maps = {name: x[0].cpu().numpy() for name, x in vars(batch).items() if isinstance(x, Tensor)}
         return Segmentation(
-            labels,
-            probabilities,
-            probabilities,
-            total,
-            information,
-            variance,
-            batch.samples,
-            photo,
-            self.classes,
-            colours,
+            **maps,
+            samples=batch.samples,
+            image=photo,
+            classes=self.classes,
+            colours=self.description.colours,
+            calibration=self.description.calibration,
         )

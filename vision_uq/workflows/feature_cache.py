@@ -21,12 +21,21 @@ BATCH = 4
 class FeatureCache:
     """Entries are keyed by the view's pixels, the frozen weights, the preprocessing and the precision.
 
-    With `keep`, every entry is also left in `folder`, where later runs find it.
+    With `keep`, every entry is also left in `folder`, where later runs find it. With `half`, entries take 16 bits.
     """
 
-    def __init__(self, model: Predictor, precision: torch.dtype, memory_bytes: float, folder: Path, keep: bool) -> None:
+    def __init__(
+        self,
+        model: Predictor,
+        precision: torch.dtype,
+        memory_bytes: float,
+        folder: Path,
+        keep: bool,
+        half: bool = False,
+    ) -> None:
         self._model, self._precision, self._folder, self._keep = model, precision, folder, keep
         self._room = memory_bytes
+        self._stored = torch.float16 if half and precision == torch.float32 else precision
         self._memory: dict[str, Features] = {}
         # What the frozen part makes of a fixed picture stands for its layers and weights.
         size = model.description.preprocessing.input_size
@@ -45,7 +54,7 @@ class FeatureCache:
 
     def get(self, key: str) -> Features:
         stored = self._memory.get(key) or safetensors.torch.load_file(self._path(key))
-        return {name: x.permute(2, 0, 1) for name, x in stored.items()}
+        return {name: x.permute(2, 0, 1).to(self._precision) for name, x in stored.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         # Loader processes read entries and need no model.
@@ -74,7 +83,7 @@ class FeatureCache:
             batch = model.network.frozen(
                 model.description.preprocessing.normalise(torch.stack(images).to(model.device))
             )
-        batch = {name: x.permute(0, 2, 3, 1).to("cpu", self._precision).contiguous() for name, x in batch.items()}
+        batch = {name: x.permute(0, 2, 3, 1).to("cpu", self._stored).contiguous() for name, x in batch.items()}
         return [{name: x[index].clone() for name, x in batch.items()} for index in range(len(images))]
 
     def _path(self, key: str) -> Path:

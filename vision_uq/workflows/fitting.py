@@ -50,7 +50,8 @@ def fit(
         validation: Sequence[Example] | Views = plain_views
         if settings.cache.views > 0 and model.network.has_frozen_part:
             folder = Path(settings.cache.folder or spill).expanduser()
-            cache = FeatureCache(model, precision, settings.cache.memory_gb * 1e9, folder, bool(settings.cache.folder))
+            room, keep = settings.cache.memory_gb * 1e9, bool(settings.cache.folder)
+            cache = FeatureCache(model, precision, room, folder, keep, settings.cache.half)
             # A short run would never see the later views.
             count = min(settings.cache.views, -(-train.steps * train.batch_size // len(frames)))
             source = CachedViews(cache.examples(views, count, "Caching training features"), len(frames))

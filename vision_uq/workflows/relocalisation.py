@@ -13,17 +13,18 @@ from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.errors import warn
 from vision_uq.predictor import Provenance
 from vision_uq.relocalisation.building import build_relocaliser
+from vision_uq.relocalisation.calibration import PoseCalibrationSettings
 from vision_uq.relocalisation.loss import PoseLossSettings, PoseObjective
-from vision_uq.relocalisation.metrics import PoseErrors
+from vision_uq.relocalisation.metrics import PoseErrors, spearman
 from vision_uq.relocalisation.record import PARTS, PoseRecord
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.trajectories import write_hloc, write_tum
 from vision_uq.report.relocalisation import extreme_frames_section, relocalisation_sections
-from vision_uq.report.stress import stress_section
+from vision_uq.report.stress import pose_stress_section
 from vision_uq.workflows.background import read_ahead
 from vision_uq.workflows.settings import EvalSettings, TrainSettings
-from vision_uq.workflows.stress import StressTest
+from vision_uq.workflows.stress import SpoiltFrames
 from vision_uq.workflows.task import Evaluation
 
 LossSettings = PoseLossSettings
@@ -44,6 +45,11 @@ def finish(model: Relocaliser, settings: TrainSettings, frames: Dataset, held_ou
     model.to(model.device).calibrate(held_out, settings.calibration)
 
 
+def recalibrate(model: Relocaliser, frames: Dataset, samples: int) -> None:
+    previous = model.description.calibration
+    model.calibrate(frames, PoseCalibrationSettings(samples, by_novelty=bool(previous and previous.novelty)))
+
+
 def check(model: Relocaliser, data: Dataset) -> None:
     """Data of the same scene shares training poses with the model or, if it has none, lies near them."""
     training, radius = data.split("train"), model.description.scene.radius
@@ -53,7 +59,7 @@ def check(model: Relocaliser, data: Dataset) -> None:
 
 
 def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
-    stress = StressTest(frames, settings)
+    stress = SpoiltFrames(frames, settings)
     comparisons = [
         model.compare(sample.image, settings.samples, settings.seed, sample.camera)
         for sample in read_ahead(frames, "Evaluating")
@@ -79,10 +85,47 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
     sections = relocalisation_sections(record, metrics, model.references.poses.numpy(), distances)
     sections.append(extreme_frames_section(record, frames))
     if settings.stress.kinds:
-        metrics["stress"] = stress.run(model, record)
-        sections.append(stress_section(metrics["stress"], model.units))
+        metrics["stress"] = _stress(model, stress, record.take(stress.rows), settings)
+        sections.append(pose_stress_section(metrics["stress"], model.units))
     _write_trajectories(frames, record, out)
     return Evaluation(metrics, _rows(frames, record, distances), sections)
+
+
+def _stress(model: Relocaliser, frames: SpoiltFrames, clean: PoseRecord, settings: EvalSettings) -> dict[str, Any]:
+    """By kind: figures at each amount, and Spearman over clean and spoilt frames together, weighing both alike."""
+
+    def record(kind: str, amount: float) -> PoseRecord:
+        results = [
+            model.predict(x.image, settings.samples, settings.seed, x.camera) for x in frames.under(kind, amount)
+        ]
+        return PoseRecord(results, clean.truth, clean.runs, clean.units)
+
+    figures = {}
+    for kind, amounts in frames.amounts.items():
+        spoilt = {amount: record(kind, amount) for amount in amounts}
+        pooled = [*[clean] * len(spoilt), *spoilt.values()]
+        figures[kind] = {
+            "levels": [_level(amount, record) for amount, record in {0.0: clean, **spoilt}.items()],
+            **{
+                f"spearman_{part}": spearman(
+                    np.concatenate([record.trace(part) for record in pooled]),
+                    np.concatenate([record.error(part) for record in pooled]),
+                )
+                for part in PARTS
+            },
+        }
+    return figures
+
+
+def _level(amount: float, record: PoseRecord) -> dict[str, float]:
+    """Errors and standard deviations are medians, in the model's units and in degrees."""
+    return {
+        "amount": amount,
+        "frames": len(record.results),
+        **{field: float(record.column(field).mean()) for field in ("localised", "trusted")},
+        **{f"{part}_error": float(np.median(record.error(part))) for part in PARTS},
+        **{f"{part}_std": float(np.median(np.sqrt(record.trace(part)))) for part in PARTS},
+    }
 
 
 def _write_trajectories(frames: Dataset, record: PoseRecord, out: Path) -> None:

@@ -8,19 +8,23 @@ import numpy as np
 from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.data.images import write_image
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.errors import ConfigError, DataError
+from vision_uq.errors import ConfigError, warn
 from vision_uq.predictor import Provenance
+from vision_uq.report.gallery import WorstFrames
 from vision_uq.report.segmentation import segmentation_sections
+from vision_uq.report.stress import segmentation_stress_section
+from vision_uq.segmentation.calibration import NothingLabelled, SegmentationCalibrationSettings
 from vision_uq.segmentation.loss import SegmentationLossSettings, SegmentationObjective, class_weights
-from vision_uq.segmentation.metrics import Confusion, SegmentationMetrics
+from vision_uq.segmentation.metrics import Confusion
+from vision_uq.segmentation.record import Overview, SegmentationRecord
 from vision_uq.segmentation.results import MEASURES, Segmentation, measure_maximum
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.workflows.background import read_ahead, write_behind
 from vision_uq.workflows.settings import EvalSettings, TrainSettings
+from vision_uq.workflows.stress import SpoiltFrames
 from vision_uq.workflows.task import Evaluation
 
 LossSettings = SegmentationLossSettings
-GALLERY_FRAMES = 6
 
 
 def create(
@@ -29,48 +33,63 @@ def create(
     if preprocessing.crop:
         raise ConfigError("A segmenter must see the whole photo. Leave input.crop unset.")
     counts = np.array([_pixel_counts(sample, frames) for sample in read_ahead(frames, "Counting the classes")])
-    objective = SegmentationObjective(class_weights(counts, settings.loss), frames.ignore_index, settings.loss.pixels)
+    loss = settings.loss
+    objective = SegmentationObjective(class_weights(counts, loss), frames.ignore_index, loss.pixels, loss.lovasz)
     description = SegmenterDescription(settings.model, preprocessing, provenance, frames.classes, frames.colours)
     return Segmenter(description, settings.model.pretrained), objective
 
 
 def finish(model: Segmenter, settings: TrainSettings, frames: Dataset, held_out: Dataset) -> None:
-    """A segmenter is complete once it is trained."""
+    try:
+        model.calibrate(held_out, settings.calibration)
+    except NothingLabelled as error:  # no reason to lose the training
+        warn(f"{error} The model is saved without one.")
+
+
+def recalibrate(model: Segmenter, frames: Dataset, samples: int) -> None:
+    model.calibrate(frames, SegmentationCalibrationSettings(samples, len(frames)))
 
 
 def check(model: Segmenter, data: Dataset) -> None:
-    if data.classes != model.classes:
-        raise DataError(
-            f"The model's classes ({', '.join(model.classes)}) are not the data's ({', '.join(data.classes)})."
-        )
+    model.check_classes(data)
 
 
 def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
-    if settings.stress.kinds:
-        raise ConfigError("stress.kinds is for relocalisation models only.")
-    classes = model.classes
-    measure_maximum(settings.measure, len(classes))  # refuses an unknown measure before the long part
-    sampled, single = (SegmentationMetrics(len(classes), frames.ignore_index) for _ in range(2))
-    shown = set(np.linspace(0, len(frames) - 1, GALLERY_FRAMES).round().tolist())
-    rows, gallery = [], {}
+    if "occlusion" in settings.stress.kinds:
+        raise ConfigError("Occlusion would make the masks untrue. It is for relocalisation models only.")
+    measure_maximum(settings.measure, len(model.classes))  # refuses an unknown measure before the long part
+    stress, void = SpoiltFrames(frames, settings), frames.ignore_index
+    record, clean = SegmentationRecord(model.description, void, settings.samples), Overview(len(model.classes), void)
+    gallery, rows = WorstFrames(settings.measure, void), []
     with write_behind() as later:
         for index, sample in enumerate(read_ahead(frames, "Evaluating")):
             assert sample.mask is not None
-            result, plain = model.compare(sample.image, settings.samples, settings.seed)
-            sampled.add(result.probabilities, sample.mask, {name: getattr(result, name) for name in MEASURES})
-            single.add(plain.probabilities, sample.mask, {"entropy": plain.entropy})
-            rows.append(_row(sample.name, result, sample.mask, frames.ignore_index))
-            if index in shown:
-                gallery[sample.name] = result.panel(settings.measure)
+            result = record.add(model.progression(sample.image, record.counts, settings.seed), sample)
+            rows.append(_row(sample.name, result, sample.mask, void))
+            gallery.offer(sample, result, rows[-1]["pixel_accuracy"])
+            if stress.amounts and index % settings.stress.every == 0:
+                clean.add(result, sample)
             if settings.overlays:
                 later(_write_overlays, out / "overlays", sample.name, result, settings.measure)
-    metrics = {
-        **sampled.figures(),
-        "iou": dict(zip(classes, sampled.confusion.iou.tolist(), strict=True)),
-        "single_pass": single.figures(),
-        "baselines": {"commonest_class": sampled.confusion.of_commonest_class().figures()},
+    metrics = record.figures()
+    sections = segmentation_sections(record, metrics, gallery.section(model.classes, model.description.colours))
+    if stress.amounts:
+        metrics["stress"] = _stress(model, stress, clean, settings)
+        sections.append(segmentation_stress_section(metrics["stress"]))
+    return Evaluation(metrics, rows, sections)
+
+
+def _stress(model: Segmenter, frames: SpoiltFrames, clean: Overview, settings: EvalSettings) -> dict[str, Any]:
+    def level(kind: str, amount: float) -> dict[str, float]:
+        overview = Overview(len(model.classes), frames.frames.ignore_index)
+        for sample in frames.under(kind, amount):
+            overview.add(model.predict(sample.image, settings.samples, settings.seed), sample)
+        return {"amount": amount, **overview.figures()}
+
+    return {
+        kind: {"levels": [{"amount": 0.0, **clean.figures()}, *(level(kind, amount) for amount in amounts)]}
+        for kind, amounts in frames.amounts.items()
     }
-    return Evaluation(metrics, rows, segmentation_sections(classes, sampled, single, gallery))
 
 
 def _pixel_counts(sample: Sample, frames: Dataset) -> np.ndarray:
@@ -82,7 +101,7 @@ def _row(name: str, result: Segmentation, truth: np.ndarray, ignore_index: int) 
     confusion = Confusion(len(result.classes), ignore_index)
     confusion.add(result.labels, truth)
     means = {f"mean_{measure}": float(getattr(result, measure).mean()) for measure in MEASURES}
-    return {"name": name, **confusion.figures(), **means}
+    return {"name": name, **confusion.figures(), **means, "score": result.score}
 
 
 def _write_overlays(folder: Path, name: str, result: Segmentation, measure: str) -> None:

@@ -43,6 +43,10 @@ class TrainingDataSettings(DataSettings):
     # Without a val split, this share of the training frames is held out, in runs of about `holdout_run` frames.
     holdout: float = 0.12
     holdout_run: int = 30
+    # With false, frames are held out even where there is a val split, such as one that is too like the training frames.
+    use_val: bool = True
+    # Classes that the model is not taught. Evaluation then measures how well uncertainty finds them.
+    hidden_classes: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -59,6 +63,8 @@ class CacheSettings:
     views: int = 0
     # Features past this many gigabytes go to disk.
     memory_gb: float = 4.0
+    # Store features in 16 bits even where training computes in 32.
+    half: bool = False
     # Keep all features in this folder, for later runs.
     folder: str | None = None
 
@@ -118,7 +124,7 @@ class TrainSettings:
 
 @dataclass
 class StressSettings:
-    # Repeat the test under growing amounts of each of these: occlusion, blur, darkness.
+    # Repeat the test under growing amounts of each of these: blur, noise, fog, darkness; for poses, occlusion too.
     kinds: list[str] = field(default_factory=list)
     # Use every nth frame, since each kind repeats the test four times.
     every: int = 1
@@ -148,8 +154,23 @@ class EvalSettings:
     # Segmentation: write pictures of every frame, with this heat map (entropy, mutual_information or variance).
     overlays: bool = True
     measure: str = "entropy"
-    # Relocalisation only.
     stress: StressSettings = field(default_factory=StressSettings)
 
     def __post_init__(self) -> None:
         _require_positive("", self, "samples", "memory_budget_mb")
+
+
+@dataclass
+class CalibrateSettings:
+    checkpoint: str | None = None
+    # The new model file.
+    out: str | None = None
+    overwrite: bool = False
+    # Labelled frames that the model was not trained on. `split=all` takes every frame of the folder.
+    data: DataSettings = field(default_factory=DataSettings)
+    split: str = "val"
+    samples: int = 40
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        _require_positive("", self, "samples")

@@ -35,6 +35,9 @@ class Task(Protocol):
     def finish(self, model: Any, settings: TrainSettings, frames: Dataset, held_out: Dataset) -> None:
         """Whatever follows gradient descent, such as calibration."""
 
+    def recalibrate(self, model: Any, frames: Dataset, samples: int) -> None:
+        """Fit a trained model's calibration anew."""
+
     def check(self, model: Any, data: Dataset) -> None:
         """Raise or warn where a whole data set does not suit the model."""
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from vision_uq.data.dataset import Dataset
+from vision_uq.data.hiding import hide_classes
 from vision_uq.data.holdout import hold_out_runs
 from vision_uq.data.opening import open_dataset, require_split
 from vision_uq.data.preprocessing import Preprocessing
@@ -40,7 +41,7 @@ def train(settings: TrainSettings) -> Path:
         raise ConfigError(f"The model is for {task_name}, but the experiment is not. Try experiment={task_name}.")
     task, data = TASKS[task_name], _open_data(settings, task_name, out)
     frames, held_out, held_names = require_split(data, "train"), data.split("val"), tuple[str, ...]()
-    if not held_out:
+    if not (held_out and settings.data.use_val):
         frames, held_out = hold_out_runs(frames, settings.data.holdout, settings.data.holdout_run)
         held_names = tuple(frame.name for frame in held_out.frames)
     logger.info("Training on %d frames of %s, validating on %d, on %s.", len(frames), data.root, len(held_out), device)
@@ -50,7 +51,13 @@ def train(settings: TrainSettings) -> Path:
 
     source = settings.data
     provenance = Provenance(
-        str(data.root.resolve()), data.format, len(frames), held_names, source.ignore_index, source.parsed_camera()
+        str(data.root.resolve()),
+        data.format,
+        len(frames),
+        held_names,
+        source.ignore_index,
+        source.parsed_camera(),
+        tuple(source.hidden_classes),
     )
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(settings.seed)
@@ -78,7 +85,7 @@ def _open_data(settings: TrainSettings, task: str, out: Path) -> Dataset:
     data = open_dataset(root, None, source.format, ignore_index=source.ignore_index, camera=source.parsed_camera())
     if data.task != task:
         raise DataError(f"{data.root} is {data.task} data, but the model is for {task}. Try experiment={data.task}.")
-    return data
+    return hide_classes(data, source.hidden_classes)
 
 
 def _preprocessing(settings: InputSettings, frames: Dataset) -> Preprocessing:

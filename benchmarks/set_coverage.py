@@ -1,0 +1,80 @@
+"""How a segmenter's prediction sets cover CamVid's test frames, by where its calibration frames come from.
+
+Calibrating on test frames is a check of the method only. Such a calibration is never saved.
+"""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import vision_uq
+from benchmarks.measuring import print_header, print_row
+from vision_uq.progress import track
+from vision_uq.segmentation.calibration import (
+    Evidence,
+    SegmentationCalibration,
+    SegmentationCalibrationSettings,
+    temper,
+)
+from vision_uq.segmentation.decisions import Abstention, SetCoverage
+from vision_uq.segmentation.metrics import Reliability
+
+HALVINGS, ERROR_RATE = 20, 0.02
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkpoint")
+    parser.add_argument("--data", required=True)
+    parser.add_argument("--level", type=float, default=0.95)
+    parser.add_argument("--samples", type=int, default=40)
+    options = parser.parse_args()
+    model, test = vision_uq.load(options.checkpoint), vision_uq.open_dataset(options.data, "test")
+    assert isinstance(model, vision_uq.Segmenter)
+    void, results, masks, evidence = test.ignore_index, [], [], []
+    for sample in track(test, "Sampling the test frames"):
+        result = model.predict(sample.image, options.samples)
+        results.append(replace(result, probabilities=result.raw_probabilities))  # halves the memory
+        masks.append(sample.mask)
+        evidence.append(Evidence.of_image(result.raw_probabilities, result.raw_probabilities, sample.mask, void))
+
+    def score(calibration: SegmentationCalibration, frames: Sequence[int]) -> list[float]:
+        kinds = [False, True] if calibration.supports(options.level, by_class=True) else [False]
+        sets = [SetCoverage(model.classes, options.level, by_class) for by_class in kinds]
+        abstention, reliability = Abstention(ERROR_RATE), Reliability()
+        for index in frames:
+            result, known = replace(results[index], calibration=calibration), masks[index] != void
+            for decision in (*sets, abstention):
+                decision.add(result, masks[index], void)
+            tempered = temper(torch.from_numpy(result.raw_probabilities), calibration.temperature, dim=0)
+            reliability.add(tempered.amax(0).numpy()[known], (result.labels == masks[index])[known])
+        cells = [calibration.temperature, reliability.ece, abstention.figures()["error_rate"]]
+        for found in (kind.figures() for kind in sets):
+            cells += [found["coverage"], found["classes_a_pixel"], np.nanmin(list(found["class_coverage"].values()))]
+        return cells + [np.nan] * 3 * (2 - len(sets))
+
+    def split(order: np.ndarray) -> list[float]:
+        fitted, others = np.split(order, [len(order) // 2])
+        return score(SegmentationCalibration.fit((evidence[index] for index in fitted), options.samples), others)
+
+    columns = ("coverage", "classes a pixel", "worst class")
+    print_header(
+        "calibrated on", "temperature", "ECE", f"error for {ERROR_RATE}", *columns, *(f"by class: {x}" for x in columns)
+    )
+    rng, everything = np.random.default_rng(0), np.arange(len(test))
+    halvings = np.array([split(rng.permutation(everything)) for _ in track(range(HALVINGS), "Halving")])
+    for name, summary in (("mean", np.mean), ("least", np.min), ("most", np.max)):
+        print_row([f"a random half, {name} of {HALVINGS}", *summary(halvings, axis=0)])
+    print_row(["the first half", *split(everything)])
+    print_row(["the second half", *split(everything[::-1])])
+    if model.description.calibration:
+        print_row(["the model's own frames", *score(model.description.calibration, everything)])
+    model.calibrate(vision_uq.open_dataset(options.data, "val"), SegmentationCalibrationSettings(options.samples))
+    print_row(["the val split", *score(model.description.calibration, everything)])
+
+
+if __name__ == "__main__":
+    main()

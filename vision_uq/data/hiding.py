@@ -1,0 +1,35 @@
+"""Keeping classes from a model, to learn whether it notices things that it was never taught."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from vision_uq.data.dataset import VOID, Dataset, Frame, Sample
+from vision_uq.errors import ConfigError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _PartlyHidden(Dataset):
+    source: Dataset = field(kw_only=True)
+
+    def read(self, frame: Frame) -> Sample:
+        sample, names = self.source.read(frame), self.source.classes
+        assert sample.mask is not None
+        table = np.array([self.classes.index(name) if name in self.classes else VOID for name in names], np.uint8)
+        known = sample.mask != self.source.ignore_index
+        mask = np.where(known, table[np.where(known, sample.mask, 0)], np.uint8(VOID))
+        return replace(sample, mask=mask, unknown=known & (mask == VOID))
+
+
+def hide_classes(data: Dataset, hidden: Sequence[str]) -> Dataset:
+    """The data without these classes: their pixels are void in each sample's `mask`, and true in its `unknown`."""
+    if not hidden:
+        return data
+    if missing := [name for name in hidden if name not in data.classes]:
+        raise ConfigError(f"There is no class '{missing[0]}' to hide. The data has: {', '.join(data.classes)}.")
+    kept = [(name, colour) for name, colour in zip(data.classes, data.colours, strict=True) if name not in hidden]
+    if len(kept) < 2:
+        raise ConfigError("data.hidden_classes must leave at least two classes.")
+    classes, colours = zip(*kept, strict=True)
+    return _PartlyHidden(data.root, data.format, data.task, data.frames, classes, colours, VOID, source=data)

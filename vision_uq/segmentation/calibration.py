@@ -1,0 +1,177 @@
+"""From the samples' mean probabilities to ones that can be believed, prediction sets and abstention.
+
+Pixels of one image are far from independent, so each image is first reduced to curves of its own (`Evidence`), and
+every image then counts once. Sets and abstention read the raw probabilities, which keeps them apart from the
+temperature: were they to read the scaled ones, the frames would serve twice and the guarantee would not be exact.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from scipy.interpolate import CubicSpline
+from torch import Tensor
+
+from vision_uq.errors import ConfigError, DataError, warn
+
+# Stored calibrations hold curves over these two grids, so they are part of the model format.
+# A class that is not the top one joins a set from this probability on; it can never have more than a half.
+SET_THRESHOLDS = 0.5 * np.linspace(0, 1, 257) ** 3
+# A pixel is kept from this top probability on.
+KEEP_THRESHOLDS = 1 - np.linspace(1, 0, 257)[:-1] ** 3
+
+TEMPERATURES = np.geomspace(1 / 4, 4, 25)
+# One number is fitted, for which this many pixels of each image are plenty.
+TEMPERATURE_PIXELS = 10_000
+_TINY = 1e-30
+
+
+class NothingLabelled(DataError):
+    """Every pixel of the calibration frames is void."""
+
+
+@dataclass
+class SegmentationCalibrationSettings:
+    samples: int = 40
+    # Use at most this many of the held-out frames, evenly spaced. Sets at level L need L / (1 - L) frames.
+    frames: int = 500
+
+    def __post_init__(self) -> None:
+        if min(self.samples, self.frames) < 1:
+            raise ConfigError("calibration.samples and calibration.frames must be at least 1.")
+
+
+def temper(probabilities: Tensor, temperature: float, dim: int = 1) -> Tensor:
+    """Probabilities to the power 1 / `temperature`, normalised along `dim`. Above 1, they become less sure."""
+    return probabilities.clamp_min(_TINY).log_().div_(temperature).softmax(dim)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What labelled images say about a model: sums, over the images, of shares of each image's pixels.
+
+    `losses` (2, temperatures) is the negative log-likelihood, sampled and single-pass. `missed` (1 + C, thresholds) is
+    the share whose true class is outside their set: of all pixels, and then of each class's. `frames` (1 + C,) counts
+    the images behind each of those rows. `kept` and `kept_wrong` (thresholds,) are for abstention.
+    """
+
+    losses: np.ndarray
+    missed: np.ndarray
+    frames: np.ndarray
+    kept: np.ndarray
+    kept_wrong: np.ndarray
+
+    @classmethod
+    def of_image(cls, sampled: np.ndarray, single: np.ndarray, truth: np.ndarray, ignore_index: int) -> "Evidence":
+        """From raw probabilities (C, H, W), sampled and of one pass, and the mask (H, W). All void says nothing."""
+        classes, known = len(sampled), np.flatnonzero(truth != ignore_index)
+        truth, pixels = truth.ravel()[known].astype(np.intp), max(1, len(known))
+        sampled, single = sampled.reshape(classes, -1), single.reshape(classes, -1)
+        confidence, of_truth = sampled.max(axis=0)[known], sampled[truth, known]
+        wrong = sampled.argmax(axis=0)[known] != truth
+
+        misses = np.zeros((classes, len(SET_THRESHOLDS) + 1))
+        np.add.at(misses, (truth[wrong], np.searchsorted(SET_THRESHOLDS, of_truth[wrong], side="right")), 1)
+        misses, sizes = misses.cumsum(axis=1)[:, :-1], np.bincount(truth, minlength=classes)
+        missed = np.vstack([misses.sum(axis=0) / pixels, misses / sizes.clip(min=1)[:, None]])
+
+        last_kept = np.searchsorted(KEEP_THRESHOLDS, confidence, side="right") - 1
+        kept, kept_wrong = (
+            np.bincount(places, minlength=len(KEEP_THRESHOLDS))[::-1].cumsum()[::-1] / pixels
+            for places in (last_kept, last_kept[wrong])
+        )
+        some = np.random.default_rng(0).permutation(len(known))[:TEMPERATURE_PIXELS]
+        losses = np.array([_losses(p[:, known[some]], truth[some]) for p in (sampled, single)])
+        return cls(losses, missed, (np.r_[len(known), sizes] > 0).astype(int), kept, kept_wrong)
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        return Evidence(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
+
+
+def _losses(probabilities: np.ndarray, truth: np.ndarray) -> list[float]:
+    logits, target = torch.from_numpy(probabilities).clamp_min(_TINY).log()[None], torch.from_numpy(truth)[None]
+    totals = (torch.nn.functional.cross_entropy(logits / t, target, reduction="sum") for t in TEMPERATURES)
+    return [float(total) / max(1, len(truth)) for total in totals]
+
+
+@dataclass(frozen=True)
+class SegmentationCalibration:
+    """Fitted with `samples` samples a frame. The curves are those of `Evidence`, as means over the images."""
+
+    temperature: float
+    single_pass_temperature: float
+    samples: int
+    frames: tuple[int, ...]
+    missed: tuple[tuple[float, ...], ...]
+    kept: tuple[float, ...]
+    kept_wrong: tuple[float, ...]
+
+    @classmethod
+    def fit(cls, images: Iterable[Evidence], samples: int) -> "SegmentationCalibration":
+        images = iter(images)
+        first = next(images, None)
+        total = first and sum(images, first)
+        if not (total and total.frames[0]):
+            raise NothingLabelled("The frames hold no labelled pixel to fit a calibration on.")
+
+        def mean(curve: np.ndarray, frames: int = total.frames[0]) -> tuple[float, ...]:
+            return tuple((curve / max(1, frames)).round(9).tolist())
+
+        sampled, single = map(_best_temperature, total.losses)
+        missed = tuple(map(mean, total.missed, total.frames))
+        frames = tuple(total.frames.tolist())
+        return cls(sampled, single, samples, frames, missed, mean(total.kept), mean(total.kept_wrong))
+
+    def supports(self, level: float, by_class: bool = False) -> bool:
+        """Whether there were frames enough for sets at this level."""
+        return all(count >= frames_needed(level) for count in self.frames[: None if by_class else 1] if count)
+
+    def set_thresholds(self, level: float, classes: Sequence[str], by_class: bool = False) -> np.ndarray:
+        """The raw probability (C,) from which each class joins a set, by conformal risk control.
+
+        Angelopoulos et al. (2022): over n images with mean miss rate m, take the highest threshold at which
+        (n m + 1) / (n + 1) is at most 1 - `level`.
+        """
+        overall = self._set_threshold(level, 0, "")
+        if not by_class:
+            return np.full(len(classes), overall)
+        rows = list(enumerate(classes, start=1))
+        if absent := [name for row, name in rows if not self.frames[row]]:
+            warn(f"No calibration frame holds {', '.join(absent)}, so the sets promise nothing for that.")
+        return np.array(
+            [
+                self._set_threshold(level, row, f" that hold {name}") if self.frames[row] else overall
+                for row, name in rows
+            ]
+        )
+
+    def keep_threshold(self, error_rate: float) -> float:
+        """The lowest raw top probability above which the calibration frames' pixels err at most at this rate."""
+        if not 0 < error_rate < 1:
+            raise ConfigError(f"An error rate is a share between 0 and 1, such as 0.02, not {error_rate}.")
+        kept, wrong = np.array(self.kept), np.array(self.kept_wrong)
+        return float(KEEP_THRESHOLDS[(kept > 0) & (wrong <= error_rate * kept)].min(initial=math.inf))
+
+    def _set_threshold(self, level: float, row: int, which: str) -> float:
+        count, needed = self.frames[row], frames_needed(level)
+        if count < needed:
+            raise ConfigError(
+                f"Sets at level {level} need {needed} calibration frames{which}, and the model has {count}. "
+                "Ask for a lower level, or calibrate on more frames."
+            )
+        risk = (count * np.array(self.missed[row]) + 1) / (count + 1)
+        return float(SET_THRESHOLDS[risk <= 1 - level + 1e-9].max())
+
+
+def frames_needed(level: float) -> int:
+    """The fewest calibration frames that can support sets at this level."""
+    if not 0 < level < 1:
+        raise ConfigError(f"A level is a probability between 0 and 1, such as 0.95, not {level}.")
+    return math.ceil(level / (1 - level) - 1e-9)
+
+
+def _best_temperature(losses: np.ndarray) -> float:
+    fine = np.linspace(*np.log(TEMPERATURES[[0, -1]]), 2001)
+    return float(np.exp(fine[CubicSpline(np.log(TEMPERATURES), losses)(fine).argmin()]))
