@@ -9,7 +9,7 @@ from scipy import stats
 
 import vision_uq
 from benchmarks.measuring import print_header, print_row
-from vision_uq.data.images import image_files
+from vision_uq.data.images import image_tree
 from vision_uq.progress import track
 
 
@@ -27,8 +27,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=3, help="use every nth photo")
     options = parser.parse_args()
     own = [frame.image_path for frame in vision_uq.open_dataset(options.scene, "test").frames][:: options.every]
-    folders = [options.foreign, *sorted(path for path in options.foreign.rglob("*") if path.is_dir())]
-    foreign = [path for folder in folders for path in image_files(folder) if "depth" not in path.name][:: options.every]
+    foreign = [path for path in image_tree(options.foreign) if "depth" not in path.name][:: options.every]
     print(f"{len(own)} frames of the scene, {len(foreign)} foreign photos\n")
     print_header("model", "s a frame", "AUROC", "own frames trusted", "foreign photos trusted", "black frame trusted")
     for path in options.checkpoints:

@@ -1,6 +1,8 @@
 """Errors that a user can cure. The command line prints their message alone, without a traceback."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class VisionUQError(Exception):
@@ -33,3 +35,12 @@ class VisionUQWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, VisionUQWarning, stacklevel=2)
+
+
+@contextmanager
+def needing_extra(extra: str, what: str) -> Iterator[None]:
+    """Around the import of an optional dependency."""
+    try:
+        yield
+    except ImportError as error:
+        raise ConfigError(f"{what} needs {error.name}. Install it with: pip install 'vision-uq[{extra}]'") from error

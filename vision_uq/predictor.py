@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.data.dataset import Dataset
-from vision_uq.data.images import read_image
+from vision_uq.data.images import check_size, read_image
 from vision_uq.data.preprocessing import Preprocessing, as_batch
 from vision_uq.devices import choose_device, choose_precision
 from vision_uq.errors import DataError
@@ -25,7 +25,11 @@ ImageSource = str | os.PathLike[str] | np.ndarray
 
 @dataclass(frozen=True)
 class Provenance:
-    """The data that a model was trained on. `held_out` names the training frames that were kept for validation."""
+    """The data that a model was trained on, and the `data.*` settings that it was read with.
+
+    `held_out` names the training frames that were kept for validation. Where the data gave no splits, `test_frames`
+    names those set aside for testing, so that they stay the same when the folder grows.
+    """
 
     root: str
     format: str
@@ -34,6 +38,9 @@ class Provenance:
     ignore_index: int | None = None
     camera: Camera | None = None
     hidden_classes: tuple[str, ...] = ()
+    classes: tuple[str, ...] | None = None
+    labels_on: str | None = None
+    test_frames: tuple[str, ...] = ()
 
 
 class Description(Protocol):
@@ -105,6 +112,7 @@ class Predictor:
             raise DataError(f"Expected a tensor of RGB images (B, 3, H, W), not {_describe(images)}.")
         if not (images.dtype == torch.uint8 or images.is_floating_point()):
             raise DataError(f"Expected images as uint8, or as floats in [0, 1], not {images.dtype}.")
+        check_size(images.shape[3], images.shape[2], "The image")
         # On a GPU this check would make the host wait.
         if images.is_cpu and images.is_floating_point() and not -0.01 <= images.min() <= images.max() <= 1.01:
             raise DataError("Float images must lie in [0, 1]. The model scales and normalises them itself.")
@@ -123,6 +131,7 @@ def load_photo(source: ImageSource) -> tuple[np.ndarray, Tensor]:
     image = read_image(Path(source)) if isinstance(source, str | os.PathLike) else source
     if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
         raise DataError(f"Expected a path or an RGB uint8 array (H, W, 3), not {_describe(image)}.")
+    check_size(image.shape[1], image.shape[0], "The image")
     return image, as_batch(image)
 
 

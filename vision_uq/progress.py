@@ -12,9 +12,9 @@ SECONDS_BETWEEN_LINES = 20
 
 
 class Progress:
-    """Counts `total` steps inside a `with` block."""
+    """Counts `total` steps, or an unknown number, inside a `with` block."""
 
-    def __init__(self, title: str, total: int) -> None:
+    def __init__(self, title: str, total: int | None) -> None:
         self._title, self._total, self._done, self._note = title, total, 0, ""
         self._console = Console(stderr=True)
         self._bar = progress.Progress(
@@ -43,7 +43,7 @@ class Progress:
         now = time.monotonic()
         if not self._console.is_terminal and now - self._printed > SECONDS_BETWEEN_LINES:
             self._printed = now
-            line = f"{self._title}: {self._done}/{self._total} after {now - self._started:.0f} s  {note}"
+            line = f"{self._title}: {self._done}/{self._total or '?'} after {now - self._started:.0f} s  {note}"
             self._console.out(line.rstrip(), highlight=False)
 
 

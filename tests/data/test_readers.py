@@ -3,24 +3,11 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.spatial.transform import Rotation
 
+from tests.data.making import CAMBRIDGE_HEADER, POSE, ROTATION, photo, save
 from vision_uq import open_dataset
 from vision_uq.data.holdout import hold_out_runs
 from vision_uq.errors import DataError, VisionUQWarning
-
-ROTATION = Rotation.from_euler("xyz", [20, -50, 110], degrees=True)
-POSE = np.block([[ROTATION.as_matrix(), np.array([[1.5], [-2.0], [0.25]])], [np.array([[0, 0, 0, 1]])]])
-CAMBRIDGE_HEADER = "Visual Landmark Dataset V1\nImageFile, Camera Position [X Y Z W P Q R]\n\n"
-
-
-def save(path, pixels):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.asarray(pixels, np.uint8)).save(path)
-
-
-def photo(path):
-    save(path, np.full((6, 8, 3), (200, 100, 0)))
 
 
 @pytest.fixture
@@ -56,6 +43,14 @@ def test_camvid(camvid):
     assert (len(data), len(data.classes), data.classes[3], data.ignore_index) == (1, 11, "road", 11)
     assert tuple(data[0].image[0, 0]) == (200, 100, 0)
     assert data[0].mask[1, 3] == 11
+
+
+def test_other_things_in_a_camvid_folder_change_nothing(camvid):
+    photo(camvid / "train/rejected/b.png")
+    (camvid / "label_colors.txt").write_text("64 128 64 Animal\n192 0 128 Archway\n")
+    (camvid / "train.txt").write_text("/SegNet/CamVid/train/a_1.png /SegNet/CamVid/trainannot/a_1.png\n")
+    data = open_dataset(camvid)
+    assert (len(data), len(data.classes), data.format) == (1, 11, "camvid")
 
 
 def test_a_palette_mask_gives_its_indices(camvid):
@@ -131,12 +126,6 @@ def test_absurd_poses_are_named_and_left_out(tmp_path):
     cambridge(tmp_path, [(0, 0, 0), (3e9, 0, 0), (1, 2, 3), ("nan", 0, 0), (40, 5, 0)])
     with pytest.warns(VisionUQWarning, match="2 frame.*line 7.*line 5"):
         assert [sample.name[-1] for sample in open_dataset(tmp_path)] == ["0", "2", "4"]
-
-
-def test_a_posenet_list_is_not_mistaken_for_cambridge(tmp_path):
-    (tmp_path / "dataset_train.txt").write_text(CAMBRIDGE_HEADER + "/seq-01/a.png 0 0 0 1 0 0 0\n")
-    with pytest.raises(DataError, match=r"line 4.*PoseNet"):
-        open_dataset(tmp_path)
 
 
 def test_held_out_frames_come_in_contiguous_runs(street):

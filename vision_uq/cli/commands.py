@@ -7,10 +7,13 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from vision_uq.cli.compose import compose, options
+from vision_uq.data import downloads
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
+from vision_uq.errors import DataError
 from vision_uq.workflows import calibrate as calibrate_workflow
 from vision_uq.workflows import demo as demo_workflow
 from vision_uq.workflows import evaluate as evaluate_workflow
+from vision_uq.workflows import inspect as inspect_workflow
 from vision_uq.workflows import train as train_workflow
 
 _HEADLINE = (
@@ -31,6 +34,22 @@ def evaluate(words: list[str]) -> None:
 
 def calibrate(words: list[str]) -> None:
     print(f"Model: {calibrate_workflow.calibrate(compose('calibrate', words))}")
+
+
+def inspect(words: list[str]) -> None:
+    found = inspect_workflow.inspect(compose("inspect", words))
+    print(found.summary, end="\n\n")
+    for kind, messages in (("warning", found.warnings), ("problem", found.errors)):
+        print(*(f"{kind}: {message}\n" for message in messages), sep="", end="")
+    if found.picture:
+        print(f"Picture: {found.picture}")
+    if found.errors:
+        raise DataError(f"The data has {len(found.errors)} problem(s), which are listed above.")
+
+
+def download(words: list[str]) -> None:
+    settings = compose("download", words)
+    print(f"Data: {downloads.download(settings.name, settings.scene, Path(settings.out).expanduser(), settings.url)}")
 
 
 def demo(words: list[str]) -> None:

@@ -19,15 +19,23 @@ from vision_uq.relocalisation.calibration import PoseCalibrationSettings
 from vision_uq.relocalisation.loss import PoseLossSettings
 from vision_uq.segmentation.calibration import SegmentationCalibrationSettings
 from vision_uq.segmentation.loss import SegmentationLossSettings
-from vision_uq.workflows.settings import CalibrateSettings, EvalSettings, TrainSettings
+from vision_uq.workflows.settings import (
+    CalibrateSettings,
+    DownloadSettings,
+    EvalSettings,
+    InspectSettings,
+    TrainSettings,
+)
 from vision_uq.workflows.tasks import MODEL_TASKS
 
 # Hydra's grammar gives meaning to commas, brackets and `=`, so these keys bypass it and take any path as typed.
-PATH_KEYS = ("out", "checkpoint", "data.root", "cache.folder", "stress.occluders")
+PATH_KEYS = ("out", "checkpoint", "data.root", "cache.folder", "stress.occluders", "url")
 _SCHEMAS: dict[str, Any] = {
     "train": TrainSettings,
     "eval": EvalSettings,
     "calibrate": CalibrateSettings,
+    "inspect": InspectSettings,
+    "download": DownloadSettings,
     "segmentation_calibration": SegmentationCalibrationSettings,
     "segmentation_loss": SegmentationLossSettings,
     "pose_loss": PoseLossSettings,

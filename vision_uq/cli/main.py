@@ -13,10 +13,12 @@ usage: vision-uq demo [out=DIR]
        vision-uq train experiment=NAME data.root=DIR out=DIR [model=NAME] [train.steps=N] [seed=0]
        vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [seed=0]
        vision-uq calibrate checkpoint=FILE out=FILE [data.root=DIR] [split=val] [samples=40]
+       vision-uq inspect data.root=DIR [out=DIR]
+       vision-uq download name=camvid|seven_scenes|cambridge [scene=NAME] [out=data]
 
 Add --help to a command to see all of its settings."""
 # Each command's function in `commands`.
-COMMANDS = {"demo": "demo", "train": "train", "eval": "evaluate", "calibrate": "calibrate"}
+COMMANDS = {"eval": "evaluate", **{name: name for name in ("demo", "train", "calibrate", "inspect", "download")}}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

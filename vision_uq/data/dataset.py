@@ -1,19 +1,22 @@
 """A data set: a list of frames on disk, read one sample at a time."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import overload
 
 import numpy as np
 
-from vision_uq.data.images import read_image, read_mask
+from vision_uq.data.images import read_header, read_image
+from vision_uq.data.masks import VOID, MaskCoding, MaskPixels
+from vision_uq.data.orientation import UPRIGHT, made_on_stored, turn_upright
 from vision_uq.errors import DataError
 from vision_uq.geometry.cameras import Camera
 
 SEGMENTATION, RELOCALISATION = "segmentation", "relocalisation"
 SPLITS = ("train", "val", "test")
-VOID = 255
+# The split of a frame whose data set gives none.
+UNSPLIT = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,16 @@ class Frame:
     relative_focal: float | None = None
     # The camera at some image size. It wins over `relative_focal`.
     camera: Camera | None = None
+    # Makes the mask (H, W), where that is no image file.
+    draw_mask: Callable[[], np.ndarray] | None = None
+    # The file and line that list the frame, for messages.
+    source: str = ""
+
+    def camera_at(self, width: int, height: int) -> Camera | None:
+        """The intrinsics for the photo at this size, where they are known."""
+        if self.camera:
+            return self.camera.resized(width, height)
+        return Camera.centred(width, height, self.relative_focal * width) if self.relative_focal else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +73,12 @@ class Dataset(Sequence[Sample]):
     colours: tuple[tuple[int, int, int], ...] = ()
     ignore_index: int = VOID
     units: str = "metres"
+    coding: MaskCoding = field(default_factory=MaskCoding)
+    # Which way up the labels of photos with an EXIF orientation are, where their shape does not tell.
+    labels_on: str | None = None
+    # The data gave no splits, so they were made; it gave no class names, so those were.
+    made_splits: bool = False
+    made_classes: bool = False
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -78,8 +97,8 @@ class Dataset(Sequence[Sample]):
 
     def read(self, frame: Frame) -> Sample:
         image = read_image(frame.image_path)
-        mask = self._read_mask(frame.mask_path, image) if frame.mask_path else None
-        return Sample(frame.name, image, mask, frame.camera_to_world, _camera(frame, image))
+        mask = self._read_mask(frame, image) if self.task == SEGMENTATION else None
+        return Sample(frame.name, image, mask, frame.camera_to_world, frame.camera_at(*image.shape[1::-1]))
 
     def with_frames(self, frames: Iterable[Frame]) -> "Dataset":
         return replace(self, frames=tuple(frames))
@@ -93,8 +112,26 @@ class Dataset(Sequence[Sample]):
         """Every frame's camera-to-world matrix, (N, 4, 4)."""
         return np.array([frame.camera_to_world for frame in self.frames], dtype=np.float64).reshape(-1, 4, 4)
 
-    def _read_mask(self, path: Path, image: np.ndarray) -> np.ndarray:
-        mask = read_mask(path)
+    def pixel_counts(self, mask: np.ndarray) -> np.ndarray:
+        """The pixels of each class in a mask, and then the void ones: (C + 1,)."""
+        counts = np.bincount(mask[mask != self.ignore_index], minlength=len(self.classes))
+        return np.r_[counts, mask.size - counts.sum()]
+
+    def _read_mask(self, frame: Frame, image: np.ndarray) -> np.ndarray:
+        path = frame.mask_path or f"of {frame.source}"
+        if frame.mask_path:
+            mask = self.coding(MaskPixels.read(frame.mask_path))
+        else:
+            assert frame.draw_mask
+            mask = frame.draw_mask()
+        stored_size, turn = read_header(frame.image_path)
+        turned_itself = turn != UPRIGHT and frame.mask_path and read_header(frame.mask_path)[1] != UPRIGHT
+        if (
+            turn != UPRIGHT
+            and not turned_itself
+            and made_on_stored(mask.shape[::-1], stored_size, turn, self.labels_on)
+        ):
+            mask = np.ascontiguousarray(turn_upright(mask, turn))
         if mask.shape != image.shape[:2]:
             sizes = [f"{array.shape[1]}x{array.shape[0]}" for array in (mask, image)]
             raise DataError(f"The mask {path} is {sizes[0]}, but its image is {sizes[1]}. They must be one size.")
@@ -102,13 +139,7 @@ class Dataset(Sequence[Sample]):
         if stray.size:
             raise DataError(
                 f"The mask {path} holds the value {stray[0]}, but the classes are 0-{len(self.classes) - 1} and void "
-                f"is {self.ignore_index}. List the classes in classes.txt, or set data.ignore_index."
+                f"is {self.ignore_index}. List the classes in classes.txt, as 'VALUE NAME' if values have gaps, or set "
+                "data.ignore_index."
             )
-        return mask
-
-
-def _camera(frame: Frame, image: np.ndarray) -> Camera | None:
-    height, width = image.shape[:2]
-    if frame.camera:
-        return frame.camera.resized(width, height)
-    return Camera.centred(width, height, frame.relative_focal * width) if frame.relative_focal else None
+        return mask.astype(np.uint8, copy=False) if 0 <= self.ignore_index <= VOID else mask

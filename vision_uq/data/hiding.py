@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from vision_uq.data.dataset import VOID, Dataset, Frame, Sample
+from vision_uq.data.dataset import Dataset, Frame, Sample
+from vision_uq.data.masks import VOID
 from vision_uq.errors import ConfigError
 
 
@@ -32,4 +33,4 @@ def hide_classes(data: Dataset, hidden: Sequence[str]) -> Dataset:
     if len(kept) < 2:
         raise ConfigError("data.hidden_classes must leave at least two classes.")
     classes, colours = zip(*kept, strict=True)
-    return _PartlyHidden(data.root, data.format, data.task, data.frames, classes, colours, VOID, source=data)
+    return _PartlyHidden(**vars(replace(data, classes=classes, colours=colours, ignore_index=VOID)), source=data)

@@ -1,48 +1,103 @@
 """Reading and writing image files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
-from vision_uq.errors import DataError
+from vision_uq.data.orientation import UPRIGHT, turn_upright
+from vision_uq.errors import DataError, warn
 from vision_uq.files import write_bytes
+from vision_uq.limits import MOST_PIXELS
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+
+
+def is_stray(path: Path) -> bool:
+    """Hidden files, and the folders that archives and file servers leave among photos."""
+    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
 
 
 def image_files(folder: Path) -> list[Path]:
-    """The images directly in `folder`, by name. Hidden files are no images."""
-    found = (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
-    return sorted(path for path in found if not path.name.startswith("."))
+    """The images directly in `folder`, by name."""
+    return sorted(path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and not is_stray(path))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_stray(path) and path.is_dir())
+
+
+def image_tree(folder: Path) -> Iterator[Path]:
+    """The images in `folder` and below it. A link back to a folder above is not followed."""
+    yield from image_files(folder)
+    for inner in subfolders(folder):
+        if not any(inner.samefile(outer) for outer in inner.parents):
+            yield from image_tree(inner)
+
+
+def check_size(width: int, height: int, what: str) -> None:
+    if width * height > MOST_PIXELS:
+        raise DataError(f"{what} is {width}x{height}, over the limit of {MOST_PIXELS:,} pixels. Scale or cut it.")
+
+
+@contextmanager
+def opened(path: Path, kind: str = "image") -> Iterator[Image.Image]:
+    """The file with only its header read, and its size checked. A failure to read it names it."""
+    try:
+        with Image.open(path) as file:
+            check_size(*file.size, f"The {kind} {path}")
+            yield file
+    except DataError:
+        raise
+    except Image.DecompressionBombError:
+        raise DataError(f"The {kind} {path} is over the limit of {MOST_PIXELS:,} pixels. Scale or cut it.") from None
+    except (OSError, SyntaxError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or "it is damaged or is not an image. Replace or remove it"
+        raise DataError(f"Cannot read the {kind} {path}: {cause}.") from error
+
+
+def orientation(file: Image.Image) -> int:
+    """The EXIF orientation, from 1 (upright) to 8."""
+    if file.format == "PNG" and "exif" not in file.info:
+        return UPRIGHT  # or Pillow would decode the whole file to look for one
+    tag = file.getexif().get(ExifTags.Base.Orientation, UPRIGHT)
+    return tag if tag in range(1, 9) else UPRIGHT
+
+
+def read_header(path: Path) -> tuple[tuple[int, int], int]:
+    """A photo's (width, height) as stored, and its EXIF orientation."""
+    with opened(path) as file:
+        turn = orientation(file)
+        # Pillow gives a TIFF's size upright.
+        return (file.size[::-1] if file.format == "TIFF" and turn > 4 else file.size), turn
 
 
 def read_image(path: Path) -> np.ndarray:
-    """RGB uint8 (H, W, 3), turned upright by its EXIF tag."""
-    try:
-        content = np.fromfile(path, np.uint8)
-    except OSError as error:
-        raise DataError(f"Cannot read the image {path}: {error.strerror}.") from error
-    image = cv2.imdecode(content, cv2.IMREAD_COLOR) if content.size else None
-    if image is None:
-        raise DataError(f"Cannot read the image {path}: it is damaged or is not an image. Replace or remove it.")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    """RGB uint8 (H, W, 3), turned upright by its EXIF tag. Transparency is dropped, and 16 bits keep their top 8."""
+    with opened(path) as file:
+        turn = UPRIGHT if file.format == "TIFF" else orientation(file)  # OpenCV always turns a TIFF itself
+        flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
+        flags = cv2.IMREAD_UNCHANGED if file.mode in ("F", "I") else flags
+        image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+        if image is None:
+            raise ValueError("not decoded")
+    colours = cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB
+    return np.ascontiguousarray(turn_upright(cv2.cvtColor(_as_bytes(image, path), colours), turn))
 
 
-def read_mask(path: Path) -> np.ndarray:
-    """Class indices (H, W) from a grey or palette image."""
-    try:
-        with Image.open(path) as file:
-            mask = np.array(file)
-    except (OSError, SyntaxError, ValueError) as error:
-        raise DataError(f"Cannot read the mask {path}: it is damaged or is not an image. Replace it.") from error
-    if mask.ndim == 3:
-        colours = mask[..., :3] if mask.shape[2] > 2 else mask[..., :1]
-        if (colours != colours[..., :1]).any():
-            raise DataError(f"The mask {path} is in colour. Save masks as grey or palette images of class indices.")
-        mask = mask[..., 0]
-    return mask.astype(np.uint8) if mask.dtype == bool else mask
+def _as_bytes(image: np.ndarray, path: Path) -> np.ndarray:
+    if image.dtype == np.uint8:
+        return image
+    if image.dtype == np.uint16:
+        if 0 < image.max() < 2**12:
+            warn(f"16-bit photos in {path.parent} use 12 bits or fewer, and so are nearly black. Scale them up.")
+        return (image >> 8).astype(np.uint8)
+    if image.dtype.kind == "f" and 0 <= image.min() <= image.max() <= 1:
+        return (255 * image).round().astype(np.uint8)
+    raise DataError(f"The image {path} holds {image.dtype} of no known range. Save it in 8 or 16 bits.")
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

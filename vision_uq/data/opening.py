@@ -1,15 +1,19 @@
 """Opening a folder as a data set."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from vision_uq.data.dataset import SPLITS, Dataset
-from vision_uq.data.readers import cambridge, camvid, seven_scenes
-from vision_uq.errors import DataError
+from vision_uq.data.dataset import RELOCALISATION, SPLITS, Dataset, Frame
+from vision_uq.data.formats import READERS, recognise
+from vision_uq.data.holdout import make_splits
+from vision_uq.data.orientation import LABELS_ON
+from vision_uq.data.readers.poses import upright_frame, usable_frames
+from vision_uq.data.readers.reading import Problems, Reading
+from vision_uq.errors import ConfigError, DataError, warn
 from vision_uq.geometry.cameras import Camera
-
-READERS = {"camvid": camvid, "seven_scenes": seven_scenes, "cambridge": cambridge}
 
 
 def open_dataset(
@@ -19,26 +23,60 @@ def open_dataset(
     *,
     ignore_index: int | None = None,
     camera: Camera | None = None,
+    classes: Sequence[str] | None = None,
+    labels_on: str | None = None,
 ) -> Dataset:
     """The frames of one split (`train`, `val` or `test`) of a folder, or with `split=None` all of them.
 
-    `format` is recognised where it is not given. `ignore_index` and `camera` replace the format's own void value and
-    intrinsics. Poses come as camera-to-world matrices in OpenCV axes, whatever the format's convention.
+    `format` is recognised where it is not given. `ignore_index`, `camera` and `classes` replace the data's own void
+    value, intrinsics and class names. `labels_on` says whether the labels of photos with an EXIF orientation were made
+    on the `upright` or the `stored` pixels. Poses come as camera-to-world matrices in OpenCV axes, whatever the
+    format's convention. Data without splits is given repeatable ones, with a warning.
     """
-    folder = Path(root).expanduser()
+    reading = Reading(Path(root).expanduser(), tuple(classes) if classes else None, ignore_index)
+    data = read_folder(reading, format, camera, labels_on)
+    reading.problems.settle()
+    if data.made_splits:
+        warn(describe_made_splits(data))
+    return data if split is None else require_split(data, split)
+
+
+def read_folder(reading: Reading, format: str | None, camera: Camera | None, labels_on: str | None) -> Dataset:
+    """Every usable frame. Faults of single frames are left in `reading.problems`."""
+    folder, problems = reading.root, reading.problems
     if not folder.is_dir():
         raise DataError(f"There is no data folder at {folder}. Give the folder that holds the data set.")
     if format is not None and format not in READERS:
         raise DataError(f"Unknown data format '{format}'. Choose from: {', '.join(READERS)}.")
-    format = format or _recognise(folder)
-    data: Dataset = READERS[format].read(folder)
-    if not data:
-        raise DataError(f"{folder} holds no frames in the {format} layout.")
-    if ignore_index is not None:
-        data = replace(data, ignore_index=ignore_index)
-    if camera is not None:
-        data = data.with_frames(replace(frame, camera=camera) for frame in data.frames)
-    return data if split is None else require_split(data, split)
+    if labels_on not in (None, *LABELS_ON):
+        raise ConfigError(f"data.labels_on is {' or '.join(LABELS_ON)}, not '{labels_on}'.")
+    try:
+        data = READERS[format or recognise(folder)].read(reading)
+    except DataError as error:
+        # An earlier fault is the likelier cause.
+        problems.errors.append(str(error))
+        problems.settle()
+        raise
+    data = replace(data, labels_on=labels_on or data.labels_on)
+    if reading.ignore_index is not None and not data.coding.translates:
+        data = replace(data, ignore_index=reading.ignore_index)
+    frames = _present([replace(frame, camera=camera) if camera else frame for frame in data.frames], problems)
+    if data.task == RELOCALISATION:
+        frames = problems.each(partial(upright_frame, labels_on=data.labels_on), usable_frames(frames, problems))
+    if not frames and not problems.errors:
+        reasons = "".join(f" Left out {len(at)} {why}, such as {at[0]}." for why, at in problems.left_out.items())
+        raise DataError(f"{folder} holds no frames in the {data.format} layout.{reasons}")
+    _check_repeats(frames, problems)
+    if not any(frame.split for frame in frames):
+        return make_splits(data.with_frames(frames))
+    for frame in (frame for frame in frames if not frame.split):
+        problems.left_out["that are in no split"].append(frame.source)
+    return data.with_frames(frame for frame in frames if frame.split)
+
+
+def describe_made_splits(data: Dataset) -> str:
+    counts = ", ".join(f"{len(data.split(name))} {name}" for name in SPLITS)
+    return f"{data.root} gives no splits, so repeatable ones were made from runs of neighbouring frames: {counts}."
 
 
 def require_split(data: Dataset, split: str) -> Dataset:
@@ -49,13 +87,24 @@ def require_split(data: Dataset, split: str) -> Dataset:
     return data.split(split)
 
 
-def _recognise(folder: Path) -> str:
-    candidates = [name for name, reader in READERS.items() if reader.recognises(folder)]
-    if len(candidates) > 1:
-        raise DataError(f"{folder} could be {' or '.join(candidates)}. Say which with data.format.")
-    if not candidates:
-        raise DataError(
-            f"{folder} is in no known layout. Expected train/ with trainannot/ (camvid), TrainSplit.txt "
-            "(seven_scenes) or dataset_train.txt (cambridge)."
-        )
-    return candidates[0]
+def _present(frames: list[Frame], problems: Problems) -> list[Frame]:
+    present = []
+    for frame in frames:
+        if os.path.isfile(frame.image_path):  # noqa: PTH113 (takes any name)
+            present.append(frame)
+        else:
+            problems.left_out["whose image is missing"].append(f"{frame.image_path} ({frame.source})")
+    return present
+
+
+def _check_repeats(frames: list[Frame], problems: Problems) -> None:
+    first: dict[str, Frame] = {}
+    repeats = [(earlier, frame) for frame in frames if (earlier := first.setdefault(frame.name, frame)) is not frame]
+    for earlier, frame in repeats:
+        if earlier.image_path != frame.image_path:
+            problems.errors.append(f"{earlier.image_path} and {frame.image_path} have one name. Rename one of them.")
+    if shared := [(a, b) for a, b in repeats if a.split != b.split]:
+        a, b = shared[0]
+        warn(f"{len(shared)} frame(s) are in two splits: {a.image_path} is in both {a.split} and {b.split}.")
+    if twice := [frame for earlier, frame in repeats if earlier.split == frame.split]:
+        warn(f"{len(twice)} frame(s) are listed twice, such as at {twice[0].source}.")

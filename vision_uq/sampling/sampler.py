@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from vision_uq.errors import SamplingError
+from vision_uq.limits import MOST_SAMPLES
 from vision_uq.sampling.dropout import Draw, drawing
 from vision_uq.sampling.masks import MaskStore
 from vision_uq.sampling.moments import ClassMoments, Moments
@@ -44,6 +45,10 @@ class Split(Protocol):
 def check_samples(samples: int) -> None:
     if not isinstance(samples, numbers.Integral) or samples < 1:
         raise SamplingError(f"samples must be a whole number of at least 1, not {samples!r}.")
+    if samples > MOST_SAMPLES:
+        raise SamplingError(
+            f"samples can be at most {MOST_SAMPLES:,}, not {samples:,}. A few dozen are usually enough."
+        )
 
 
 class Sampler:

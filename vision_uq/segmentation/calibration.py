@@ -173,5 +173,5 @@ def frames_needed(level: float) -> int:
 
 
 def _best_temperature(losses: np.ndarray) -> float:
-    fine = np.linspace(*np.log(TEMPERATURES[[0, -1]]), 2001)
+    fine = np.log(np.geomspace(TEMPERATURES[0], TEMPERATURES[-1], 2001))
     return float(np.exp(fine[CubicSpline(np.log(TEMPERATURES), losses)(fine).argmin()]))

@@ -94,8 +94,10 @@ class SegmentationRecord:
         known = truth != self._ignore_index
         for name, sums in self._class_sums.items():
             sums += np.bincount(truth[known], getattr(result, name)[known], len(sums))
-        for decision in [*self._sets, *self._abstention]:
-            decision.add(result, truth, self._ignore_index)
+        for sets in self._sets:
+            sets.add(result, truth, self._ignore_index)
+        for abstention in self._abstention:
+            abstention.add(result, truth, self._ignore_index)
         return result
 
     def figures(self) -> dict[str, Any]:

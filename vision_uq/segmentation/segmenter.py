@@ -13,6 +13,7 @@ from vision_uq.data.dataset import SEGMENTATION, Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.drawing.colours import Colour
 from vision_uq.errors import DataError, warn
+from vision_uq.limits import MOST_PROBABILITIES
 from vision_uq.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo
 from vision_uq.progress import track
 from vision_uq.sampling.moments import ClassMoments, entropy
@@ -134,7 +135,13 @@ class Segmenter(Predictor):
             warn(f"Calibration used {calibration.samples} samples. With only {samples}, it holds only roughly.")
 
     def _trunk(self, images: Tensor) -> Features:
-        return self.sampler.trunk(self.description.preprocessing(self._on_device(images)))
+        images = self._on_device(images)
+        if (count := images[:, 0].numel() * len(self.classes)) > MOST_PROBABILITIES:
+            raise DataError(
+                f"The result would hold {count:,} probabilities, and the limit is {MOST_PROBABILITIES:,}. Give fewer "
+                "or smaller images."
+            )
+        return self.sampler.trunk(self.description.preprocessing(images))
 
     def _sample(
         self, images: Tensor, features: Features, samples: int, seed: int, tolerance: float | None = None

@@ -1,18 +1,24 @@
 """Reading and writing in threads, so that neither holds up sampling. Both keep only a few frames in flight."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from vision_uq.progress import track
 
-Item = TypeVar("Item")
+Item = TypeVar("Item", covariant=True)
 THREADS, IN_FLIGHT = 4, 8
 
 
-def read_ahead(items: Sequence[Item], title: str) -> Iterator[Item]:
+class Indexed(Protocol[Item]):
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> Item: ...
+
+
+def read_ahead(items: Indexed[Item], title: str) -> Iterator[Item]:
     """Iterate in order, showing progress, while the next items are being read."""
     with ThreadPoolExecutor(THREADS) as pool:
         pending = deque(pool.submit(items.__getitem__, index) for index in range(min(IN_FLIGHT, len(items))))

@@ -1,14 +1,19 @@
 """The labelled frames that a trained model is evaluated or calibrated on."""
 
+import logging
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from vision_uq.data.dataset import Dataset
-from vision_uq.data.hiding import hide_classes
-from vision_uq.data.opening import open_dataset, require_split
+from vision_uq.data.opening import require_split
+from vision_uq.data.readers.reading import Problems
 from vision_uq.errors import DataError
 from vision_uq.predictor import Predictor, Provenance
+from vision_uq.workflows.checks import read_data
 from vision_uq.workflows.settings import DataSettings
 from vision_uq.workflows.tasks import TASKS
+
+logger = logging.getLogger(__name__)
 
 
 def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
@@ -17,9 +22,7 @@ def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
     data = _open_data(source, trained_on)
     if data.task != model.task:
         raise DataError(f"{data.root} is {data.task} data, but the model is for {model.task}.")
-    data = hide_classes(data, [name for name in trained_on.hidden_classes if name in data.classes])
-    TASKS[model.task].check(model, data)
-    return _choose_frames(data, split, trained_on)
+    return _choose_frames(TASKS[model.task].suit(model, data), split, trained_on)
 
 
 def _open_data(source: DataSettings, trained_on: Provenance) -> Dataset:
@@ -28,17 +31,32 @@ def _open_data(source: DataSettings, trained_on: Provenance) -> Dataset:
     if not source.root and not root.is_dir():
         raise DataError(f"The model's data is no longer at {root}. Say where it is, with data.root=DIR.")
     same = root.resolve() == Path(trained_on.root)
-    return open_dataset(
-        root,
-        None,
-        source.format or (trained_on.format if same else None),
+    filled = replace(
+        source,
+        root=str(root),
+        format=source.format or (trained_on.format if same else None),
         ignore_index=trained_on.ignore_index if source.ignore_index is None else source.ignore_index,
-        camera=source.parsed_camera() or (trained_on.camera if same else None),
+        classes=source.classes or (list(trained_on.classes) if trained_on.classes else None),
+        labels_on=source.labels_on or trained_on.labels_on,
     )
+    if same and trained_on.camera and not source.camera:
+        *intrinsics, distortion = astuple(trained_on.camera)
+        filled.camera = [*intrinsics, *distortion]
+    problems = Problems()
+    data = read_data(filled, problems)
+    problems.settle()
+    return data
 
 
 def _choose_frames(data: Dataset, split: str, trained_on: Provenance) -> Dataset:
     """Frames that were held out of training are not `train` but `holdout`, and also `val` where the data has none."""
+    if data.made_splits and split != "all":
+        tested, names = set(trained_on.test_frames), {frame.name for frame in data.frames}
+        # Names such as 0001 recur in other folders, so elsewhere every one of them must be there.
+        if not (tested & names if str(data.root.resolve()) == trained_on.root else tested and tested <= names):
+            logger.info("%s gives no splits and is new to the model, so all %d frames are used.", data.root, len(data))
+            return data
+        data = data.with_frames(replace(x, split="test" if x.name in tested else "train") for x in data.frames)
     held_out, training = set(trained_on.held_out), data.split("train").frames
     own = split in ("train", "holdout") or (split == "val" and not data.split("val"))
     if own and any(frame.name in held_out for frame in training):

@@ -50,12 +50,13 @@ def recalibrate(model: Relocaliser, frames: Dataset, samples: int) -> None:
     model.calibrate(frames, PoseCalibrationSettings(samples, by_novelty=bool(previous and previous.novelty)))
 
 
-def check(model: Relocaliser, data: Dataset) -> None:
+def suit(model: Relocaliser, data: Dataset) -> Dataset:
     """Data of the same scene shares training poses with the model or, if it has none, lies near them."""
-    training, radius = data.split("train"), model.description.scene.radius
+    training, radius = data[:0] if data.made_splits else data.split("train"), model.description.scene.radius
     distances = model.references.distance_to_nearest(torch.from_numpy((training or data).poses[:, :3, 3]))
     if distances.quantile(0.25) > (1e-4 if training else 1) * radius:
         warn(f"{data.root} seems to be another scene than the model's ({model.description.trained_on.root}).")
+    return data
 
 
 def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:

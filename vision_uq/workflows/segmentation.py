@@ -1,11 +1,13 @@
 """The segmentation task; see `Task`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from vision_uq.data.dataset import Dataset, Sample
+from vision_uq.data.hiding import hide_classes
 from vision_uq.data.images import write_image
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.errors import ConfigError, warn
@@ -50,8 +52,14 @@ def recalibrate(model: Segmenter, frames: Dataset, samples: int) -> None:
     model.calibrate(frames, SegmentationCalibrationSettings(samples, len(frames)))
 
 
-def check(model: Segmenter, data: Dataset) -> None:
+def suit(model: Segmenter, data: Dataset) -> Dataset:
+    hidden = model.description.trained_on.hidden_classes
+    # Masks with no list of classes need not hold every class of the model's.
+    if data.made_classes and len(data.classes) <= len(model.classes) and not hidden:
+        data = replace(data, classes=model.classes, colours=model.description.colours)
+    data = hide_classes(data, [name for name in hidden if name in data.classes])
     model.check_classes(data)
+    return data
 
 
 def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
@@ -70,7 +78,13 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
             if stress.amounts and index % settings.stress.every == 0:
                 clean.add(result, sample)
             if settings.overlays:
-                later(_write_overlays, out / "overlays", sample.name, result, settings.measure)
+                later(
+                    _write_overlays,
+                    out / "overlays",
+                    sample.name.removeprefix(f"{settings.split}/"),
+                    result,
+                    settings.measure,
+                )
     metrics = record.figures()
     sections = segmentation_sections(record, metrics, gallery.section(model.classes, model.description.colours))
     if stress.amounts:
@@ -94,7 +108,7 @@ def _stress(model: Segmenter, frames: SpoiltFrames, clean: Overview, settings: E
 
 def _pixel_counts(sample: Sample, frames: Dataset) -> np.ndarray:
     assert sample.mask is not None
-    return np.bincount(sample.mask[sample.mask != frames.ignore_index], minlength=len(frames.classes))
+    return frames.pixel_counts(sample.mask)[:-1]
 
 
 def _row(name: str, result: Segmentation, truth: np.ndarray, ignore_index: int) -> dict[str, Any]:
@@ -106,11 +120,11 @@ def _row(name: str, result: Segmentation, truth: np.ndarray, ignore_index: int) 
 
 def _write_overlays(folder: Path, name: str, result: Segmentation, measure: str) -> None:
     """The panel, and each of its tiles in a folder of its own. A name is unique within its split."""
-    file = name.partition("/")[2] + ".png"
-    write_image(folder / file, result.panel(measure))
-    for kind, tile in (
-        ("photo", result.image),
-        ("labels", result.overlay()),
-        ("uncertainty", result.heat_map(measure)),
-    ):
+    tiles = {"photo": result.image, "labels": result.overlay(), "uncertainty": result.heat_map(measure)}
+    file = name + ".png"
+    # Data may have a folder of its own that is called like one of the tiles.
+    write_image(
+        folder / (f"panels/{file}" if name.split("/")[0] in (*tiles, "panels") else file), result.panel(measure)
+    )
+    for kind, tile in tiles.items():
         write_image(folder / kind / file, tile)

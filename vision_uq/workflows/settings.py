@@ -5,8 +5,11 @@ from typing import Any
 
 from vision_uq.data.augmentation import AugmentationSettings
 from vision_uq.data.corruptions import LEVELS
+from vision_uq.data.holdout import HOLDOUT_SHARE, RUN_LENGTH
 from vision_uq.errors import ConfigError
 from vision_uq.geometry.cameras import Camera
+from vision_uq.limits import MOST_PIXELS
+from vision_uq.sampling.sampler import check_samples
 
 
 def _require_positive(group: str, settings: object, *names: str) -> None:
@@ -26,6 +29,10 @@ class DataSettings:
     ignore_index: int | None = None
     # [width, height, fx, fy, cx, cy], then any distortion coefficients, where the format's own do not hold.
     camera: list[float] | None = None
+    # The classes' names, from that of value 0 on, where the data gives none or others.
+    classes: list[str] | None = None
+    # Whether the labels of photos with an EXIF orientation were made on the upright or the stored pixels.
+    labels_on: str | None = None
 
     def parsed_camera(self) -> Camera | None:
         if self.camera is None:
@@ -41,8 +48,8 @@ class TrainingDataSettings(DataSettings):
     # Without a root, render the street and train on that.
     street: bool = False
     # Without a val split, this share of the training frames is held out, in runs of about `holdout_run` frames.
-    holdout: float = 0.12
-    holdout_run: int = 30
+    holdout: float = HOLDOUT_SHARE
+    holdout_run: int = RUN_LENGTH
     # With false, frames are held out even where there is a val split, such as one that is too like the training frames.
     use_val: bool = True
     # Classes that the model is not taught. Evaluation then measures how well uncertainty finds them.
@@ -55,6 +62,10 @@ class InputSettings:
     short_side: int = 360
     # The side of a square crop: random in training, central in use.
     crop: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.short_side**2 > MOST_PIXELS:
+            raise ConfigError(f"input.short_side={self.short_side} is over the limit of {MOST_PIXELS:,} pixels.")
 
 
 @dataclass
@@ -143,6 +154,7 @@ class EvalSettings:
     # The default is a folder named after the split, beside the checkpoint.
     out: str | None = None
     data: DataSettings = field(default_factory=DataSettings)
+    # train, val, test, all, or holdout: the training frames that were kept for validation
     split: str = "test"
     samples: int = 40
     seed: int = 0
@@ -158,6 +170,7 @@ class EvalSettings:
 
     def __post_init__(self) -> None:
         _require_positive("", self, "samples", "memory_budget_mb")
+        check_samples(self.samples)
 
 
 @dataclass
@@ -174,3 +187,22 @@ class CalibrateSettings:
 
     def __post_init__(self) -> None:
         _require_positive("", self, "samples")
+
+
+@dataclass
+class InspectSettings:
+    data: DataSettings = field(default_factory=DataSettings)
+    # The folder for the picture.
+    out: str = "runs/inspect"
+
+
+@dataclass
+class DownloadSettings:
+    # camvid, seven_scenes or cambridge
+    name: str | None = None
+    # One scene of the last two.
+    scene: str | None = None
+    # The data lands in OUT/NAME, or OUT/NAME/SCENE.
+    out: str = "data"
+    # A mirror of the zip file.
+    url: str | None = None

@@ -38,8 +38,8 @@ class Task(Protocol):
     def recalibrate(self, model: Any, frames: Dataset, samples: int) -> None:
         """Fit a trained model's calibration anew."""
 
-    def check(self, model: Any, data: Dataset) -> None:
-        """Raise or warn where a whole data set does not suit the model."""
+    def suit(self, model: Any, data: Dataset) -> Dataset:
+        """A whole data set as the model should see it. Raise or warn where it does not suit the model."""
 
     def evaluate(self, model: Any, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
         """Run the model on the frames. Files that only this task has go into `out`."""

@@ -1,7 +1,7 @@
 """From settings to a model file."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -9,16 +9,17 @@ import torch
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.holdout import hold_out_runs
-from vision_uq.data.opening import open_dataset, require_split
+from vision_uq.data.opening import describe_made_splits, require_split
 from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.data.readers.reading import Problems
 from vision_uq.data.street.writing import write_street
 from vision_uq.devices import choose_device
-from vision_uq.errors import ConfigError, DataError
+from vision_uq.errors import ConfigError, DataError, warn
 from vision_uq.files import write_csv, write_json
 from vision_uq.predictor import Provenance
-from vision_uq.progress import track
+from vision_uq.workflows.checks import check_frames, read_data
 from vision_uq.workflows.fitting import fit
-from vision_uq.workflows.settings import InputSettings, TrainSettings
+from vision_uq.workflows.settings import InputSettings, TrainingDataSettings, TrainSettings
 from vision_uq.workflows.tasks import MODEL_TASKS, TASKS
 
 logger = logging.getLogger(__name__)
@@ -39,17 +40,18 @@ def train(settings: TrainSettings) -> Path:
     device, task_name = choose_device(settings.device), MODEL_TASKS[type(settings.model)]
     if not isinstance(settings.loss, TASKS[task_name].LossSettings):
         raise ConfigError(f"The model is for {task_name}, but the experiment is not. Try experiment={task_name}.")
-    task, data = TASKS[task_name], _open_data(settings, task_name, out)
+    task, source = TASKS[task_name], settings.data
+    data = _checked_data(source, task_name, out)
     frames, held_out, held_names = require_split(data, "train"), data.split("val"), tuple[str, ...]()
-    if not (held_out and settings.data.use_val):
-        frames, held_out = hold_out_runs(frames, settings.data.holdout, settings.data.holdout_run)
+    if data.made_splits:
+        logger.info(describe_made_splits(data))
+        frames = data.with_frames(frame for frame in data.frames if frame.split != "test")
+    if data.made_splits or not (held_out and source.use_val):
+        frames, held_out = hold_out_runs(frames, source.holdout, source.holdout_run)
         held_names = tuple(frame.name for frame in held_out.frames)
     logger.info("Training on %d frames of %s, validating on %d, on %s.", len(frames), data.root, len(held_out), device)
-    for _ in track(data.with_frames(frames.frames + held_out.frames), "Checking the frames"):
-        pass  # reading a frame checks it, and a bad one should stop the run now
     out.mkdir(parents=True, exist_ok=True)
 
-    source = settings.data
     provenance = Provenance(
         str(data.root.resolve()),
         data.format,
@@ -58,6 +60,9 @@ def train(settings: TrainSettings) -> Path:
         source.ignore_index,
         source.parsed_camera(),
         tuple(source.hidden_classes),
+        tuple(source.classes) if source.classes else None,
+        source.labels_on,
+        tuple(frame.name for frame in data.split("test").frames if data.made_splits),
     )
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.default_generator.manual_seed(settings.seed)
@@ -75,16 +80,20 @@ def train(settings: TrainSettings) -> Path:
     return path
 
 
-def _open_data(settings: TrainSettings, task: str, out: Path) -> Dataset:
-    source = settings.data
-    if source.root is None and not source.street:
-        raise ConfigError("Say where the data is, with data.root=DIR.")
-    if source.root is None:
+def _checked_data(source: TrainingDataSettings, task: str, out: Path) -> Dataset:
+    """A bad frame should stop the run now. One in the test split is only a warning, since training never reads it."""
+    if source.root is None and source.street:
         write_street(out / "street")
-    root = source.root or out / "street" / task
-    data = open_dataset(root, None, source.format, ignore_index=source.ignore_index, camera=source.parsed_camera())
+        source = replace(source, root=str(out / "street" / task))
+    problems, for_later = Problems(), Problems()
+    data = read_data(source, problems)
     if data.task != task:
         raise DataError(f"{data.root} is {data.task} data, but the model is for {task}. Try experiment={data.task}.")
+    check_frames(data.with_frames(frame for frame in data.frames if frame.split != "test"), problems)
+    problems.settle()
+    check_frames(data.split("test"), for_later)
+    if for_later.errors:
+        warn(f"{len(for_later.errors)} test frame(s) will stop an evaluation. {for_later.errors[0]}")
     return hide_classes(data, source.hidden_classes)
 
 

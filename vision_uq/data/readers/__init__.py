@@ -1,1 +1,1 @@
-"""One module a format. Each offers `recognises(root)` and `read(root)`, which gives the frames of every split."""
+"""One module a format. Each offers `recognises(root)`, and `read(reading)` for the frames of every split."""

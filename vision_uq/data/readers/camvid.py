@@ -1,14 +1,17 @@
 """CamVid in the SegNet split: `train/` with `trainannot/`, and the same for `val` and `test`.
 
-A `classes.txt` beside them, with one name a line, puts other classes in the same layout.
+A `classes.txt` beside them puts other classes in the same layout.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from vision_uq.data.dataset import SEGMENTATION, SPLITS, Dataset, Frame
-from vision_uq.data.images import image_files
-from vision_uq.data.readers.text import child, read_lines
-from vision_uq.drawing.colours import class_colours
+from vision_uq.data.dataset import SPLITS, Dataset, Frame
+from vision_uq.data.readers.labelling import labelled
+from vision_uq.data.readers.pairing import pair
+from vision_uq.data.readers.paths import child
+from vision_uq.data.readers.reading import Reading
 from vision_uq.errors import DataError
 
 CLASSES = (
@@ -21,40 +24,17 @@ def recognises(root: Path) -> bool:
     return any(child(root, split) and child(root, f"{split}annot") for split in SPLITS)
 
 
-def read(root: Path) -> Dataset:
-    frames = tuple(frame for split in SPLITS for frame in _read_split(root, split))
-    listing = child(root, "classes.txt")
-    classes = _read_classes(listing) if listing else CLASSES
-    void = VOID if classes == CLASSES else 255
-    return Dataset(root, "camvid", SEGMENTATION, frames, classes, class_colours(classes), void)
-
-
-def _read_classes(path: Path) -> tuple[str, ...]:
-    classes = tuple(line.text for line in read_lines(path))
-    if not 2 <= len(classes) <= 255 or len(set(classes)) < len(classes):
-        raise DataError(f"{path} must list 2 to 255 different classes, one a line, starting with that of value 0.")
-    return classes
-
-
-def _read_split(root: Path, split: str) -> list[Frame]:
-    photos, labels = child(root, split), child(root, f"{split}annot")
-    if not photos:
-        return []
-    if not labels:
-        raise DataError(f"{photos} has no folder of masks beside it. Add {split}annot.")
-    masks = _by_stem(labels)
+def read(reading: Reading) -> Dataset:
     frames = []
-    for stem, photo in _by_stem(photos).items():
-        if stem not in masks:
-            raise DataError(f"{photo} has no mask of the same name in {labels}. Add one, or remove the image.")
-        # CamVid names a frame VIDEO_NUMBER.
-        frames.append(Frame(f"{split}/{stem}", split, photo, masks[stem], run=stem.rpartition("_")[0]))
-    return frames
+    for split in SPLITS:
+        photos, masks = child(reading.root, split), child(reading.root, f"{split}annot")
+        if photos and not masks:
+            raise DataError(f"{photos} has no folder of masks beside it. Add {split}annot.")
+        frames += pair(photos, masks, split, reading.problems, nested=False) if photos and masks else []
+    return as_camvid(reading, "camvid", frames)
 
 
-def _by_stem(folder: Path) -> dict[str, Path]:
-    found: dict[str, Path] = {}
-    for path in image_files(folder):
-        if found.setdefault(path.stem, path) != path:
-            raise DataError(f"{found[path.stem]} and {path.name} have one name. Remove one of them.")
-    return found
+def as_camvid(reading: Reading, format: str, frames: Sequence[Frame]) -> Dataset:
+    """With CamVid's classes and void, unless others are given."""
+    data = labelled(reading, format, frames, CLASSES)
+    return replace(data, ignore_index=VOID) if data.classes == CLASSES and not data.coding.translates else data

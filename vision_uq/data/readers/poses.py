@@ -1,13 +1,21 @@
 """Checks that every reader of poses makes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vision_uq.data.dataset import Frame
-from vision_uq.errors import DataError, warn
+from vision_uq.data.images import read_header
+from vision_uq.data.orientation import QUARTER_TURNS, UPRIGHT, made_on_stored, turn_camera
+from vision_uq.data.readers.reading import Problems
+from vision_uq.errors import ConfigError, DataError
+from vision_uq.geometry.cameras import Camera
 
+UNSCALED = "scene units"
+# Beyond any map's coordinates, in millimetres.
+FARTHEST = 1e12
 # A camera this many times farther out than nine in ten of the others is a slip of the reconstruction.
 OUTLIER_FACTOR = 1e4
 
@@ -27,6 +35,16 @@ def as_pose(rotation: np.ndarray, centre: Sequence[float] | np.ndarray, where: o
     return pose
 
 
+def pose_from_matrix(rows: Sequence[Sequence[float]], where: object) -> np.ndarray:
+    """As `as_pose`, from the four rows of a camera-to-world matrix."""
+    if [len(row) for row in rows] != [4] * 4:
+        raise DataError(f"{where} must hold a 4x4 camera-to-world matrix, a row a line.")
+    matrix = np.array(rows)
+    if np.isfinite(matrix).all() and not np.allclose(matrix[3], [0, 0, 0, 1], atol=1e-4):
+        raise DataError(f"{where}: the last row must be 0 0 0 1. Is the matrix transposed?")
+    return as_pose(matrix[:3, :3], matrix[:3, 3], where)
+
+
 def rotation_from_wxyz(quaternion: Sequence[float], where: object) -> np.ndarray:
     """The matrix (3, 3) of a unit quaternion w x y z. Non-finite input gives NaN throughout."""
     if not np.isfinite(quaternion).all():
@@ -36,15 +54,40 @@ def rotation_from_wxyz(quaternion: Sequence[float], where: object) -> np.ndarray
     return Rotation.from_quat(np.roll(quaternion, -1)).as_matrix()
 
 
-def usable_frames(frames: Sequence[tuple[Frame, object]]) -> tuple[Frame, ...]:
-    """Leave out, with a warning that says where each stands, frames whose pose is not finite or absurdly far."""
-    centres = np.array([frame.camera_to_world for frame, _ in frames]).reshape(-1, 4, 4)[:, :3, 3]
-    usable = np.isfinite(centres).all(axis=1)
+def as_camera(
+    where: object, size: Sequence[float], focal_and_centre: Sequence[float], distortion: Sequence[float] = ()
+) -> Camera:
+    """From (width, height) and (fx, fy, cx, cy). Coefficients that are all 0 are no distortion."""
+    try:
+        if not np.isfinite([*size, *distortion]).all():
+            raise ConfigError("A camera's numbers must be finite.")
+        fx, fy, cx, cy = focal_and_centre
+        return Camera(int(size[0]), int(size[1]), fx, fy, cx, cy, tuple(distortion) if any(distortion) else ())
+    except ConfigError as error:
+        raise DataError(f"{where}: {error}") from None
+
+
+def usable_frames(frames: Sequence[Frame], problems: Problems) -> list[Frame]:
+    """Leave out the frames whose pose is not finite or absurdly far."""
+    centres = np.array([frame.camera_to_world for frame in frames]).reshape(-1, 4, 4)[:, :3, 3]
+    usable = (np.abs(centres) < FARTHEST).all(axis=1)
     if usable.any():
-        reach = np.abs(centres - np.median(centres[usable], axis=0)).max(axis=1)
+        reach = np.abs(centres - np.quantile(centres[usable], 0.5, axis=0, method="lower")).max(axis=1)
         typical = np.quantile(reach[usable], 0.9, method="lower")
         usable &= reach <= OUTLIER_FACTOR * max(typical, 1.0)
-    if left_out := [str(where) for (_, where), keep in zip(frames, usable, strict=True) if not keep]:
-        shown = "; ".join(left_out[:10]) + ("; ..." if len(left_out) > 10 else "")
-        warn(f"Left out {len(left_out)} frame(s) whose pose is not finite or absurdly far: {shown}")
-    return tuple(frame for (frame, _), keep in zip(frames, usable, strict=True) if keep)
+    for index in np.flatnonzero(~usable).tolist():
+        problems.left_out["whose pose is not finite or absurdly far"].append(frames[index].source)
+    return [frames[index] for index in np.flatnonzero(usable).tolist()]
+
+
+def upright_frame(frame: Frame, labels_on: str | None) -> Frame:
+    """The frame with the pose and the camera of its photo as an EXIF tag turns it."""
+    assert frame.camera_to_world is not None
+    (width, height), turn = read_header(frame.image_path)
+    size = (frame.camera.width, frame.camera.height) if frame.camera else None
+    if turn == UPRIGHT or not made_on_stored(size, (width, height), turn, labels_on):
+        return frame
+    if turn not in QUARTER_TURNS:
+        raise DataError(f"{frame.image_path} is mirrored by its EXIF tag, and so has no true pose. Remove the tag.")
+    pose, camera = turn_camera(frame.camera_to_world, frame.camera_at(width, height), turn)
+    return replace(frame, camera_to_world=pose, camera=camera)

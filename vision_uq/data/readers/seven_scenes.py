@@ -1,67 +1,69 @@
 """One scene of 7-Scenes: `TrainSplit.txt`, `TestSplit.txt`, and `seq-NN/frame-N.color.png` with `frame-N.pose.txt`."""
 
 import re
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from vision_uq.data.dataset import RELOCALISATION, SPLITS, Dataset, Frame
-from vision_uq.data.images import image_files
-from vision_uq.data.readers.poses import as_pose, usable_frames
-from vision_uq.data.readers.text import child, read_lines
-from vision_uq.errors import DataError, warn
+from vision_uq.data.dataset import RELOCALISATION, SPLITS, UNSPLIT, Dataset, Frame
+from vision_uq.data.images import image_files, subfolders
+from vision_uq.data.readers.paths import child, files
+from vision_uq.data.readers.poses import pose_from_matrix
+from vision_uq.data.readers.reading import Problems, Reading
+from vision_uq.data.readers.text import Line, read_lines
+from vision_uq.errors import DataError
 
 # That of the colour camera. The often quoted 585 is the depth camera's.
 RELATIVE_FOCAL = 525 / 640
+_POSE_ENDING = ".pose.txt"
 
 
 def recognises(root: Path) -> bool:
-    return any(child(root, f"{split}Split.txt") for split in SPLITS)
+    return bool(_split_files(root) or _sequences(root))
 
 
-def read(root: Path) -> Dataset:
-    frames, split_of = [], dict[Path, str]()
-    for split in SPLITS:
-        listing = child(root, f"{split}Split.txt")
-        for folder in _read_split(listing) if listing else []:
-            if split_of.setdefault(folder, split) != split:
-                warn(f"{folder} is in both the {split_of[folder]} and the {split} split.")
-            frames += _read_sequence(folder, split)
-    return Dataset(root, "seven_scenes", RELOCALISATION, usable_frames(frames))
+def read(reading: Reading) -> Dataset:
+    root, problems = reading.root, reading.problems
+    folders = {
+        split: list(dict.fromkeys(problems.each(_listed_folder, read_lines(listing))))
+        for split, listing in _split_files(root).items()
+    } or {UNSPLIT: _sequences(root)}
+    frames = (frame for split in folders for folder in folders[split] for frame in _frames(folder, split, problems))
+    return Dataset(root, "seven_scenes", RELOCALISATION, tuple(frames))
 
 
-def _read_split(listing: Path) -> list[Path]:
-    folders = []
-    for line in read_lines(listing):
-        match = re.fullmatch(r"seq(?:uence)?[-_ ]?([0-9]{1,6})", line.text, re.IGNORECASE)
-        if not match:
-            raise DataError(f"{line}: expected a sequence such as 'sequence3', not '{line.text[:80]}'.")
-        name = f"seq-{int(match[1]):02d}"
-        folder = child(listing.parent, name)
-        if not (folder and folder.is_dir()):
-            raise DataError(f"{line}: there is no folder {listing.parent / name}. Is its zip file unpacked?")
-        folders.append(folder)
-    return list(dict.fromkeys(folders))
+def _split_files(root: Path) -> dict[str, Path]:
+    return {split: listing for split in SPLITS if (listing := child(root, f"{split}Split.txt"))}
 
 
-def _read_sequence(folder: Path, split: str) -> list[tuple[Frame, object]]:
-    frames: list[tuple[Frame, object]] = []
-    for photo in image_files(folder):
-        stem, _, kind = photo.stem.rpartition(".")
-        if kind.lower() == "color":
-            source = folder / f"{stem}.pose.txt"
-            name, pose = f"{folder.name}/{stem}", _read_pose(source)
-            frames.append((Frame(name, split, photo, None, pose, folder.name, RELATIVE_FOCAL), source))
-    if not frames:
-        raise DataError(f"{folder} holds no image named like frame-000000.color.png.")
-    return frames
+def _sequences(root: Path) -> list[Path]:
+    return [path for path in subfolders(root) if path.name.lower().startswith("seq-") and _pose_files(path)]
 
 
-def _read_pose(path: Path) -> np.ndarray:
-    rows = [line.numbers(line.fields) for line in read_lines(path)]
-    if [len(row) for row in rows] != [4] * 4:
-        raise DataError(f"{path} must hold a 4x4 camera-to-world matrix, a row a line.")
-    matrix = np.array(rows)
-    if np.isfinite(matrix).all() and not np.allclose(matrix[3], [0, 0, 0, 1], atol=1e-4):
-        raise DataError(f"{path}: the last row must be 0 0 0 1. Is the matrix transposed?")
-    return as_pose(matrix[:3, :3], matrix[:3, 3], path)
+def _pose_files(folder: Path) -> dict[str, Path]:
+    found = (path for path in files(folder, ".txt") if path.name.lower().endswith(_POSE_ENDING))
+    return {path.name[: -len(_POSE_ENDING)]: path for path in found}
+
+
+def _listed_folder(line: Line) -> Path:
+    match = re.fullmatch(r"seq(?:uence)?[-_ ]?([0-9]{1,6})", line.text, re.IGNORECASE)
+    if not match:
+        raise DataError(f"{line}: expected a sequence such as 'sequence3', not '{line.text[:80]}'.")
+    name = f"seq-{int(match[1]):02d}"
+    folder = child(line.path.parent, name)
+    if not (folder and folder.is_dir()):
+        raise DataError(f"{line}: there is no folder {line.path.parent / name}. Is its zip file unpacked?")
+    return folder
+
+
+def _frames(folder: Path, split: str, problems: Problems) -> list[Frame]:
+    photos = {path.stem[:-6]: path for path in image_files(folder) if path.stem.lower().endswith(".color")}
+    poses = _pose_files(folder)
+    if not photos:
+        problems.errors.append(f"{folder} holds no image named like frame-000000.color.png.")
+    return problems.each(partial(_frame, folder, split, photos, poses), sorted({*photos, *poses}))
+
+
+def _frame(folder: Path, split: str, photos: dict[str, Path], poses: dict[str, Path], stem: str) -> Frame:
+    photo, source = photos.get(stem, folder / f"{stem}.color.png"), poses.get(stem, folder / (stem + _POSE_ENDING))
+    pose = pose_from_matrix([line.numbers(line.fields) for line in read_lines(source)], source)
+    return Frame(f"{folder.name}/{stem}", split, photo, None, pose, folder.name, RELATIVE_FOCAL, source=str(source))

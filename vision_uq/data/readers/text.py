@@ -1,9 +1,15 @@
-"""Lines, numbers and paths as data sets keep them in text files."""
+"""Lines and numbers as data sets keep them in text files."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+import pydantic
 
 from vision_uq.errors import DataError
+
+Schema = TypeVar("Schema")
 
 
 @dataclass(frozen=True)
@@ -28,18 +34,37 @@ class Line:
             ) from None
 
 
-def read_lines(path: Path) -> list[Line]:
-    """The lines of a UTF-8 file, stripped, without the empty ones and `#` comments."""
+def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise DataError(f"Cannot read {path}: {error.strerror}.") from error
-    lines = (Line(path, number, line.strip()) for number, line in enumerate(text.splitlines(), start=1))
-    return [line for line in lines if line.text and not line.text.startswith("#")]
 
 
-def child(folder: Path, name: str) -> Path | None:
-    """The entry of `folder` with this name, in any letter case."""
-    return next((path for path in sorted(folder.iterdir()) if path.name.lower() == name.lower()), None)
+def read_lines(path: Path, comments: bool = False) -> list[Line]:
+    """The lines of a UTF-8 file, stripped, without empty rows and, unless asked for, without `#` comments."""
+    lines = (Line(path, number, line.strip()) for number, line in enumerate(read_text(path).split("\n"), start=1))
+    return [line for line in lines if line.text.strip(',;" \t') and (comments or not line.text.startswith("#"))]
+
+
+def from_first(pattern: str, lines: list[Line]) -> list[Line]:
+    """The lines from the first that holds `pattern`: whatever precedes it is the header."""
+    return next((lines[index:] for index, line in enumerate(lines) if re.search(pattern, line.text)), [])
+
+
+def mentions(path: Path, pattern: str) -> bool:
+    """Whether a file's start holds `pattern`. For recognising a format, so nothing in the file is an error."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return bool(re.search(pattern, file.read(8192), re.MULTILINE))
+
+
+def read_json(path: Path, schema: type[Schema]) -> Schema:
+    try:
+        return pydantic.TypeAdapter(schema).validate_json(read_text(path))
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        raise DataError(
+            f"{', at '.join(filter(None, [str(path), '.'.join(map(str, first['loc']))]))}: {first['msg']}."
+        ) from None

@@ -1,0 +1,142 @@
+import json
+import shutil
+from itertools import pairwise
+
+import cv2
+import numpy as np
+import pycolmap
+import pytest
+
+from tests.data import making
+from tests.data.making import POSE, POSE_FORMATS, photo, write
+from vision_uq import Camera, open_dataset
+from vision_uq.errors import DataError, VisionUQWarning
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*gives no splits")
+CAMERA = Camera(8, 6, 10, 11, 4, 2, (0.1, 0.02, 0.03, 0.04))
+
+
+@pytest.mark.parametrize("make", POSE_FORMATS)
+def test_one_pose_in_every_format_is_the_same_matrix(make, tmp_path):
+    make(tmp_path)
+    data = open_dataset(tmp_path)
+    assert (data.format, len(data)) == (make.__name__, 1)
+    np.testing.assert_allclose(data[0].camera_to_world, POSE, atol=1e-12)
+    assert (data.units == "scene units") == (data.format in ("colmap", "nerfstudio"))
+    if data.units == "scene units":
+        assert data[0].camera == CAMERA
+
+
+def test_a_binary_colmap_model_reads_as_pycolmap_projects(tmp_path):
+    images = making.colmap(tmp_path)
+    (tmp_path / "images/a b.jpg").rename(tmp_path / "images/a.jpg")
+    write(images, images.read_text().replace("a b", "a"))
+    model = pycolmap.Reconstruction(images.parent)
+    shutil.rmtree(images.parent)
+    images.parent.mkdir()
+    model.write_binary(images.parent)
+    (sample,) = open_dataset(tmp_path)
+    point = POSE[:3] @ [0.2, -0.1, 2, 1]
+    np.testing.assert_allclose(project(sample, point), model.images[3].project_point(point) - 0.5, atol=1e-9)
+    (images.parent / "points3D.bin").unlink()
+    with pytest.raises(DataError, match="damaged or incomplete"):
+        open_dataset(tmp_path)
+
+
+def project(sample, point):
+    inside = (np.linalg.inv(sample.camera_to_world) @ [*point, 1])[None, :3]
+    zero, camera = np.zeros(3), sample.camera
+    return cv2.projectPoints(inside, zero, zero, camera.matrix, np.array(camera.distortion))[0].ravel()
+
+
+@pytest.mark.parametrize(
+    ("orientation", "turned"),
+    [(6, lambda x, y: (5 - y, x)), (3, lambda x, y: (7 - x, 5 - y)), (8, lambda x, y: (y, 7 - x))],
+)
+def test_pose_and_intrinsics_turn_with_the_photo(orientation, turned, tmp_path):
+    making.colmap(tmp_path / "plain")
+    making.colmap(tmp_path / "turned", orientation)
+    (plain,), (sample,) = open_dataset(tmp_path / "plain"), open_dataset(tmp_path / "turned")
+    point = POSE[:3] @ [0.5, -0.3, 2, 1]
+    assert sample.image.shape[:2] == (sample.camera.height, sample.camera.width)
+    np.testing.assert_allclose(project(sample, point), turned(*project(plain, point)), atol=1e-9)
+
+
+def test_a_list_that_could_run_either_way_names_both_formats(tmp_path):
+    listing = making.posenet_list(tmp_path)
+    write(listing, listing.read_text().replace("/seq", "seq"))
+    with pytest.raises(DataError, match=r"cambridge or posenet_list.*data.format"):
+        open_dataset(tmp_path)
+    np.testing.assert_allclose(open_dataset(tmp_path, format="posenet_list")[0].camera_to_world, POSE, atol=1e-12)
+
+
+def test_two_formats_in_one_folder_are_named(tmp_path):
+    making.colmap(tmp_path), making.nerfstudio(tmp_path)
+    with pytest.raises(DataError, match="colmap or nerfstudio"):
+        open_dataset(tmp_path)
+    making.seven_scenes(tmp_path)
+    with pytest.warns(VisionUQWarning, match="colmap or nerfstudio. It is read as seven_scenes"):
+        assert open_dataset(tmp_path).format == "seven_scenes"
+
+
+def test_the_folder_above_a_data_set_points_to_it(tmp_path):
+    making.tum(tmp_path / "desk")
+    with pytest.raises(DataError, match="desk is"):
+        open_dataset(tmp_path)
+
+
+def test_missing_images_are_counted_in_one_warning(tmp_path):
+    path = making.nerfstudio(tmp_path)
+    content = json.loads(path.read_text())
+    content["frames"] += [{**content["frames"][0], "file_path": f"images/gone{n}.png"} for n in range(3)]
+    write(tmp_path / "transforms_train.json", json.dumps(content))
+    with pytest.warns(VisionUQWarning, match=r"3 frame\(s\) whose image is missing") as caught:
+        assert len(open_dataset(tmp_path)) == 1
+    assert len(caught) == 1
+
+
+def test_a_field_of_view_gives_the_focal_length(tmp_path):
+    path = making.nerfstudio(tmp_path)
+    frame = {"file_path": "images/a", "transform_matrix": np.eye(4).tolist()}
+    write(path, json.dumps({"camera_angle_x": np.pi / 2, "frames": [frame]}))
+    np.testing.assert_allclose(open_dataset(tmp_path)[0].camera.matrix, [[4, 0, 3.5], [0, 4, 2.5], [0, 0, 1]])
+
+
+def test_a_photo_with_no_pose_near_its_time_is_left_out(tmp_path):
+    making.tum(tmp_path)
+    photo(tmp_path / "rgb/b.png")
+    write(tmp_path / "rgb.txt", "100.01 rgb/a.png\n100.06 rgb/b.png\n")
+    with pytest.warns(VisionUQWarning, match=r"no pose within 0.02 s.*line 2"):
+        assert [sample.name for sample in open_dataset(tmp_path, None)] == ["rgb/a"]
+
+
+@pytest.mark.parametrize(
+    ("make", "old", "new", "cause"),
+    [
+        (making.tum, "qx qy qz qw", "qw qx qy qz", "line 1: the columns must be"),
+        (making.csv, "qz,", "", "no column called qz"),
+        (making.csv, "x,y,z", "x (mm),y (mm),z (mm)", "no column called x, y, z"),
+        (making.csv, "1.5", "1,5", "line 2: expected 12 cells"),
+        (making.csv, "1.5", '"1,500"', "one decimal mark"),
+        (making.colmap, " 7 a b", " 8 a b", "line 2: cameras.txt has no camera 8"),
+        (making.nerfstudio, '"file_path"', '"path"', "frames.0.file_path"),
+        (making.nerfstudio, '"w": 8,', '"w": 8', "line 3"),
+    ],
+)
+def test_faults_are_named(make, old, new, cause, tmp_path):
+    path = make(tmp_path)
+    write(path, path.read_text().replace(old, new))
+    with pytest.raises(DataError, match=cause):
+        open_dataset(tmp_path)
+
+
+def test_made_splits_are_runs_that_repeat_and_are_announced(tmp_path):
+    for index in range(100):
+        photo(tmp_path / f"{index}.png")
+    write(
+        tmp_path / "poses.csv", "file,x,y,z,qw,qx,qy,qz\n" + "".join(f"{n}.png,{n},0,0,1,0,0,0\n" for n in range(100))
+    )
+    with pytest.warns(VisionUQWarning, match="70 train, 10 val, 20 test"):
+        first, again = ([frame.split for frame in open_dataset(tmp_path, None).frames] for _ in range(2))
+    assert first == again
+    assert sum(a != b for a, b in pairwise(first)) <= 8

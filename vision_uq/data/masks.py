@@ -1,0 +1,142 @@
+"""From a mask file's pixels to class indices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import ImageOps
+
+from vision_uq.data.images import opened
+from vision_uq.errors import DataError, warn
+
+VOID = 255
+# A packed colour is 0xRRGGBB, so a grey level times this is its colour.
+GREY = 0x010101
+WHITE = 255 * GREY
+# Hand-painted masks have a few pixels of no listed colour. Up to this share of a mask, they are void.
+STRAY_SHARE = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class MaskPixels:
+    """An upright mask file. `values` (H, W) are grey levels, palette indices or, if `in_colour`, packed colours."""
+
+    path: Path
+    values: np.ndarray
+    in_colour: bool = False
+    # The packed colour of each palette index, (256,).
+    palette: np.ndarray | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> "MaskPixels":
+        with opened(path, "mask") as file:
+            ImageOps.exif_transpose(file, in_place=True)
+            pixels = np.array(file.convert("RGBA") if file.mode in ("LA", "PA", "CMYK") else file)
+            palette = np.reshape(file.getpalette() or (), (-1, 3)) if file.mode == "P" else None
+        if palette is not None:
+            return cls(path, pixels, palette=np.pad(pack(palette), (0, 256 - len(palette))))
+        if pixels.ndim == 3:
+            return cls(path, pack(_without_alpha(pixels, path)), in_colour=True)
+        if pixels.dtype.kind == "f" and (pixels % 1 != 0).any():
+            raise DataError(f"The mask {path} holds fractions. Save it as whole class indices.")
+        return cls(path, pixels.astype(np.uint8 if pixels.dtype.itemsize == 1 else np.int32))
+
+    def indices(self) -> np.ndarray:
+        """Grey levels or palette indices, (H, W)."""
+        if not self.in_colour:
+            return self.values
+        if (self.values % GREY).any():
+            raise DataError(f"The mask {self.path} is in colour. Add a colour table with lines 'R G B NAME'.")
+        return (self.values // GREY).astype(np.uint8)
+
+    def colours(self) -> np.ndarray:
+        """What the mask looks like, as packed colours (H, W)."""
+        if self.palette is not None:
+            return self.palette[self.values]
+        return self.values if self.in_colour else self.values.clip(0, 255).astype(np.int32) * GREY
+
+
+def pack(colours: ArrayLike) -> np.ndarray:
+    """RGB (..., 3) as 0xRRGGBB (...)."""
+    red, green, blue = np.moveaxis(np.asarray(colours, np.int32), -1, 0)
+    return red << 16 | green << 8 | blue
+
+
+def _without_alpha(pixels: np.ndarray, path: Path) -> np.ndarray:
+    """In a mask painted on a clear layer, what is clear counts as black."""
+    if pixels.shape[2] == 3 or pixels[..., 3].min() == pixels[..., 3].max():
+        return pixels[..., :3]
+    painted = pixels[..., :3] * (pixels[..., 3:] > 0)
+    if not painted.any():
+        raise DataError(f"The mask {path} is only in its alpha channel. Save that channel as a grey image.")
+    return painted
+
+
+class MaskCoding:
+    """How a data set's masks stand for its classes. Here, a value is the class's index."""
+
+    @property
+    def translates(self) -> bool:
+        """Whether the labels are other than the file's values. If so, their void is always 255."""
+        return type(self) is not MaskCoding
+
+    def __call__(self, pixels: MaskPixels) -> np.ndarray:
+        return pixels.indices()
+
+
+@dataclass(frozen=True)
+class TwoLevels(MaskCoding):
+    """Black is class 0, and whatever is brighter than the grey level `above` is class 1."""
+
+    above: int = 0
+
+    def __call__(self, pixels: MaskPixels) -> np.ndarray:
+        return (pixels.colours() > self.above * GREY).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class ByValue(MaskCoding):
+    """`table` gives each value's class index, or void."""
+
+    table: Mapping[int, int]
+
+    def __call__(self, pixels: MaskPixels) -> np.ndarray:
+        values = pixels.indices()
+        labels, listed = _look_up(self.table, values)
+        if not listed.all():
+            raise DataError(
+                f"The mask {pixels.path} holds the value {values[~listed][0]}, which is no class's. List it, or make "
+                "it void with data.ignore_index."
+            )
+        return labels
+
+
+@dataclass(frozen=True)
+class ByColour(MaskCoding):
+    """`table` gives each packed colour's class index, or void. Palette index 255 is void too."""
+
+    table: Mapping[int, int]
+
+    def __call__(self, pixels: MaskPixels) -> np.ndarray:
+        colours = pixels.colours()
+        labels, listed = _look_up(self.table, colours)
+        if pixels.palette is not None:
+            listed |= pixels.values == VOID
+        if (share := 1 - listed.mean()) > STRAY_SHARE:
+            raise DataError(
+                f"{share:.1%} of the mask {pixels.path} has colours that are no class's, such as "
+                f"#{colours[~listed][0]:06x}. Add them to the colour table, or save the mask without smoothing."
+            )
+        if share:
+            warn(f"A few pixels of masks in {pixels.path.parent} have a colour that is no class's. They are void.")
+        return labels
+
+
+def _look_up(table: Mapping[int, int], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Labels as uint8, void where a value is not in the table, and where it is."""
+    keys, labels = np.array(sorted(table.items())).T
+    places = np.searchsorted(keys, values).clip(max=len(keys) - 1)
+    listed = keys[places] == values
+    return np.where(listed, labels[places], VOID).astype(np.uint8), listed

@@ -1,0 +1,47 @@
+"""EXIF orientation. Photos are always turned upright, and labels made on the stored pixels must turn with them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vision_uq.errors import warn
+from vision_uq.geometry.cameras import Camera
+
+UPRIGHT = 1
+# What `data.labels_on` can be.
+LABELS_ON = ("upright", "stored")
+# Clockwise quarter turns to upright. The other orientations mirror the photo.
+QUARTER_TURNS = {1: 0, 6: 1, 3: 2, 8: 3}
+
+
+def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """A view of stored pixels (H, W, ...) as they are meant to be shown."""
+    if orientation > 4:
+        pixels = pixels.swapaxes(0, 1)
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def made_on_stored(
+    label_size: tuple[int, int] | None, stored_size: tuple[int, int], orientation: int, labels_on: str | None
+) -> bool:
+    """Whether a mask or camera of this (width, height) belongs to the stored pixels. Shapes tell, if they differ."""
+    if label_size and orientation > 4 and stored_size[0] != stored_size[1]:
+        return (label_size[0] > label_size[1]) == (stored_size[0] > stored_size[1])
+    if labels_on is None:
+        warn(
+            "Some photos are turned by an EXIF tag, and nothing tells which way up their labels are. They are taken to "
+            "be upright. Say which with data.labels_on=upright or data.labels_on=stored."
+        )
+    return labels_on == "stored"
+
+
+def turn_camera(pose: np.ndarray, camera: Camera | None, orientation: int) -> tuple[np.ndarray, Camera | None]:
+    """The camera-to-world pose (4, 4) and intrinsics of the upright photo, from those of the stored one."""
+    for _ in range(QUARTER_TURNS[orientation]):
+        # The new x axis is the old -y, and the new y axis the old x.
+        pose = pose[:, [1, 0, 2, 3]] * [-1, 1, 1, 1]
+        if camera:
+            k = camera.distortion
+            turned = Camera(camera.height, camera.width, camera.fy, camera.fx, camera.height - 1 - camera.cy, camera.cx)
+            camera = replace(turned, distortion=(*k[:2], k[3], -k[2], *k[4:]) if k else ())
+    return pose, camera

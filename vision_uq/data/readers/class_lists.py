@@ -1,0 +1,88 @@
+"""Files that name a data set's classes, and may give their colours or their values in the masks."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vision_uq.data.readers.paths import child
+from vision_uq.data.readers.tables import Header
+from vision_uq.data.readers.text import Line, mentions, read_lines
+from vision_uq.drawing.colours import Colour
+from vision_uq.errors import DataError
+from vision_uq.limits import MOST_CLASSES
+
+_STEMS = (
+    "classes", "class_names", "label_colors", "label_colours", "labelmap", "class_dict", "colors", "colours", "labels",
+)  # fmt: skip
+_COLUMNS = [
+    ("name", "classname", "labelname", "class", "label"),
+    ("r", "red"),
+    ("g", "green"),
+    ("b", "blue"),
+    ("value", "pixelvalue", "id", "classid", "labelid", "index"),
+]
+_GAP = r"[\s,;:]+"
+_RGB = rf"(?P<r>\d{{1,3}}){_GAP}(?P<g>\d{{1,3}}){_GAP}(?P<b>\d{{1,3}})"
+# What a line without a header can be. The second is also CVAT's `name:r,g,b::`.
+_FORMS = {
+    "R G B NAME": rf"{_RGB}{_GAP}(?P<name>.+)",
+    "NAME R G B": rf"(?P<name>.+?){_GAP}{_RGB}(:.*)?",
+    "VALUE NAME": rf"(?P<value>\d{{1,5}}){_GAP}(?P<name>.+)",
+    "NAME,VALUE": r"(?P<name>.+?)\s*[,;:\t]\s*(?P<value>\d{1,5})",
+}
+_TITLE = r"(?i)(class|label)?[ _]?(names?|list)|class(es)?|labels?|categories|__ignore__|.*:"
+
+
+@dataclass(frozen=True)
+class ListedClass:
+    name: str
+    colour: Colour | None = None
+    value: int | None = None
+
+
+def class_list(root: Path, with_colours: bool = False) -> Path | None:
+    """The file that lists a folder's classes. `with_colours` prefers a colour table to any other."""
+    found = [path for stem in _STEMS for suffix in (".txt", ".csv") if (path := child(root, stem + suffix))]
+    tables = [path for path in found if with_colours and mentions(path, _RGB)]
+    return next(iter(tables or found), None)
+
+
+def check_classes(names: Sequence[str], where: object) -> None:
+    if not 2 <= len(names) <= MOST_CLASSES:
+        raise DataError(f"{where} must give 2 to {MOST_CLASSES} classes, background included, not {len(names)}.")
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise DataError(f"{where} gives the class '{twice[0]}' twice.")
+
+
+def read_class_list(path: Path) -> list[ListedClass]:
+    """Either every class has a colour or none has, and so with values."""
+    lines = read_lines(path)
+    if header := Header.find(lines, _COLUMNS, lambda columns: "name" in columns and len(columns) > 1):
+        return [_listed(header.cells(line), line) for line in header.rows(lines)]
+    if len(lines) > 1 and re.fullmatch(_TITLE, lines[0].text):
+        lines = lines[1:]
+    for form, pattern in _FORMS.items():
+        matches = [re.fullmatch(pattern, line.text) for line in lines]
+        if sum(map(bool, matches)) > len(lines) / 2:
+            first = next(index for index, match in enumerate(matches) if match)
+            # Above the first class, only a line without numbers can be a title.
+            odd = (i for i, match in enumerate(matches) if not match and (i > first or re.search(r"\d", lines[i].text)))
+            if (index := next(odd, None)) is not None:
+                raise DataError(
+                    f"{lines[index]}: expected '{form}' as in the other lines, not '{lines[index].text[:80]}'."
+                )
+            return [_listed(match.groupdict(), line) for match, line in zip(matches, lines, strict=True) if match]
+    if len(lines) > 2 and lines[1].number > lines[0].number + 1 and lines[2].number == lines[1].number + 1:
+        raise DataError(f"{lines[0]} stands apart like a title. Start it with # if it is one, or close the gap.")
+    return [ListedClass(line.text) for line in lines]
+
+
+def _listed(cells: dict[str, str], line: Line) -> ListedClass:
+    numbers = {key: text for key, text in cells.items() if key != "name"}
+    if not all(
+        re.fullmatch("[0-9]{1,5}", text) and (key == "value" or int(text) < 256) for key, text in numbers.items()
+    ):
+        raise DataError(f"{line}: values are whole numbers, and so are colours, from 0 to 255.")
+    colour = (int(cells["r"]), int(cells["g"]), int(cells["b"])) if {*"rgb"} <= cells.keys() else None
+    return ListedClass(cells["name"].strip('"'), colour, int(cells["value"]) if "value" in cells else None)

@@ -1,0 +1,79 @@
+"""What a data set's masks hold, for where no file says how to read them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from vision_uq.data.masks import GREY, VOID, WHITE, MaskPixels
+from vision_uq.data.readers.reading import Problems
+from vision_uq.limits import MOST_CLASSES
+from vision_uq.progress import track
+
+_FULL_16_BIT = 2**16 - 1
+# Grey levels this far apart were chosen to be seen, and are no indices.
+VISIBLE_STEP = 24
+
+
+@dataclass
+class MaskSurvey:
+    """`values` counts the pixels of each index or grey level, over the masks that are not in colour."""
+
+    values: Counter[int] = field(default_factory=Counter)
+    colours: set[int] = field(default_factory=set)
+    # The first mask of each kind: in colour; with both 1 and 255; with only 0 and 255; with a value past 255.
+    in_colour: Path | None = None
+    one_beside_void: Path | None = None
+    black_and_white: Path | None = None
+    too_large: Path | None = None
+
+    @classmethod
+    def of(cls, paths: Sequence[Path], problems: Problems, ignore_index: int | None = None) -> "MaskSurvey":
+        survey = cls()
+        problems.each(lambda path: survey._add(MaskPixels.read(path), ignore_index), track(paths, "Reading the masks"))
+        return survey
+
+    def _add(self, pixels: MaskPixels, ignore_index: int | None) -> None:
+        values, counts = np.unique(pixels.values, return_counts=True)
+        distinct = MaskPixels(pixels.path, values, pixels.in_colour, pixels.palette)
+        if len(self.colours) <= 256:
+            self.colours.update(distinct.colours().tolist())
+        if pixels.in_colour and (values % GREY).any():
+            self.in_colour = self.in_colour or pixels.path
+            return
+        found = dict(zip(distinct.indices().tolist(), counts.tolist(), strict=True))
+        self.values.update(found)
+        if {1, VOID} <= found.keys():
+            self.one_beside_void = self.one_beside_void or pixels.path
+        if found.keys() in ({0, VOID}, {0, _FULL_16_BIT}):
+            self.black_and_white = self.black_and_white or pixels.path
+        if any(value > MOST_CLASSES and value != ignore_index for value in found):
+            self.too_large = self.too_large or pixels.path
+
+    @property
+    def two_levels(self) -> bool:
+        """Black and one other colour, in a way that indices would get wrong."""
+        if self.in_colour:
+            return len(self.colours) == 2 and 0 in self.colours
+        if self.black_and_white:
+            return not self.one_beside_void and self.values.keys() <= {0, 1, VOID, _FULL_16_BIT}
+        return self.colours == {0, WHITE} and VOID not in self.values
+
+    @property
+    def blurred_two_levels(self) -> bool:
+        """Black and white with grey edges, as JPEG or smoothing leaves them."""
+        extreme = sum(count for value, count in self.values.items() if not VISIBLE_STEP <= value <= 255 - VISIBLE_STEP)
+        return self.has_near_white and extreme > 0.9 * self.values.total()
+
+    @property
+    def has_near_white(self) -> bool:
+        return len(self.values) > 8 and any(240 <= value < VOID for value in self.values) and not self.too_large
+
+    @property
+    def spread_greys(self) -> bool:
+        """Such as 0, 128 and 255."""
+        levels = sorted(self.values.keys())
+        grey = self.colours == {level * GREY for level in levels}
+        return grey and len({*levels} - {VOID}) > 1 and np.diff(levels).min() >= VISIBLE_STEP

@@ -1,0 +1,96 @@
+"""A CSV file with the columns `image`, `x`, `y`, `z`, `qw`, `qx`, `qy` and `qz`, in any order.
+
+Poses are camera to world, in OpenCV axes and metres. `split`, `run`, and `fx`, `fy`, `cx`, `cy` are optional.
+"""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from vision_uq.data.dataset import RELOCALISATION, UNSPLIT, Dataset, Frame
+from vision_uq.data.images import read_header
+from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, files, frame_name, run_of
+from vision_uq.data.readers.poses import as_camera, as_pose, rotation_from_wxyz
+from vision_uq.data.readers.reading import Reading, split_called, split_within
+from vision_uq.data.readers.tables import Header
+from vision_uq.data.readers.text import Line, mentions, read_lines
+from vision_uq.errors import DataError, warn
+
+_POSE, _INTRINSICS = ("x", "y", "z", "qw", "qx", "qy", "qz"), ("fx", "fy", "cx", "cy")
+_NAMES = [
+    ("image", "imagepath", "imagefile", "imagename", "file", "filename", "filepath", "path", "name"),
+    *((axis, f"t{axis}") for axis in "xyz"),
+    *((name,) for name in (*_POSE[3:], *_INTRINSICS, "width", "height", "split")),
+    ("run", "sequence"),
+]
+
+
+def recognises(root: Path) -> bool:
+    return bool(_tables(root))
+
+
+def read(reading: Reading) -> Dataset:
+    root, frames, tables = reading.root, [], _tables(reading.root)
+    if not tables:
+        raise DataError(f"{root} holds no .csv file with the columns image, {', '.join(_POSE)}.")
+    if len(tables) > 1 and not all(split_within(path.stem) for path in tables):
+        raise DataError(f"{' and '.join(map(str, tables))} hold poses. Keep one, or name each after its split.")
+    find = ImageFinder(root, child(root, *IMAGE_FOLDERS))
+    for path in tables:
+        lines = read_lines(path, comments=True)
+        header = _header(path, lines)
+        rows = header.rows(lines)
+        _check_decimal_marks(header, rows)
+        frames += reading.problems.each(partial(_frame, header, find, split_within(path.stem) or UNSPLIT), rows)
+    return Dataset(root, "csv", RELOCALISATION, tuple(frames))
+
+
+def _tables(root: Path) -> list[Path]:
+    found = files(root, ".csv") + files(root, ".tsv")
+    return [path for path in found if path.stem.lower() == "poses" or mentions(path, r"(?i)\bq_?w\b")]
+
+
+def _header(path: Path, lines: list[Line]) -> Header:
+    header = Header.find(lines, _NAMES, lambda columns: len(columns & {*_POSE}) > 2)
+    missing = [name for name in ("image", *_POSE) if not header or name not in header.columns]
+    if header and header.columns.keys() & {*_INTRINSICS}:
+        missing += [name for name in _INTRINSICS if name not in header.columns]
+    if missing or not header:
+        raise DataError(f"{header.line if header else path}: the header has no column called {', '.join(missing)}.")
+    if header.cells(header.line)["x"].lower().startswith("t"):
+        warn(f"{header.line}: tx, ty and tz are read as the camera's centre, not as COLMAP's t. Call them x, y and z.")
+    return header
+
+
+def _check_decimal_marks(header: Header, rows: list[Line]) -> None:
+    """Among decimal points, 1,234 could be over a thousand, and so could 1.234 among decimal commas."""
+    marks: dict[str, Line] = {}
+    for line in rows:
+        try:
+            cells = header.cells(line)
+        except DataError:
+            continue  # named when the row is read
+        for mark in re.findall("[.,]", "".join(cells.get(name, "") for name in (*_POSE, *_INTRINSICS))):
+            marks.setdefault(mark, line)
+    if len(marks) > 1:
+        raise DataError(
+            f"{marks[',']} has a comma in a number, and line {marks['.'].number} a point. Use one decimal mark, and "
+            "no thousands separator."
+        )
+
+
+def _frame(header: Header, find: ImageFinder, split: str, line: Line) -> Frame:
+    cells = header.cells(line)
+
+    def numbers(*names: str) -> list[float]:
+        # An empty cell is how NaN is saved.
+        return line.numbers([cells[name].replace(",", ".") or "nan" for name in names])
+
+    if "split" in cells and not (split := split_called(cells["split"]) or ""):
+        raise DataError(f"{line}: the split must be train, val or test, not '{cells['split'][:40]}'.")
+    pose = as_pose(rotation_from_wxyz(numbers(*_POSE[3:]), line), numbers(*_POSE[:3]), line)
+    name, image, camera = frame_name(cells["image"]), find(cells["image"]), None
+    if cells.get("fx") and image.is_file():
+        size = numbers("width", "height") if {"width", "height"} <= cells.keys() else read_header(image)[0]
+        camera = as_camera(line, size, numbers(*_INTRINSICS))
+    return Frame(name, split, image, None, pose, cells.get("run") or run_of(name), camera=camera, source=str(line))

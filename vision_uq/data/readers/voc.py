@@ -1,0 +1,34 @@
+"""Pascal VOC: `JPEGImages/`, palette masks in `SegmentationClass/`, and splits in `ImageSets/Segmentation/`."""
+
+from pathlib import Path
+
+from vision_uq.data.dataset import UNSPLIT, Dataset
+from vision_uq.data.readers.labelling import labelled
+from vision_uq.data.readers.pairing import apply_split_lists, pair
+from vision_uq.data.readers.paths import child
+from vision_uq.data.readers.reading import Reading
+from vision_uq.errors import DataError
+
+CLASSES = (
+    "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable",
+    "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
+)  # fmt: skip
+
+
+def recognises(root: Path) -> bool:
+    return all(_folders(root))
+
+
+def read(reading: Reading) -> Dataset:
+    photos, masks = _folders(reading.root)
+    if not (photos and masks):
+        raise DataError(f"{reading.root} needs the folders JPEGImages and SegmentationClass.")
+    # Most of VOC's photos are for detection, and have no mask.
+    frames = pair(photos, masks, UNSPLIT, reading.problems, all_labelled=False)
+    sets = child(reading.root, "ImageSets")
+    frames = apply_split_lists(frames, sets and child(sets, "Segmentation"), reading.problems)
+    return labelled(reading, "voc", frames, CLASSES)
+
+
+def _folders(root: Path) -> tuple[Path | None, Path | None]:
+    return child(root, "JPEGImages"), child(root, "SegmentationClass", "SegmentationClassPNG")
