@@ -36,6 +36,8 @@ def masks(samples: Path, camvid: Path, scratch: Path) -> Iterator[tuple[str, str
     data = open_dataset(samples / "cityscapes", None)
     answer = np.array(Image.open(next(data.root.rglob("*labelTrainIds.png"))))
     yield data.format, "share of pixels equal to labelTrainIds", float((data[0].mask == answer).mean())
+    plain = shutil.copytree(data.root, scratch / "cityscapes", ignore=shutil.ignore_patterns("*TrainIds.png"))
+    yield data.format, "the same from labelIds alone", float((open_dataset(plain, None)[0].mask == answer).mean())
 
     data = open_dataset(samples / "voc", None)
     same = [np.array_equal(data.read(frame).mask, Image.open(frame.mask_path)) for frame in data.frames]

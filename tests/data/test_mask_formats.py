@@ -128,6 +128,8 @@ def test_cityscapes_ids_become_training_ids(tmp_path):
     data = open_dataset(tmp_path, "val")
     assert (len(data.classes), data.classes[13]) == (19, "car")
     assert np.array_equal(data[0].mask, np.array([0, 13, 255])[LABELS])
+    save(tmp_path / "gtFine/val/ulm/ulm_0_gtFine_labelTrainIds.png", np.array([7, 18, 255])[LABELS])
+    assert masks(tmp_path) == [np.array([7, 18, 255])[LABELS].tolist()]
 
 
 def test_colour_camvid_is_grouped_unless_asked_otherwise(tmp_path):

@@ -1,0 +1,73 @@
+"""Accuracy, calibration, unknown-object detection and cost on CamVid, by where the dropout stands.
+
+Each row is `camvid_unknown` at half size and on a short schedule, so that the table takes minutes.
+"""
+
+import argparse
+import tempfile
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import vision_uq
+from benchmarks.measuring import hardware, print_header, print_row, seconds
+from vision_uq.progress import track
+from vision_uq.segmentation.record import Estimator
+from vision_uq.segmentation.results import MEASURES
+from vision_uq.workflows.labelled import frames_for
+from vision_uq.workflows.settings import DataSettings
+
+SHORT = ["input.short_side=180", "train.steps=800", "train.validations=1", "loss.pixels=8192", "calibration.frames=20"]
+RATE, TIMED_FRAMES = 0.2, 7
+# The encoder's blocks that dropout follows, and the decoder's rate.
+PLACEMENTS = {
+    "decoder": ("[]", RATE),
+    "after the encoder": ("[block12]", 0.0),
+    "after the encoder, and decoder": ("[block12]", RATE),
+    "before the encoder's last block too": ("[block11,block12]", RATE),
+}
+
+
+def measure(path: Path, every: int) -> list[str]:
+    """Each cell is sampled / single pass."""
+    model = vision_uq.load(path)
+    assert isinstance(model, vision_uq.Segmenter)
+    frames = frames_for(model, DataSettings(), "test")[::every]
+    estimators = [Estimator(len(model.classes), frames.ignore_index, tuple(MEASURES)) for _ in range(2)]
+    for sample in track(frames, "Evaluating"):
+        for estimator, result in zip(estimators, model.compare(sample.image), strict=True):
+            estimator.add(result, sample)
+    found = [estimator.figures() for estimator in estimators]
+    for figures in found:
+        figures["raw_ece"] = figures["uncalibrated"]["ece"]
+        figures |= {f"unknown_{name}": ranks["auroc"] for name, ranks in figures["unknown"].items()}
+    keys = ("miou", "raw_ece", "ece", "error_auroc", "unknown_entropy")
+    cells = [" / ".join(f"{figures[key]:.3f}" for figures in found) for key in keys]
+    photos = [sample.image for sample in frames[:TIMED_FRAMES]]
+    calls = (model.predict, lambda photo: next(model.progression(photo, [40])))
+    times = (median(seconds(partial(call, photo)) for photo in photos) for call in calls)
+    return [*cells, f"{found[0]['unknown_mutual_information']:.3f}", " / ".join(f"{x:.2f}" for x in times)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--every", type=int, default=2, help="use every nth test frame")
+    options = parser.parse_args()
+    print(f"Sampled / single pass, {hardware()}\n")
+    unknown = ("unknown AUROC: entropy", "mutual information")
+    print_header("dropout", "mIoU", "raw ECE", "ECE", "error AUROC", *unknown, "s a frame")
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (blocks, decoder) in PLACEMENTS.items():
+            placed = [
+                f"model.encoder.dropout_after={blocks}",
+                f"model.encoder.dropout={RATE}",
+                f"model.decoder_dropout={decoder}",
+            ]
+            overrides = [*SHORT, *placed, f"cache.folder={folder}/features"]
+            path = vision_uq.train("camvid_unknown", options.data, Path(folder, name), overrides)
+            print_row([name, *measure(path, options.every)])
+
+
+if __name__ == "__main__":
+    main()
