@@ -22,7 +22,7 @@ from vision_uq.segmentation.calibration import (
 from vision_uq.segmentation.decisions import Abstention, SetCoverage
 from vision_uq.segmentation.metrics import Reliability
 
-HALVINGS, ERROR_RATE = 20, 0.02
+HALVINGS, ERROR_RATE, VAL_FRAMES = 20, 0.02, 34
 
 
 def main() -> None:
@@ -72,7 +72,9 @@ def main() -> None:
     print_row(["the second half", *split(everything[::-1])])
     if model.description.calibration:
         print_row(["the model's own frames", *score(model.description.calibration, everything)])
-    model.calibrate(vision_uq.open_dataset(options.data, "val"), SegmentationCalibrationSettings(options.samples))
+    model.calibrate(
+        vision_uq.open_dataset(options.data, "val"), SegmentationCalibrationSettings(options.samples, VAL_FRAMES)
+    )
     print_row(["the val split", *score(model.description.calibration, everything)])
 
 

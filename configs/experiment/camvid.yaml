@@ -3,3 +3,6 @@
 defaults:
   - segmentation
   - _self_
+
+# The val frames are seven seconds of one video, so more of them would add only time.
+calibration: {frames: 34}

@@ -8,5 +8,6 @@ defaults:
 
 input: {short_side: 360}
 augment: {flip: true, zoom: [0.9, 1.5], colour: 0.3}
-cache: {views: 3}
-train: {steps: 2000, batch_size: 8, learning_rate: 3e-3, weight_decay: 0.05, validations: 4}
+cache: {views: 2, half: true}
+loss: {lovasz: 1.0, weight_power: 0.1}
+train: {steps: 1800, batch_size: 4, learning_rate: 8e-3, weight_decay: 0.05, validations: 3}

@@ -75,6 +75,12 @@ def test_a_new_folder_is_tested_whole_and_its_names_stay_text(own, tmp_path):
     assert ("<script>x" in page, "&lt;script&gt;x" in page) == (False, True)
 
 
+def test_unnamed_classes_are_not_taken_for_another_model_s(own, segmenter_file, tmp_path):
+    for model, root in ((segmenter_file, own[0]), (own[1], pairs(tmp_path / "three", [LABELS]))):
+        with pytest.raises(DataError, match="are not the data's"):
+            vision_uq.evaluate(model, tmp_path, root)
+
+
 def test_a_folder_without_labels_cannot_train_but_can_be_predicted(own, tmp_path):
     shutil.copytree(own[0] / "images", tmp_path / "data/images")
     with pytest.raises(DataError, match="photos, but no masks or poses"):

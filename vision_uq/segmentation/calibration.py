@@ -110,11 +110,10 @@ class SegmentationCalibration:
 
     @classmethod
     def fit(cls, images: Iterable[Evidence], samples: int) -> "SegmentationCalibration":
-        images = iter(images)
-        first = next(images, None)
-        total = first and sum(images, first)
-        if not (total and total.frames[0]):
+        labelled = (image for image in images if image.frames[0])
+        if (first := next(labelled, None)) is None:
             raise NothingLabelled("The frames hold no labelled pixel to fit a calibration on.")
+        total = sum(labelled, first)
 
         def mean(curve: np.ndarray, frames: int = total.frames[0]) -> tuple[float, ...]:
             return tuple((curve / max(1, frames)).round(9).tolist())

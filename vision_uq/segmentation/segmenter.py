@@ -1,7 +1,7 @@
 """A trained segmentation model."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, overload
 
@@ -107,26 +107,26 @@ class Segmenter(Predictor):
         settings = settings or SegmentationCalibrationSettings()
         self.check_classes(frames)
         chosen = np.linspace(0, len(frames) - 1, min(len(frames), settings.frames)).round().astype(int)
-        evidence = self.evidence(frames.with_frames(frames.frames[index] for index in chosen), settings.samples)
+        evidence = self._evidence(frames.with_frames(frames.frames[index] for index in chosen), settings.samples)
         self.description = replace(
             self.description, calibration=SegmentationCalibration.fit(evidence, settings.samples)
         )
 
-    def evidence(self, frames: Dataset, samples: int = 40) -> Iterable[Evidence]:
-        """What each labelled frame says about the model, for `SegmentationCalibration.fit`."""
+    def check_classes(self, data: Dataset) -> None:
+        """It is an error if the data's classes are not the model's."""
+        if data.classes != self.classes:
+            raise DataError(
+                f"The model's classes ({', '.join(self.classes)}) are not the data's ({', '.join(data.classes)}). "
+                "If only the names differ, give the model's as data.classes."
+            )
+
+    def _evidence(self, frames: Dataset, samples: int) -> Iterator[Evidence]:
         uncalibrated = copy.copy(self)
         uncalibrated.description = replace(self.description, calibration=None)
         for sample in track(frames, "Calibrating"):
             assert sample.mask is not None
             sampled, single = uncalibrated.compare(sample.image, samples)
             yield Evidence.of_image(sampled.probabilities, single.probabilities, sample.mask, frames.ignore_index)
-
-    def check_classes(self, data: Dataset) -> None:
-        """It is an error if the data's classes are not the model's."""
-        if data.classes != self.classes:
-            raise DataError(
-                f"The model's classes ({', '.join(self.classes)}) are not the data's ({', '.join(data.classes)})."
-            )
 
     def _check_samples(self, samples: int) -> None:
         check_samples(samples)

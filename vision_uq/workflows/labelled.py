@@ -36,7 +36,7 @@ def _open_data(source: DataSettings, trained_on: Provenance) -> Dataset:
         root=str(root),
         format=source.format or (trained_on.format if same else None),
         ignore_index=trained_on.ignore_index if source.ignore_index is None else source.ignore_index,
-        classes=source.classes or (list(trained_on.classes) if trained_on.classes else None),
+        classes=source.classes or (list(trained_on.classes) if same and trained_on.classes else None),
         labels_on=source.labels_on or trained_on.labels_on,
     )
     if same and trained_on.camera and not source.camera:

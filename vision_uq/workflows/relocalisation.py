@@ -52,10 +52,13 @@ def recalibrate(model: Relocaliser, frames: Dataset, samples: int) -> None:
 
 def suit(model: Relocaliser, data: Dataset) -> Dataset:
     """Data of the same scene shares training poses with the model or, if it has none, lies near them."""
-    training, radius = data[:0] if data.made_splits else data.split("train"), model.description.scene.radius
+    training, radius = data.split("train"), model.description.scene.radius
     distances = model.references.distance_to_nearest(torch.from_numpy((training or data).poses[:, :3, 3]))
     if distances.quantile(0.25) > (1e-4 if training else 1) * radius:
-        warn(f"{data.root} seems to be another scene than the model's ({model.description.trained_on.root}).")
+        warn(
+            f"{data.root} seems to be another scene than the model's ({model.description.trained_on.root}), or another "
+            "walk through it. The figures hold only if both are in one world frame."
+        )
     return data
 
 

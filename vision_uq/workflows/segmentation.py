@@ -10,6 +10,8 @@ from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.images import write_image
 from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.data.readers.labelling import stand_in_names
+from vision_uq.drawing.colours import class_colours
 from vision_uq.errors import ConfigError, warn
 from vision_uq.predictor import Provenance
 from vision_uq.report.gallery import WorstFrames
@@ -53,11 +55,12 @@ def recalibrate(model: Segmenter, frames: Dataset, samples: int) -> None:
 
 
 def suit(model: Segmenter, data: Dataset) -> Dataset:
-    hidden = model.description.trained_on.hidden_classes
-    # Masks with no list of classes need not hold every class of the model's.
-    if data.made_classes and len(data.classes) <= len(model.classes) and not hidden:
-        data = replace(data, classes=model.classes, colours=model.description.colours)
-    data = hide_classes(data, [name for name in hidden if name in data.classes])
+    trained_on = model.description.trained_on
+    # Like the training masks, these come with no list of classes. They need not hold every one.
+    names = trained_on.classes or tuple(stand_in_names(len(model.classes) + len(trained_on.hidden_classes)))
+    if data.made_classes and len(data.classes) <= len(names) and (len(names) == 2 or not data.coding.translates):
+        data = replace(data, classes=names, colours=class_colours(names))
+    data = hide_classes(data, [name for name in trained_on.hidden_classes if name in data.classes])
     model.check_classes(data)
     return data
 

@@ -18,6 +18,11 @@ _VOID_NAMES = ("void", "ignore", "unlabeled", "unlabelled")
 MOST_GUESSED_COLOURS = 64
 
 
+def stand_in_names(count: int) -> list[str]:
+    """For classes that nothing names."""
+    return ["background", "foreground"] if count == 2 else [f"class {index}" for index in range(count)]
+
+
 def named(reading: Reading, format: str, frames: Sequence[Frame], names: Sequence[str], coding: MaskCoding) -> Dataset:
     """A data set whose classes are known. The user's names replace them, one for one."""
     if reading.classes and len(reading.classes) != len(names):
@@ -105,10 +110,10 @@ def _decide(survey: MaskSurvey, reading: Reading, listed: int) -> tuple[MaskCodi
                 f"Some masks hold 0 and 1, and others 0 and 255, such as {survey.black_and_white}. 255 is read as the "
                 "foreground. If it is void, set data.ignore_index=255."
             )
-        return TwoLevels(), ["background", "foreground"]
+        return TwoLevels(), stand_in_names(2)
     if may_be_two and survey.blurred_two_levels:
         warn(f"The masks in {root} are black and white with blurred edges. They are cut at half brightness.")
-        return TwoLevels(above=127), ["background", "foreground"]
+        return TwoLevels(above=127), stand_in_names(2)
     if survey.in_colour or survey.spread_greys:
         if len(survey.colours) > MOST_GUESSED_COLOURS or (survey.in_colour and listed):
             raise DataError(f"The mask {survey.in_colour} is in colour. Add a colour table with lines 'R G B NAME'.")
@@ -124,4 +129,4 @@ def _decide(survey: MaskSurvey, reading: Reading, listed: int) -> tuple[MaskCodi
     if survey.has_near_white and not listed:
         raise DataError(f"The masks in {root} hold {len(survey.values)} grey levels, as if saved as JPEG. Use PNG.")
     highest = max(survey.values.keys() - {VOID, reading.ignore_index}, default=0)
-    return MaskCoding(), [f"class {index}" for index in range(max(2, min(highest, MOST_CLASSES) + 1))]
+    return MaskCoding(), stand_in_names(max(2, min(highest, MOST_CLASSES) + 1))

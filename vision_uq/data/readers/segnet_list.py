@@ -40,6 +40,8 @@ def _frame(split: str, find: ImageFinder, line: Line) -> Frame:
     if not (match := re.fullmatch(_ROW, line.text)):
         raise DataError(f"{line}: expected a photo and its mask, 'IMAGE MASK', not '{line.text[:80]}'.")
     photo, mask = find(match[1]), find(match[2])
+    if photo == mask:
+        raise DataError(f"{line}: only {photo} is there, and it cannot be both the photo and the mask.")
     if os.path.isfile(photo) and not os.path.isfile(mask):  # noqa: PTH113 (takes any name)
         raise DataError(f"{line}: there is no mask at {mask}.")
     name = frame_name(os.path.relpath(photo, line.path.parent))
