@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from vision_uq.sampling.insertion import add_dropout
     from vision_uq.sampling.mc_dropout import MCDropout
     from vision_uq.segmentation.segmenter import Segmenter
+    from vision_uq.segmentation.selection import choose_to_label
 
 __all__ = [
     "Camera",
@@ -25,6 +26,7 @@ __all__ = [
     "Segmenter",
     "VisionUQError",
     "add_dropout",
+    "choose_to_label",
     "evaluate",
     "load",
     "open_dataset",
@@ -39,6 +41,7 @@ _HOMES = {
     "Segmenter": "segmentation.segmenter",
     "VisionUQError": "errors",
     "add_dropout": "sampling.insertion",
+    "choose_to_label": "segmentation.selection",
     "evaluate": "api",
     "load": "loading",
     "open_dataset": "data.opening",

@@ -1,11 +1,10 @@
 """Writing files so that a reader never sees half of one."""
 
 import csv
-import io
 import json
 import math
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp{path.suffix[:8]}")  # some writers go by the suffix
     try:
         yield temporary
         temporary.replace(path)
@@ -45,13 +44,12 @@ def undefined_as_none(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
     """Write rows that share their keys. Undefined numbers become empty cells."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(_as_cell, rows[0]))
-    writer.writerows(map(_as_cell, row.values()) for row in rows)
-    write_text(path, text.getvalue())
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file)
+        for index, row in enumerate(rows):
+            writer.writerows(map(_as_cell, cells) for cells in ([row.values()] if index else [row, row.values()]))
 
 
 def _as_cell(value: Any) -> Any:

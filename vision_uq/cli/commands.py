@@ -14,6 +14,8 @@ from vision_uq.workflows import calibrate as calibrate_workflow
 from vision_uq.workflows import demo as demo_workflow
 from vision_uq.workflows import evaluate as evaluate_workflow
 from vision_uq.workflows import inspect as inspect_workflow
+from vision_uq.workflows import predict as predict_workflow
+from vision_uq.workflows import rank as rank_workflow
 from vision_uq.workflows import train as train_workflow
 
 _HEADLINE = (
@@ -34,6 +36,14 @@ def evaluate(words: list[str]) -> None:
 
 def calibrate(words: list[str]) -> None:
     print(f"Model: {calibrate_workflow.calibrate(compose('calibrate', words))}")
+
+
+def predict(words: list[str]) -> None:
+    _conclude(predict_workflow.predict(compose("predict", words)))
+
+
+def rank(words: list[str]) -> None:
+    _conclude(rank_workflow.rank(compose("rank", words)))
 
 
 def inspect(words: list[str]) -> None:
@@ -68,6 +78,12 @@ def show_settings(command: str, words: list[str]) -> None:
     if command == "train":
         print(f"experiments: {', '.join(options('experiment'))}\nmodels: {', '.join(options('model'))}\n")
     print(OmegaConf.to_yaml(asdict(compose("train" if command == "demo" else command, words))))
+
+
+def _conclude(outcome: predict_workflow.Outcome) -> None:
+    print(f"{outcome.done} file(s) done, {outcome.skipped} finished earlier. Table: {outcome.table}")
+    if outcome.failures:
+        raise DataError(f"{len(outcome.failures)} file(s) could not be read. The first: {outcome.failures[0]}")
 
 
 def _summarise(metrics: dict[str, Any], folder: Path) -> None:

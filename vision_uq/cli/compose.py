@@ -24,16 +24,20 @@ from vision_uq.workflows.settings import (
     DownloadSettings,
     EvalSettings,
     InspectSettings,
+    PredictSettings,
+    RankSettings,
     TrainSettings,
 )
 from vision_uq.workflows.tasks import MODEL_TASKS
 
 # Hydra's grammar gives meaning to commas, brackets and `=`, so these keys bypass it and take any path as typed.
-PATH_KEYS = ("out", "checkpoint", "data.root", "cache.folder", "stress.occluders", "url")
+PATH_KEYS = ("out", "checkpoint", "input", "data.root", "cache.folder", "stress.occluders", "url")
 _SCHEMAS: dict[str, Any] = {
     "train": TrainSettings,
     "eval": EvalSettings,
     "calibrate": CalibrateSettings,
+    "predict": PredictSettings,
+    "rank": RankSettings,
     "inspect": InspectSettings,
     "download": DownloadSettings,
     "segmentation_calibration": SegmentationCalibrationSettings,
@@ -61,7 +65,7 @@ def compose(name: str, words: Sequence[str]) -> Any:
         key, equals, value = word.partition("=")
         if not equals:
             raise ConfigError(f"Expected key=value, not '{word}'. Quote a path that has spaces: 'out=my runs'.")
-        if key in PATH_KEYS:
+        if key in PATH_KEYS and (name, key) != ("train", "input"):
             unquoted = value[1:-1] if re.fullmatch(r"(['\"]).*\1", value) else value
             if not unquoted:
                 raise ConfigError(f"{key}= needs a path.")

@@ -12,13 +12,14 @@ USAGE = """\
 usage: vision-uq demo [out=DIR]
        vision-uq train experiment=NAME data.root=DIR out=DIR [model=NAME] [train.steps=N] [seed=0]
        vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [seed=0]
+       vision-uq predict checkpoint=FILE input=IMAGE|FOLDER|VIDEO out=DIR [samples=40] [raw=true] [tiled=true]
+       vision-uq rank checkpoint=FILE input=FOLDER out=DIR [count=50]
        vision-uq calibrate checkpoint=FILE out=FILE [data.root=DIR] [split=val] [samples=40]
        vision-uq inspect data.root=DIR [out=DIR]
        vision-uq download name=camvid|seven_scenes|cambridge [scene=NAME] [out=data]
 
 Add --help to a command to see all of its settings."""
-# Each command's function in `commands`.
-COMMANDS = {"eval": "evaluate", **{name: name for name in ("demo", "train", "calibrate", "inspect", "download")}}
+COMMANDS = ("demo", "train", "eval", "predict", "rank", "calibrate", "inspect", "download")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -42,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 print(USAGE.rpartition("\n\n")[0], end="\n\n")
                 commands.show_settings(command, [word for word in words if not word.startswith("-")])
             else:
-                getattr(commands, COMMANDS[command])(words)
+                getattr(commands, "evaluate" if command == "eval" else command)(words)
     except (VisionUQError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

@@ -21,21 +21,21 @@ def is_stray(path: Path) -> bool:
     return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
 
 
-def image_files(folder: Path) -> list[Path]:
+def image_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
     """The images directly in `folder`, by name."""
-    return sorted(path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES and not is_stray(path))
+    return sorted(path for path in folder.iterdir() if path.suffix.lower() in suffixes and not is_stray(path))
 
 
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not is_stray(path) and path.is_dir())
 
 
-def image_tree(folder: Path) -> Iterator[Path]:
+def image_tree(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> Iterator[Path]:
     """The images in `folder` and below it. A link back to a folder above is not followed."""
-    yield from image_files(folder)
+    yield from image_files(folder, suffixes)
     for inner in subfolders(folder):
         if not any(inner.samefile(outer) for outer in inner.parents):
-            yield from image_tree(inner)
+            yield from image_tree(inner, suffixes)
 
 
 def check_size(width: int, height: int, what: str) -> None:

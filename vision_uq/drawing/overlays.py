@@ -9,7 +9,7 @@ from vision_uq.drawing.colours import Colour, colour_labels, heat_map
 
 _FONT, _FONT_SCALE, _LINE, _GAP = cv2.FONT_HERSHEY_SIMPLEX, 0.45, 22, 8
 # Tiles are scaled into this range of widths, so that the lettering stays in proportion.
-_TILE_WIDTHS = (320, 960)
+_TILE_WIDTHS, _TALLEST_TILE = (320, 960), 4096
 
 
 def blend_labels(image: np.ndarray, labels: np.ndarray, colours: Sequence[Colour], opacity: float = 0.65) -> np.ndarray:
@@ -27,9 +27,8 @@ def panel(
     tiles: dict[str, np.ndarray], classes: Sequence[str], colours: Sequence[Colour], maximum: float
 ) -> np.ndarray:
     """Titled pictures of one size in a row. The last is a heat map from 0 to `maximum`, and gets the colour bar."""
-    rows, columns = next(iter(tiles.values())).shape[:2]
-    width = int(np.clip(columns, *_TILE_WIDTHS))
-    height = max(1, round(rows * width / columns))
+    tiles = {title: _as_tile(tile) for title, tile in tiles.items()}
+    height, width = next(iter(tiles.values())).shape[:2]
     lefts = [_GAP + index * (width + _GAP) for index in range(len(tiles))]
     places = _legend_places(classes, lefts[-1] - 2 * _GAP)
     below = _LINE + height + _GAP
@@ -37,8 +36,7 @@ def panel(
 
     for left, (title, tile) in zip(lefts, tiles.items(), strict=True):
         _write(canvas, title, left, 0)
-        method = cv2.INTER_AREA if width < columns else cv2.INTER_LINEAR
-        canvas[_LINE : _LINE + height, left : left + width] = cv2.resize(tile, (width, height), interpolation=method)
+        canvas[_LINE : _LINE + height, left : left + width] = tile
     for name, colour, (x, row) in zip(classes, colours, places, strict=True):
         top = below + row * _LINE
         canvas[top + 2 : top + 16, _GAP + x : _GAP + x + 14] = colour
@@ -48,6 +46,22 @@ def panel(
         tick = f"{share * maximum:.3g}"
         _write(canvas, tick, lefts[-1] + round(share * (width - _text_width(tick))), below + 16)
     return canvas
+
+
+def captioned(image: np.ndarray, lines: Sequence[str]) -> np.ndarray:
+    """The photo, with lines of text below it."""
+    tile = _as_tile(image)
+    canvas = np.pad(tile, [(0, _LINE * len(lines) + _GAP), (0, 0), (0, 0)], constant_values=255)
+    for index, line in enumerate(lines):
+        _write(canvas, line, _GAP, len(tile) + index * _LINE)
+    return canvas
+
+
+def _as_tile(image: np.ndarray) -> np.ndarray:
+    rows, columns = image.shape[:2]
+    width = int(np.clip(columns, *_TILE_WIDTHS))
+    height = int(np.clip(round(rows * width / columns), 1, _TALLEST_TILE))
+    return cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA if width < columns else cv2.INTER_LINEAR)
 
 
 def _legend_places(classes: Sequence[str], width: int) -> list[tuple[int, int]]:

@@ -3,7 +3,8 @@
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, overload
+from functools import partial
+from typing import Annotated, Any, overload
 
 import numpy as np
 import torch.nn.functional as F
@@ -26,6 +27,7 @@ from vision_uq.segmentation.calibration import (
 )
 from vision_uq.segmentation.models import ModelSettings
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch
+from vision_uq.segmentation.tiling import TiledSegmentation, blend_tiles
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,19 @@ class Segmenter(Predictor):
         """Segment RGB images (B, 3, H, W), as uint8 or as floats in [0, 1]. The results stay on the device."""
         return self._sample(images, self._trunk(images), samples, seed)
 
+    def predict_tiled(
+        self, image: ImageSource, samples: int = 40, seed: int = 0, overlap: float = 0.25
+    ) -> Segmentation:
+        """Segment a large photo without shrinking it, in tiles of the training size that share `overlap` of a side.
+
+        Use it where things in the photo are as many pixels large as they were to the model in training.
+        """
+        photo, description = load_photo(image)[0], self.description
+        self._check_pixels(photo.shape[0] * photo.shape[1])
+        segment = partial(self.predict_batch, samples=samples, seed=seed)
+        maps = blend_tiles(photo, description.preprocessing.size, overlap, len(self.classes), segment)
+        return TiledSegmentation(**maps, samples=samples, image=photo, **self._legend())
+
     def compare(self, image: ImageSource, samples: int = 40, seed: int = 0) -> tuple[Segmentation, Segmentation]:
         """The sampled result, and that of one pass with dropout off, for the price of one trunk."""
         single, sampled = self.progression(image, [samples], seed)
@@ -134,13 +149,16 @@ class Segmenter(Predictor):
         if calibration and samples < calibration.samples / 4:
             warn(f"Calibration used {calibration.samples} samples. With only {samples}, it holds only roughly.")
 
-    def _trunk(self, images: Tensor) -> Features:
-        images = self._on_device(images)
-        if (count := images[:, 0].numel() * len(self.classes)) > MOST_PROBABILITIES:
+    def _check_pixels(self, pixels: int) -> None:
+        if (count := pixels * len(self.classes)) > MOST_PROBABILITIES:
             raise DataError(
                 f"The result would hold {count:,} probabilities, and the limit is {MOST_PROBABILITIES:,}. Give fewer "
                 "or smaller images."
             )
+
+    def _trunk(self, images: Tensor) -> Features:
+        images = self._on_device(images)
+        self._check_pixels(images[:, 0].numel())
         return self.sampler.trunk(self.description.preprocessing(images))
 
     def _sample(
@@ -167,12 +185,8 @@ class Segmenter(Predictor):
         return SegmentationBatch(labels, probabilities, raw, total, information, variance, found.samples)
 
     def _as_result(self, batch: SegmentationBatch, photo: np.ndarray) -> Segmentation:
-        maps = {name: x[0].cpu().numpy() for name, x in vars(batch).items() if isinstance(x, Tensor)}
-        return Segmentation(
-            **maps,
-            samples=batch.samples,
-            image=photo,
-            classes=self.classes,
-            colours=self.description.colours,
-            calibration=self.description.calibration,
-        )
+        maps: dict[str, Any] = {name: x[0].cpu().numpy() for name, x in vars(batch).items() if isinstance(x, Tensor)}
+        return Segmentation(**maps, samples=batch.samples, image=photo, **self._legend())
+
+    def _legend(self) -> dict[str, Any]:
+        return {name: getattr(self.description, name) for name in ("classes", "colours", "calibration")}

@@ -1,6 +1,7 @@
 """The relocalisation task; see `Task`."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.errors import warn
+from vision_uq.drawing.overlays import captioned
+from vision_uq.errors import ConfigError, warn
 from vision_uq.predictor import Provenance
 from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.calibration import PoseCalibrationSettings
@@ -18,14 +20,15 @@ from vision_uq.relocalisation.loss import PoseLossSettings, PoseObjective
 from vision_uq.relocalisation.metrics import PoseErrors, spearman
 from vision_uq.relocalisation.record import PARTS, PoseRecord
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
+from vision_uq.relocalisation.results import Localisation
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.trajectories import write_hloc, write_tum
 from vision_uq.report.relocalisation import extreme_frames_section, relocalisation_sections
 from vision_uq.report.stress import pose_stress_section
 from vision_uq.workflows.background import read_ahead
-from vision_uq.workflows.settings import EvalSettings, TrainSettings
+from vision_uq.workflows.settings import DataSettings, EvalSettings, PredictSettings, TrainSettings
 from vision_uq.workflows.stress import SpoiltFrames
-from vision_uq.workflows.task import Evaluation
+from vision_uq.workflows.task import Evaluation, Prediction
 
 LossSettings = PoseLossSettings
 
@@ -93,6 +96,37 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
         sections.append(pose_stress_section(metrics["stress"], model.units))
     _write_trajectories(frames, record, out)
     return Evaluation(metrics, _rows(frames, record, distances), sections)
+
+
+def predictor(model: Relocaliser, settings: PredictSettings) -> Callable[[np.ndarray], Prediction]:
+    if settings.tiled:
+        raise ConfigError("tiled is for segmentation models only.")
+    camera = DataSettings(camera=settings.camera).parsed_camera()
+
+    def predict(photo: np.ndarray) -> Prediction:
+        result = model.predict(photo, settings.samples, settings.seed, camera)
+        pose = [*result.position.tolist(), *Rotation.from_matrix(result.camera_to_world[:3, :3]).as_quat().tolist()]
+        row = {
+            **dict(zip(("x", "y", "z", "qx", "qy", "qz", "qw"), pose, strict=True)),
+            **{field: getattr(result, field) for field in ("score", "localised", "trusted", "novelty")},
+            **{f"covariance_{i}{j}": float(result.covariance[i, j]) for i, j in np.ndindex(6, 6)},
+        }
+        raw = {
+            name: getattr(result, name) for name in ("camera_to_world", "covariance", "raw_covariance") if settings.raw
+        }
+        return Prediction(row, captioned(photo, _describe(result, model.units)) if settings.overlays else None, raw=raw)
+
+    return predict
+
+
+def _describe(result: Localisation, units: str) -> list[str]:
+    verdict = "trusted" if result.trusted else "NOT TRUSTED" if result.localised else "NOT LOCALISED"
+    position, rotation = (np.trace(x) ** 0.5 for x in (result.position_covariance, result.rotation_covariance))
+    return [
+        f"{verdict}, score {result.score:.2f}",
+        f"at {', '.join(f'{x:.3f}' for x in result.position)} {units}",
+        f"+/- {position:.3f} {units}, {np.degrees(rotation):.1f} degrees",
+    ]
 
 
 def _stress(model: Relocaliser, frames: SpoiltFrames, clean: PoseRecord, settings: EvalSettings) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """The segmentation task; see `Task`."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +26,9 @@ from vision_uq.segmentation.record import Overview, SegmentationRecord
 from vision_uq.segmentation.results import MEASURES, Segmentation, measure_maximum
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.workflows.background import read_ahead, write_behind
-from vision_uq.workflows.settings import EvalSettings, TrainSettings
+from vision_uq.workflows.settings import EvalSettings, PredictSettings, TrainSettings
 from vision_uq.workflows.stress import SpoiltFrames
-from vision_uq.workflows.task import Evaluation
+from vision_uq.workflows.task import Evaluation, Prediction
 
 LossSettings = SegmentationLossSettings
 
@@ -96,6 +98,25 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
     return Evaluation(metrics, rows, sections)
 
 
+def predictor(model: Segmenter, settings: PredictSettings) -> Callable[[np.ndarray], Prediction]:
+    measure_maximum(settings.measure, len(model.classes))
+    if settings.camera:
+        raise ConfigError("camera is for relocalisation models only.")
+    segment = partial(model.predict_tiled, overlap=settings.overlap) if settings.tiled else model.predict
+
+    def predict(photo: np.ndarray) -> Prediction:
+        result = segment(photo, settings.samples, settings.seed)
+        shares = np.bincount(result.labels.ravel(), minlength=len(model.classes)) / result.labels.size
+        row = _uncertainty(result) | {
+            f"share_{name}": x for name, x in zip(model.classes, shares.tolist(), strict=True)
+        }
+        raw = {name: getattr(result, name) for name in ("probabilities", *MEASURES) if settings.raw}
+        overlay = result.panel(settings.measure) if settings.overlays else None
+        return Prediction(row, overlay, result.labels.astype(np.uint8), raw)
+
+    return predict
+
+
 def _stress(model: Segmenter, frames: SpoiltFrames, clean: Overview, settings: EvalSettings) -> dict[str, Any]:
     def level(kind: str, amount: float) -> dict[str, float]:
         overview = Overview(len(model.classes), frames.frames.ignore_index)
@@ -117,8 +138,11 @@ def _pixel_counts(sample: Sample, frames: Dataset) -> np.ndarray:
 def _row(name: str, result: Segmentation, truth: np.ndarray, ignore_index: int) -> dict[str, Any]:
     confusion = Confusion(len(result.classes), ignore_index)
     confusion.add(result.labels, truth)
-    means = {f"mean_{measure}": float(getattr(result, measure).mean()) for measure in MEASURES}
-    return {"name": name, **confusion.figures(), **means, "score": result.score}
+    return {"name": name, **confusion.figures(), **_uncertainty(result)}
+
+
+def _uncertainty(result: Segmentation) -> dict[str, float]:
+    return {**{f"mean_{name}": float(getattr(result, name).mean()) for name in MEASURES}, "score": result.score}
 
 
 def _write_overlays(folder: Path, name: str, result: Segmentation, measure: str) -> None:

@@ -10,6 +10,7 @@ from vision_uq.errors import ConfigError
 from vision_uq.geometry.cameras import Camera
 from vision_uq.limits import MOST_PIXELS
 from vision_uq.sampling.sampler import check_samples
+from vision_uq.segmentation.selection import DUPLICATE_CORRELATION
 
 
 def _require_positive(group: str, settings: object, *names: str) -> None:
@@ -187,6 +188,42 @@ class CalibrateSettings:
 
     def __post_init__(self) -> None:
         _require_positive("", self, "samples")
+
+
+@dataclass
+class UnlabelledSettings:
+    checkpoint: str | None = None
+    # A photo, a video, or a folder tree of them.
+    input: str | None = None
+    out: str | None = None
+    samples: int = 40
+    seed: int = 0
+    device: str = "auto"
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        check_samples(self.samples)
+
+
+@dataclass
+class PredictSettings(UnlabelledSettings):
+    # Start afresh, in a folder that holds the results of another model, input or settings.
+    overwrite: bool = False
+    overlays: bool = True
+    # Segmentation: the heat map; the raw maps too, at full precision; tiles at the photo's own scale.
+    measure: str = "entropy"
+    raw: bool = False
+    tiled: bool = False
+    overlap: float = 0.25
+    # Relocalisation: as data.camera, where it is not the training camera.
+    camera: list[float] | None = None
+
+
+@dataclass
+class RankSettings(UnlabelledSettings):
+    count: int = 50
+    # Photos whose thumbnails correlate this well are near-duplicates. Above 1, none is.
+    duplicate: float = DUPLICATE_CORRELATION
 
 
 @dataclass

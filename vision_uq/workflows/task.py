@@ -1,15 +1,18 @@
 """The few things that each task offers, so that workflows need not ask which task they serve."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
+
+import numpy as np
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.objective import Objective
 from vision_uq.predictor import Predictor, Provenance
 from vision_uq.report.page import Section
-from vision_uq.workflows.settings import EvalSettings, TrainSettings
+from vision_uq.workflows.settings import EvalSettings, PredictSettings, TrainSettings
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,19 @@ class Evaluation:
     metrics: dict[str, Any]
     rows: list[dict[str, Any]]
     sections: list[Section]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For one unlabelled frame: its cells of `frames.csv`, its picture (RGB uint8), and what else is to be written.
+
+    `labels` (H, W) are uint8. `raw` holds named arrays.
+    """
+
+    row: dict[str, Any]
+    overlay: np.ndarray | None
+    labels: np.ndarray | None = None
+    raw: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Task(Protocol):
@@ -43,3 +59,6 @@ class Task(Protocol):
 
     def evaluate(self, model: Any, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
         """Run the model on the frames. Files that only this task has go into `out`."""
+
+    def predictor(self, model: Any, settings: PredictSettings) -> Callable[[np.ndarray], Prediction]:
+        """Check the settings, and return the function for one photo, RGB uint8 (H, W, 3)."""

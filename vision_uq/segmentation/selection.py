@@ -1,0 +1,67 @@
+"""Which unlabelled photos to label next."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from vision_uq.errors import ConfigError
+from vision_uq.predictor import ImageSource
+from vision_uq.progress import track
+from vision_uq.segmentation.results import Segmentation
+from vision_uq.segmentation.segmenter import Segmenter
+
+THUMBNAIL = (16, 12)
+# Thumbnails that correlate this well show nearly the same view.
+DUPLICATE_CORRELATION = 0.95
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A photo's mean mutual information in nats, and its thumbnail as a vector of zero mean and unit length."""
+
+    information: float
+    thumbnail: np.ndarray
+
+    @classmethod
+    def of(cls, result: Segmentation) -> "Candidate":
+        small = cv2.resize(np.ascontiguousarray(result.image), THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()
+        # The extra entry makes blank photos duplicates of each other.
+        centred = np.r_[small - small.mean(), 1].astype(np.float32)
+        return cls(float(result.mutual_information.mean()), centred / np.linalg.norm(centred))
+
+
+def choose(candidates: Sequence[Candidate], count: int, duplicate: float = DUPLICATE_CORRELATION) -> list[int]:
+    """The places of up to `count` candidates, most informative first, without near-duplicates of an earlier one."""
+    chosen: list[int] = []
+    for index in sorted(range(len(candidates)), key=lambda index: -candidates[index].information):
+        if len(chosen) == count:
+            break
+        if all(candidates[index].thumbnail @ candidates[other].thumbnail < duplicate for other in chosen):
+            chosen.append(index)
+    return chosen
+
+
+def choose_to_label(
+    model: Segmenter,
+    images: Sequence[ImageSource],
+    count: int,
+    samples: int = 40,
+    seed: int = 0,
+    duplicate: float = DUPLICATE_CORRELATION,
+) -> list[int]:
+    """Indices into `images` (paths or RGB uint8 arrays) of up to `count` to label, by falling mutual information.
+
+    A photo is left out if its thumbnail correlates by `duplicate` or more with that of one already chosen.
+    """
+    check_choice(model, count, samples)
+    candidates = [Candidate.of(model.predict(image, samples, seed)) for image in track(images, "Ranking")]
+    return choose(candidates, count, duplicate)
+
+
+def check_choice(model: object, count: int, samples: int) -> None:
+    if not isinstance(model, Segmenter):
+        raise ConfigError("Only a segmentation model can choose what to label.")
+    if count < 1 or samples < 2:
+        raise ConfigError("Choosing what to label needs a count of at least 1, and at least 2 samples.")
