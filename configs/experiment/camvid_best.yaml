@@ -9,6 +9,7 @@ data: {use_val: false, holdout: 0.09, holdout_run: 8}
 model:
   encoder: {patch_stride: 10}
   widths: [128, 96, 48]
+  mirror: true
 augment: {zoom: [0.8, 1.4]}
 cache: {views: 4, memory_gb: 8}
 train: {steps: 6000, validations: 2}

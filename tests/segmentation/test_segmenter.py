@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -53,6 +54,19 @@ def test_a_result_depends_on_the_seed_and_not_on_batch_or_chunk(model, frames, s
     assert np.array_equal(model.predict(images[0], samples=7).entropy, alone[0].entropy)
     assert not np.allclose(model.predict(images[0], samples=7, seed=1).entropy, alone[0].entropy, atol=1e-3)
     assert torch.equal(torch.get_rng_state(), random)
+
+
+def test_a_mirroring_model_answers_alike_for_a_photo_and_its_mirror_image(model, frames):
+    description = replace(model.description, model=replace(model.description.model, mirror=True))
+    mirroring, photo = vision_uq.Segmenter(description), frames[0].image
+    mirroring.load_tensors(model.tensors())
+
+    def asymmetry(segmenter):
+        plain, mirrored = (segmenter.compare(x, samples=2)[1].raw_probabilities for x in (photo, photo[:, ::-1]))
+        return np.abs(plain - mirrored[..., ::-1]).max()
+
+    assert asymmetry(mirroring) < 1e-4 < 0.05 < asymmetry(model)
+    assert (mirroring.predict(photo, 4).labels == model.predict(photo, 4).labels).mean() > 0.9
 
 
 def test_early_stopping_reports_its_count(model, frames):

@@ -14,6 +14,8 @@ from vision_uq.network import Network
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
+_MIRRORED = "mirrored "
+
 
 @dataclass
 class SkipDecoderSettings:
@@ -26,6 +28,8 @@ class SkipDecoderSettings:
     widths: list[int] = field(default_factory=lambda: [128])
     # Channel dropout after every decoder level but the finest.
     decoder_dropout: float = 0.1
+    # In use, every pass averages the probabilities of the photo and of its mirror image, at twice the cost.
+    mirror: bool = False
 
     def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "SkipDecoderNet":
         return SkipDecoderNet(self, classes, size, pretrained)
@@ -36,7 +40,7 @@ class SkipDecoderNet(Network):
 
     def __init__(self, settings: SkipDecoderSettings, classes: int, size: tuple[int, int], pretrained: bool) -> None:
         super().__init__()
-        self._size = size
+        self._size, self._mirror = size, settings.mirror
         self.encoder = Encoder(settings.encoder, size, pretrained)
         self.detail = settings.detail_encoder and Encoder(settings.detail_encoder, size, pretrained, key="detail")
         self._encoders = [encoder for encoder in (self.encoder, self.detail) if encoder]
@@ -74,9 +78,18 @@ class SkipDecoderNet(Network):
             features = encoder.shared(features)
         return self._project(features)
 
+    def trunk(self, images: Tensor) -> Features:
+        mirrored = super().trunk(images.flip(-1)) if self._mirror else {}
+        return super().trunk(images) | {_MIRRORED + name: x for name, x in mirrored.items()}
+
     def head(self, features: Features) -> Tensor:
+        mirrored = {name.removeprefix(_MIRRORED): x for name, x in features.items() if name.startswith(_MIRRORED)}
         # Statistics run along rows of one class, so the classes go back to being the slow axis.
-        return F.interpolate(self.coarse_logits(features).float().contiguous(), self._size, mode="bilinear")
+        logits = self.coarse_logits(features).float().contiguous()
+        if mirrored:
+            other = self.coarse_logits(mirrored).float().contiguous().flip(-1)
+            logits = torch.logaddexp(logits.log_softmax(1), other.log_softmax(1))
+        return F.interpolate(logits, self._size, mode="bilinear")
 
     def training_outputs(self, frozen: Features) -> Features:
         return {"logits": self.coarse_logits(self.shared(frozen))}
