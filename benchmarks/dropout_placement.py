@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 import vision_uq
 from benchmarks.measuring import hardware, print_header, print_row, seconds
 from vision_uq.progress import track
@@ -17,7 +19,7 @@ from vision_uq.segmentation.results import MEASURES
 from vision_uq.workflows.labelled import frames_for
 from vision_uq.workflows.settings import DataSettings
 
-SHORT = ["input.short_side=180", "train.steps=800", "train.validations=1", "loss.pixels=8192", "calibration.frames=20"]
+SHORT = ["input.short_side=180", "train.steps=600", "train.validations=1", "loss.pixels=8192", "calibration.frames=20"]
 RATE, TIMED_FRAMES = 0.2, 7
 # The encoder's blocks that dropout follows, and the decoder's rate.
 PLACEMENTS = {
@@ -43,21 +45,23 @@ def measure(path: Path, every: int) -> list[str]:
         figures |= {f"unknown_{name}": ranks["auroc"] for name, ranks in figures["unknown"].items()}
     keys = ("miou", "raw_ece", "ece", "error_auroc", "unknown_entropy")
     cells = [" / ".join(f"{figures[key]:.3f}" for figures in found) for key in keys]
-    photos = [sample.image for sample in frames[:TIMED_FRAMES]]
+    return [*cells, f"{found[0]['unknown_mutual_information']:.3f}"]
+
+
+def cost(path: Path, photos: list[np.ndarray]) -> str:
+    model = vision_uq.load(path)
+    assert isinstance(model, vision_uq.Segmenter)
     calls = (model.predict, lambda photo: next(model.progression(photo, [40])))
-    times = (median(seconds(partial(call, photo)) for photo in photos) for call in calls)
-    return [*cells, f"{found[0]['unknown_mutual_information']:.3f}", " / ".join(f"{x:.2f}" for x in times)]
+    return " / ".join(f"{median(seconds(partial(call, photo)) for photo in photos):.2f}" for call in calls)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--every", type=int, default=2, help="use every nth test frame")
+    parser.add_argument("--every", type=int, default=3, help="use every nth test frame")
     options = parser.parse_args()
-    print(f"Sampled / single pass, {hardware()}\n")
-    unknown = ("unknown AUROC: entropy", "mutual information")
-    print_header("dropout", "mIoU", "raw ECE", "ECE", "error AUROC", *unknown, "s a frame")
     with tempfile.TemporaryDirectory() as folder:
+        rows = {}
         for name, (blocks, decoder) in PLACEMENTS.items():
             placed = [
                 f"model.encoder.dropout_after={blocks}",
@@ -66,7 +70,13 @@ def main() -> None:
             ]
             overrides = [*SHORT, *placed, f"cache.folder={folder}/features"]
             path = vision_uq.train("camvid_unknown", options.data, Path(folder, name), overrides)
-            print_row([name, *measure(path, options.every)])
+            rows[path] = [name, *measure(path, options.every)]
+        print(f"Sampled / single pass, {hardware()}\n")
+        unknown = ("unknown AUROC: entropy", "mutual information")
+        print_header("dropout", "mIoU", "raw ECE", "ECE", "error AUROC", *unknown, "s a frame")
+        photos = [sample.image for sample in vision_uq.open_dataset(options.data, "test")[:TIMED_FRAMES]]
+        for path, row in rows.items():
+            print_row([*row, cost(path, photos)])
 
 
 if __name__ == "__main__":

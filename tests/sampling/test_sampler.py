@@ -52,7 +52,8 @@ def test_running_out_of_memory_halves_the_chunk_and_changes_no_result():
         draw(Sampler(Recording(most_rows=0), chunk_size=4), x, 4)
 
 
-def test_folding_holds_on_to_no_earlier_chunk():
+@pytest.mark.parametrize("samples", [8, 500])
+def test_folding_holds_on_to_no_earlier_chunk(samples):
     alive, outputs = [], []
 
     class Watching(Recording):
@@ -62,11 +63,11 @@ def test_folding_holds_on_to_no_earlier_chunk():
             outputs.append(weakref.ref(output))
             return output
 
-    Sampler(Watching(), chunk_size=4).fold(Moments(), {"x": torch.ones(1, 5)}, 40, seed=0)
-    assert alive == [0] * 10
+    Sampler(Watching(), chunk_size=4).fold(Moments(), {"x": torch.ones(1, 5)}, samples, seed=0)
+    assert alive == [0] * (samples // 4)
 
 
-@pytest.mark.parametrize("samples", [0, -1, 2.5])
+@pytest.mark.parametrize("samples", [0, -1, 2.5, 10**9])
 def test_a_senseless_number_of_samples_is_refused(samples):
     with pytest.raises(SamplingError, match="samples"):
         draw(Sampler(Recording()), torch.ones(1, 2), samples)

@@ -1,6 +1,7 @@
 """A trained segmentation model."""
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -136,9 +137,12 @@ class Segmenter(Predictor):
             )
 
     def _evidence(self, frames: Dataset, samples: int) -> Iterator[Evidence]:
-        uncalibrated = copy.copy(self)
-        uncalibrated.description = replace(self.description, calibration=None)
+        uncalibrated, preprocessing = copy.copy(self), self.description.preprocessing
+        uncalibrated.description = replace(self.description, calibration=None)  # or the old one would warn
         for sample in track(frames, "Calibrating"):
+            # The model says nothing finer than its own size, and a huge photo must not end a finished training.
+            if sample.image[..., 0].size > math.prod(preprocessing.size):
+                sample = preprocessing.scale_sample(sample)
             assert sample.mask is not None
             sampled, single = uncalibrated.compare(sample.image, samples)
             yield Evidence.of_image(sampled.probabilities, single.probabilities, sample.mask, frames.ignore_index)

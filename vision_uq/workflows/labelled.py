@@ -56,6 +56,7 @@ def _choose_frames(data: Dataset, split: str, trained_on: Provenance) -> Dataset
         if not (tested & names if str(data.root.resolve()) == trained_on.root else tested and tested <= names):
             logger.info("%s gives no splits and is new to the model, so all %d frames are used.", data.root, len(data))
             return data
+        logger.info("%s gives no splits, so those of the model's training are used. split=all takes all.", data.root)
         data = data.with_frames(replace(x, split="test" if x.name in tested else "train") for x in data.frames)
     held_out, training = set(trained_on.held_out), data.split("train").frames
     own = split in ("train", "holdout") or (split == "val" and not data.split("val"))
