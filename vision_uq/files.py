@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import os
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -22,9 +23,19 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(content)
+def remove_leftovers(folder: Path) -> None:
+    """Delete the temporary files that a killed process left in `folder`."""
+    for path in folder.glob(f".{'[0-9a-f]' * 32}.tmp*"):
+        path.unlink()
+
+
+def write_bytes(path: Path, content: bytes, durable: bool = False) -> None:
+    """With `durable`, the content is on the disk before it takes the name, so that a power cut leaves one version."""
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(content)
+        if durable:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def write_text(path: Path, text: str) -> None:

@@ -8,7 +8,7 @@ import torch
 
 from vision_uq.devices import choose_device
 from vision_uq.errors import ModelFileError
-from vision_uq.model_file import ModelFile, read_model_file
+from vision_uq.model_file import CHECKPOINT, ModelFile, read_model_file
 from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
@@ -30,6 +30,8 @@ def load(
     """
     device = choose_device(device)
     file = read_model_file(Path(path).expanduser())
+    if file.task == CHECKPOINT:
+        raise ModelFileError(f"{path} is an unfinished run, not a model. Finish its training with resume=true.")
     try:
         # Building draws initial weights, which must not disturb the caller's random state.
         with torch.random.fork_rng(devices=[]):

@@ -16,6 +16,8 @@ from vision_uq.errors import ModelFileError
 from vision_uq.files import write_bytes
 
 FORMAT_VERSION = 1
+# The task of a file that holds an unfinished training run.
+CHECKPOINT = "checkpoint"
 _KEY = "vision_uq"
 
 
@@ -29,7 +31,7 @@ class ModelFile:
 def write_model_file(path: Path, model: ModelFile) -> None:
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.tensors.items()}
     header = {"format_version": FORMAT_VERSION, "task": model.task, "crc32": _checksum(tensors), **model.description}
-    write_bytes(path, safetensors.torch.save(tensors, {_KEY: json.dumps(header, allow_nan=False)}))
+    write_bytes(path, safetensors.torch.save(tensors, {_KEY: json.dumps(header, allow_nan=False)}), durable=True)
 
 
 def read_model_file(path: Path) -> ModelFile:

@@ -1,6 +1,8 @@
 """What each task tells the training loop: its targets, its loss and how to judge a validation run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -17,6 +19,9 @@ class Verdict:
 
 
 class Objective(nn.Module):
+    # What `observe` has noted since the last verdict, on the CPU.
+    observed: Any
+
     @staticmethod
     def target(view: Sample) -> Tensor:
         """The label of one view, without a batch axis."""
@@ -30,6 +35,6 @@ class Objective(nn.Module):
         """Note a validation batch, from `Network.head`."""
         raise NotImplementedError
 
-    def verdict(self) -> Verdict:
-        """Judge the batches observed since the last verdict."""
+    def verdict(self, observed: Sequence[Any]) -> Verdict:
+        """Judge what each process has `observed`, and start afresh."""
         raise NotImplementedError

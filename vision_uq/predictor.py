@@ -99,6 +99,10 @@ class Predictor:
         """Fit the calibration on labelled frames that the model was not trained on."""
         raise NotImplementedError
 
+    def take_weights(self, other: "Predictor") -> None:
+        """Start from those of a model of the same architecture."""
+        self.network.load_state_dict(other.network.state_dict())
+
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor of the model file, by name."""
         return self.network.state_dict(prefix="network.")

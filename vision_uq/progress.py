@@ -7,6 +7,8 @@ from typing import Protocol, Self, TypeVar
 from rich import progress
 from rich.console import Console
 
+from vision_uq.processes import is_first
+
 Item = TypeVar("Item", covariant=True)
 SECONDS_BETWEEN_LINES = 20
 
@@ -14,9 +16,9 @@ SECONDS_BETWEEN_LINES = 20
 class Progress:
     """Counts `total` steps, or an unknown number, inside a `with` block."""
 
-    def __init__(self, title: str, total: int | None) -> None:
-        self._title, self._total, self._done, self._note = title, total, 0, ""
-        self._console = Console(stderr=True)
+    def __init__(self, title: str, total: int | None, done: int = 0) -> None:
+        self._title, self._total, self._done, self._note = title, total, done, ""
+        self._console = Console(stderr=True, quiet=not is_first())
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
@@ -25,7 +27,7 @@ class Progress:
             progress.TextColumn("{task.fields[note]}", markup=False),
             console=self._console,
         )
-        self._task = self._bar.add_task(title, total=total, note="")
+        self._task = self._bar.add_task(title, total=total, completed=done, note="")
         self._started = self._printed = time.monotonic()
 
     def __enter__(self) -> Self:

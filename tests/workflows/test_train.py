@@ -1,5 +1,7 @@
 import csv
+import json
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ import torch
 
 import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK
+from vision_uq.cli.main import main
+from vision_uq.cli.sweep import expand
 from vision_uq.data.augmentation import Augmentation, AugmentationSettings
 from vision_uq.errors import ConfigError, TrainingError
 from vision_uq.workflows.feature_cache import FeatureCache
@@ -60,9 +64,46 @@ def test_the_best_validation_s_weights_are_kept(train):
     assert measured["single_pass"]["miou"] == pytest.approx(max(scores), abs=1e-3)
 
 
-def test_divergence_is_named(train):
-    with pytest.raises(TrainingError, match="learning_rate"):
+def test_divergence_is_named_and_the_last_good_weights_are_kept(train, tmp_path):
+    with pytest.raises(TrainingError, match=r"learning_rate.*last_good"):
         train("run", "train.optimiser=sgd", "train.learning_rate=1e30")
+    kept = vision_uq.load(tmp_path / "run/last_good.safetensors", "cpu")
+    assert np.isfinite(kept.predict(np.full((72, 96, 3), 99, np.uint8), samples=2).entropy).all()
+    assert not (tmp_path / "run/model.safetensors").exists()
+
+
+def test_fine_tuning_keeps_the_weights_of_the_classes_that_it_knows_by_name(train, segmenter_file, street):
+    old = vision_uq.load(segmenter_file, "cpu")
+    names = [*old.classes[:0:-1], "new"]
+    still = ["train.learning_rate=1e-12", f"data.classes=[{','.join(names)}]"]
+    new = vision_uq.load(train("run", f"init={segmenter_file}", *still), "cpu")
+    assert list(new.classes) == names
+    for (name, before), after in zip(old.network.named_parameters(), new.network.parameters(), strict=True):
+        if name.startswith("classifier"):
+            assert not torch.allclose(after[-1], before[0])
+            before, after = before[1:].flip(0), after[:-1]
+        torch.testing.assert_close(after, before)
+    with pytest.raises(ConfigError, match=r"model\.widths="):
+        train("other", f"init={segmenter_file}", "model.widths=[8,8,8]")
+
+
+def test_a_pose_model_is_fine_tuned_from_a_saved_one(relocaliser_file, segmenter_file, street, tmp_path):
+    words = [*QUICK, "train.steps=2", "train.learning_rate=1e-12"]
+    tune = partial(vision_uq.train, "street_pose", street / "relocalisation", tmp_path)
+    with pytest.raises(ConfigError, match="is a segmentation model"):
+        tune([*words, f"init={segmenter_file}"])
+    old, new = (
+        vision_uq.load(x, "cpu").network for x in (relocaliser_file, tune([*words, f"init={relocaliser_file}"]))
+    )
+    torch.testing.assert_close(list(new.parameters()), list(old.parameters()))
+
+
+def test_a_sweep_gives_each_run_a_folder(street, tmp_path):
+    words = ["experiment=street", f"data.root={street / 'segmentation'}", f"out={tmp_path}", *QUICK, FEW_SAMPLES]
+    assert main(["train", "--multirun", *words, "train.steps=2", "seed=3,4"]) == 0
+    assert (tmp_path / "sweep.csv").read_text().split() == ["folder,seed", "0,3", "1,4"]
+    assert [json.loads((tmp_path / f"{run}/settings.json").read_text())["seed"] for run in (0, 1)] == [3, 4]
+    assert expand(["a=range(2)", "b=[1,2]", "out=x,y"]) == [[f"a={a}", "b=[1,2]", "out=x,y"] for a in (0, 1)]
 
 
 def test_features_on_disk_train_the_same_model_and_are_cleared_away(train):
@@ -72,6 +113,8 @@ def test_features_on_disk_train_the_same_model_and_are_cleared_away(train):
         "history.csv",
         "model.safetensors",
         "settings.json",
+        "steps.csv",
+        "tensorboard",
     ]
 
 

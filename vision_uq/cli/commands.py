@@ -1,18 +1,27 @@
 """Each command: compose its settings, call its workflow, say where the results are."""
 
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from omegaconf import OmegaConf
 
+from vision_uq import processes
+from vision_uq.cli import sweep
 from vision_uq.cli.compose import compose, options
 from vision_uq.data import downloads
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
-from vision_uq.errors import DataError
+from vision_uq.devices import choose_device
+from vision_uq.errors import ConfigError, DataError
 from vision_uq.workflows import calibrate as calibrate_workflow
 from vision_uq.workflows import demo as demo_workflow
 from vision_uq.workflows import evaluate as evaluate_workflow
+from vision_uq.workflows import export as export_workflow
 from vision_uq.workflows import inspect as inspect_workflow
 from vision_uq.workflows import predict as predict_workflow
 from vision_uq.workflows import rank as rank_workflow
@@ -26,12 +35,24 @@ _HEADLINE = (
 
 
 def train(words: list[str]) -> None:
-    print(f"Model: {train_workflow.train(compose('train', words))}")
+    settings = [word for word in words if word not in sweep.FLAGS]
+    multirun = settings != words
+    first = compose("train", sweep.expand(settings)[0] if multirun else settings)
+    with _together(first.device):
+        if multirun:
+            print(f"Runs: {sweep.sweep(settings, train_workflow.train)}")
+        else:
+            print(f"Model: {train_workflow.train(first)}")
 
 
 def evaluate(words: list[str]) -> None:
     settings = compose("eval", words)
-    _summarise(evaluate_workflow.evaluate(settings), evaluate_workflow.output_folder(settings))
+    with _together(settings.device):
+        _summarise(evaluate_workflow.evaluate(settings), evaluate_workflow.output_folder(settings))
+
+
+def export(words: list[str]) -> None:
+    print(f"ONNX model: {export_workflow.export(compose('export', words))}")
 
 
 def calibrate(words: list[str]) -> None:
@@ -78,6 +99,19 @@ def show_settings(command: str, words: list[str]) -> None:
     if command == "train":
         print(f"experiments: {', '.join(options('experiment'))}\nmodels: {', '.join(options('model'))}\n")
     print(OmegaConf.to_yaml(asdict(compose("train" if command == "demo" else command, words))))
+
+
+@contextmanager
+def _together(device: str) -> Iterator[None]:
+    """Under torchrun, the first process speaks for all, except of errors."""
+    if processes.launched() > 1 and device.startswith("cuda:"):
+        raise ConfigError("Under torchrun each process takes its own GPU. Choose them with CUDA_VISIBLE_DEVICES.")
+    with processes.joined(choose_device(device).type == "cuda"), ExitStack() as quiet:
+        if not processes.is_first():
+            quiet.enter_context(redirect_stdout(io.StringIO()))
+            logging.getLogger("vision_uq").setLevel(logging.ERROR)
+            warnings.simplefilter("ignore")
+        yield
 
 
 def _conclude(outcome: predict_workflow.Outcome) -> None:

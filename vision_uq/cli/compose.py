@@ -23,6 +23,7 @@ from vision_uq.workflows.settings import (
     CalibrateSettings,
     DownloadSettings,
     EvalSettings,
+    ExportSettings,
     InspectSettings,
     PredictSettings,
     RankSettings,
@@ -31,13 +32,14 @@ from vision_uq.workflows.settings import (
 from vision_uq.workflows.tasks import MODEL_TASKS
 
 # Hydra's grammar gives meaning to commas, brackets and `=`, so these keys bypass it and take any path as typed.
-PATH_KEYS = ("out", "checkpoint", "input", "data.root", "cache.folder", "stress.occluders", "url")
+PATH_KEYS = ("out", "checkpoint", "init", "input", "data.root", "cache.folder", "stress.occluders", "url")
 _SCHEMAS: dict[str, Any] = {
     "train": TrainSettings,
     "eval": EvalSettings,
     "calibrate": CalibrateSettings,
     "predict": PredictSettings,
     "rank": RankSettings,
+    "export": ExportSettings,
     "inspect": InspectSettings,
     "download": DownloadSettings,
     "segmentation_calibration": SegmentationCalibrationSettings,

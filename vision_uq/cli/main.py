@@ -11,15 +11,17 @@ from vision_uq.errors import VisionUQError
 USAGE = """\
 usage: vision-uq demo [out=DIR]
        vision-uq train experiment=NAME data.root=DIR out=DIR [model=NAME] [train.steps=N] [seed=0]
+                       [resume=true] [init=FILE] [--multirun]
        vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [seed=0]
        vision-uq predict checkpoint=FILE input=IMAGE|FOLDER|VIDEO out=DIR [samples=40] [raw=true] [tiled=true]
+       vision-uq export checkpoint=FILE out=FILE.onnx [samples=40]
        vision-uq rank checkpoint=FILE input=FOLDER out=DIR [count=50]
        vision-uq calibrate checkpoint=FILE out=FILE [data.root=DIR] [split=val] [samples=40]
        vision-uq inspect data.root=DIR [out=DIR]
        vision-uq download name=camvid|seven_scenes|cambridge [scene=NAME] [out=data]
 
 Add --help to a command to see all of its settings."""
-COMMANDS = ("demo", "train", "eval", "predict", "rank", "calibrate", "inspect", "download")
+COMMANDS = ("demo", "train", "eval", "predict", "export", "rank", "calibrate", "inspect", "download")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,7 +33,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command not in COMMANDS:
         print(f"error: unknown command '{command}'.\n{USAGE}", file=sys.stderr)
         return 2
-    from vision_uq.cli import commands  # takes seconds, which the usage above need not wait for
+    # These take seconds, which the usage above need not wait for.
+    from vision_uq import processes
+    from vision_uq.cli import commands
+
+    if processes.launched() > 1 and command not in ("train", "eval"):
+        print(f"error: only train and eval share their work between processes. Run {command} alone.", file=sys.stderr)
+        return 2
 
     logger, handler = logging.getLogger("vision_uq"), logging.StreamHandler()
     logger.setLevel(logging.INFO)

@@ -4,6 +4,8 @@ import roma
 import torch
 from torch import Tensor
 
+from vision_uq.geometry import portable
+
 
 def compose_pose(rotation: Tensor, position: Tensor) -> Tensor:
     """Camera-to-world (..., 4, 4) from its rotation (..., 3, 3) and the camera's centre (..., 3)."""
@@ -16,12 +18,13 @@ def compose_pose(rotation: Tensor, position: Tensor) -> Tensor:
 
 def nearest_rotation(matrix: Tensor) -> Tensor:
     """The rotation closest to each (..., 3, 3) matrix in the Frobenius norm."""
-    return roma.special_procrustes(matrix)
+    return (portable.nearest_rotation if torch.compiler.is_exporting() else roma.special_procrustes)(matrix)
 
 
 def rotation_offset(rotation: Tensor, reference: Tensor) -> Tensor:
     """The d (..., 3), in radians and world axes, for which rotation = Exp(d) reference."""
-    return roma.rotmat_to_rotvec(rotation @ reference.mT)
+    logarithm = portable.rotation_vector if torch.compiler.is_exporting() else roma.rotmat_to_rotvec
+    return logarithm(rotation @ reference.mT)
 
 
 def pose_errors(estimate: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:

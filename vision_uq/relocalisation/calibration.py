@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import stats
+from scipy import special, stats
 from torch import Tensor
 
 from vision_uq.errors import ConfigError
@@ -82,6 +82,13 @@ class SpreadCalibration:
     def percentile(self, covariance: Tensor) -> Tensor:
         """The share (...) of held-out frames that were surer than each spread (..., 3, 3)."""
         trace = covariance.diagonal(dim1=-2, dim2=-1).sum(dim=-1)
+        if torch.compiler.is_exporting():  # ONNX lacks the gamma function, so interpolate between quantiles
+            levels = special.expit(np.linspace(-25, 25, 4001))
+            quantiles = stats.gamma.ppf(levels, self.shape)
+            starts, widths, rises = (
+                trace.new_tensor(x.tolist()) for x in (quantiles[:-1], np.diff(quantiles) + _TINY, np.diff(levels))
+            )
+            return (((trace[..., None] / self.scale - starts) / widths).clamp(0, 1) * rises).sum(dim=-1)
         return torch.special.gammainc(torch.full_like(trace, self.shape), trace / self.scale)
 
     def supports(self, level: float) -> bool:
@@ -160,11 +167,10 @@ class PoseCalibration:
 
     def scale(self, covariance: Tensor) -> Tensor:
         """Calibrated covariances (..., 6, 6) from spreads. Each block's trace grows by its factor squared."""
-        scaled = covariance.clone()
+        gains, spheres = [], []
         for block, part in ((POSITION, self.position), (ROTATION, self.rotation)):
-            gain = part.factor * math.sqrt(1 - part.roundness)
-            scaled[..., block, :] *= gain
-            scaled[..., :, block] *= gain
-            sphere = covariance.diagonal(dim1=-2, dim2=-1)[..., block].mean(dim=-1, keepdim=True)
-            scaled.diagonal(dim1=-2, dim2=-1)[..., block] += part.factor**2 * part.roundness * sphere
-        return scaled
+            variance = covariance.diagonal(dim1=-2, dim2=-1)[..., block].mean(dim=-1)
+            gains += [torch.full_like(variance, part.factor * math.sqrt(1 - part.roundness))] * 3
+            spheres += [part.factor**2 * part.roundness * variance] * 3
+        gain, sphere = (torch.stack(parts, dim=-1)[..., None] for parts in (gains, spheres))
+        return covariance * (gain * gain.mT) + sphere * torch.eye(6, dtype=gain.dtype, device=gain.device)

@@ -1,5 +1,6 @@
 """Position error plus weighted rotation error."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import roma
@@ -35,7 +36,7 @@ class PoseObjective(Objective):
         super().__init__()
         self._settings, self._scene = settings, scene
         self.log_variances = nn.Parameter(torch.tensor([0.0, -3.0]), requires_grad=settings.learn_weights)
-        self._errors: list[Tensor] = []
+        self.observed: list[Tensor] = []
 
     @staticmethod
     def target(view: Sample) -> Tensor:
@@ -66,11 +67,11 @@ class PoseObjective(Objective):
         return (torch.stack([position, rotation], dim=1) * torch.exp(-self.log_variances) + self.log_variances).sum()
 
     def observe(self, outputs: Tensor, targets: Tensor) -> None:
-        self._errors.append(torch.stack(pose_errors(self._scene.to_world(outputs), targets), dim=1))
+        self.observed.append(torch.stack(pose_errors(self._scene.to_world(outputs), targets), dim=1).cpu())
 
-    def verdict(self) -> Verdict:
-        position, rotation = torch.cat(self._errors).quantile(0.5, dim=0).tolist()
-        self._errors.clear()
+    def verdict(self, observed: Sequence[list[Tensor]]) -> Verdict:
+        position, rotation = torch.cat([errors for part in observed for errors in part]).quantile(0.5, dim=0).tolist()
+        self.observed = []
         # The product needs no rate of exchange between lengths and degrees.
         return Verdict(position * rotation, {"median_position": position, "median_rotation_deg": rotation})
 

@@ -50,6 +50,12 @@ class Estimate:
     covariances: Tensor
     found: Tensor
 
+    @classmethod
+    def of_samples(cls, poses: Tensor) -> "Estimate":
+        """From sampled poses (T, B, 4, 4)."""
+        mean = mean_pose(poses)
+        return cls(mean, pose_covariance(poses, mean), mean.new_ones(len(mean), dtype=torch.bool))
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -170,8 +176,7 @@ class Relocaliser(Predictor):
     def _estimate(self, images: Tensor, features: Features, camera: Camera | None, samples: int, seed: int) -> Estimate:
         # A sample is a dozen numbers, and the covariance needs the mean first, so these samples are kept.
         poses = self.description.scene.to_world(torch.cat(list(self.sampler.draws(features, samples, seed))))
-        mean = mean_pose(poses)
-        return Estimate(mean, pose_covariance(poses, mean), images.new_ones(len(images), dtype=torch.bool))
+        return Estimate.of_samples(poses)
 
     def _sample(
         self, images: Tensor, features: Features, camera: Camera | None, samples: int, seed: int
@@ -180,12 +185,15 @@ class Relocaliser(Predictor):
         calibration = self.description.calibration
         if calibration and samples < calibration.samples / 2:
             warn(f"Calibration used {calibration.samples} samples. With only {samples}, the error bars are rough.")
-        estimate = self._estimate(images, features, camera, samples, seed)
-        localised = estimate.found & _shows_something(images)
+        return self.judge(self._estimate(images, features, camera, samples, seed), images, features, samples)
+
+    def judge(self, estimate: Estimate, images: Tensor, features: Features, samples: int) -> LocalisationBatch:
+        """Calibrate and score the estimate for images (B, 3, H, W), given the trunk's features of them."""
+        calibration, localised = self.description.calibration, estimate.found & _shows_something(images)
         raw = estimate.covariances if samples > 1 else torch.zeros_like(estimate.covariances)
 
-        lost = torch.diag_embed(torch.full_like(raw[:, 0], math.pi**2))
-        lost[:, :3, :3] *= (LOST_RADII * self.description.scene.radius / math.pi) ** 2
+        lost = torch.eye(6, dtype=raw.dtype, device=raw.device)
+        lost = torch.cat([lost[:3] * (LOST_RADII * self.description.scene.radius) ** 2, lost[3:] * math.pi**2])
         novelty = self.references.novelty(self._describe(features))
         spread = calibration.spread(raw, novelty) if calibration else raw
         scaled = calibration.scale(spread) if calibration else raw

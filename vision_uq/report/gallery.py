@@ -39,6 +39,10 @@ class WorstFrames:
         if len(self._worst) > FRAMES:
             del self._worst[max(self._worst)]
 
+    def merge(self, other: "WorstFrames") -> None:
+        both = self._worst | other._worst
+        self._worst = {key: both[key] for key in sorted(both)[:FRAMES]}
+
     def section(self, classes: Sequence[str], colours: Sequence[Colour]) -> Section:
         maximum = measure_maximum(self._measure, len(classes))
         return Section(

@@ -8,13 +8,16 @@ import numpy as np
 from vision_uq.errors import VisionUQWarning
 from vision_uq.segmentation.metrics import ratio
 from vision_uq.segmentation.results import Segmentation
+from vision_uq.segmentation.tally import Tally
 
 LEVELS = (0.9, 0.95, 0.99)
 ERROR_RATES = (0.01, 0.02, 0.05)
 
 
-class SetCoverage:
+class SetCoverage(Tally):
     """Coverage and size of the sets at one level. Each image counts once, as in the guarantee."""
+
+    SUMS = ("_covered", "_frames", "_size", "_short")
 
     def __init__(self, classes: tuple[str, ...], level: float, by_class: bool = False) -> None:
         self._classes, self._level, self._by_class = classes, level, by_class
@@ -49,8 +52,10 @@ class SetCoverage:
         }
 
 
-class Abstention:
+class Abstention(Tally):
     """What is left, over all labelled pixels, after abstaining for one error rate."""
+
+    SUMS = ("_counts",)
 
     def __init__(self, error_rate: float) -> None:
         self._error_rate, self._counts = error_rate, np.zeros(3, np.int64)

@@ -1,5 +1,6 @@
 """Class-weighted cross-entropy, and the Lovasz loss, which aims at IoU itself."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -72,7 +73,7 @@ class SegmentationObjective(Objective):
         super().__init__()
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
         self._ignore_index, self._pixels, self._lovasz = ignore_index, pixels, lovasz
-        self._confusion = Confusion(len(weights), ignore_index)
+        self.observed = Confusion(len(weights), ignore_index)
 
     @staticmethod
     def target(view: Sample) -> Tensor:
@@ -100,9 +101,11 @@ class SegmentationObjective(Objective):
         return loss
 
     def observe(self, outputs: Tensor, targets: Tensor) -> None:
-        self._confusion.add(outputs.max(dim=1).indices.cpu().numpy(), targets.cpu().numpy())
+        self.observed.add(outputs.max(dim=1).indices.cpu().numpy(), targets.cpu().numpy())
 
-    def verdict(self) -> Verdict:
-        figures = self._confusion.figures()
-        self._confusion = Confusion(len(self.weights), self._ignore_index)
+    def verdict(self, observed: Sequence[Confusion]) -> Verdict:
+        total, self.observed = (Confusion(len(self.weights), self._ignore_index) for _ in range(2))
+        for part in observed:
+            total.merge(part)
+        figures = total.figures()
         return Verdict(-figures["miou"], {key: figures[key] for key in ("miou", "pixel_accuracy")})

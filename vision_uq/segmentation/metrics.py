@@ -6,6 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from vision_uq.segmentation.tally import Tally
+
 CALIBRATION_BINS, PATCH = 15, 4
 # Uncertainties are ranked in bins of equal width on a log scale: each is 0.2% wider than the one below.
 _RANK_BINS, _SMALLEST, _LARGEST = 2**14, 1e-14, 10.0
@@ -20,8 +22,10 @@ def _mean_of_defined(values: np.ndarray) -> float:
     return float(ratio(np.nansum(values), np.isfinite(values).sum()))
 
 
-class Confusion:
+class Confusion(Tally):
     """`counts[truth, prediction]` over the pixels that are not void."""
+
+    SUMS = ("counts",)
 
     def __init__(self, classes: int, ignore_index: int) -> None:
         self.counts = np.zeros((classes, classes), np.int64)
@@ -59,8 +63,10 @@ def _rank_bin(scores: np.ndarray) -> np.ndarray:
     return (place * (_RANK_BINS - 1)).astype(np.int64)
 
 
-class Ranking:
+class Ranking(Tally):
     """How well a score (higher = less sure) singles out the positives, such as wrong pixels."""
+
+    SUMS = ("counts",)
 
     def __init__(self) -> None:
         self.counts = np.zeros((_RANK_BINS, 2), np.int64)  # negatives and positives, from sure to unsure
@@ -99,8 +105,10 @@ class Ranking:
         return float(np.mean(actual - oracle))
 
 
-class Reliability:
+class Reliability(Tally):
     """Pixels, summed confidence and right answers, in equal bins of top-class confidence."""
+
+    SUMS = ("sums",)
 
     def __init__(self) -> None:
         self.sums = np.zeros((3, CALIBRATION_BINS))
@@ -118,12 +126,14 @@ class Reliability:
         return float(ratio(np.abs(self.sums[1] - self.sums[2]).sum(), self.sums[0].sum()))
 
 
-class Patches:
+class Patches(Tally):
     """Patch accuracy against patch uncertainty (PAvPU; Mukhoti and Gal, 2018).
 
     A patch of 4x4 pixels is accurate if over half of its labelled pixels are right, and uncertain if their mean entropy
     is above the mean of all patches.
     """
+
+    SUMS = ("_inaccurate", "_entropy")
 
     def __init__(self) -> None:
         self._inaccurate, self._entropy = Ranking(), 0.0
@@ -149,8 +159,10 @@ class Patches:
         }
 
 
-class SegmentationMetrics:
+class SegmentationMetrics(Tally):
     """Accuracy, calibration and error detection over all the pixels that are not void."""
+
+    SUMS = ("confusion", "reliability", "rankings", "patches", "_log_likelihood", "_squared_error")
 
     def __init__(self, classes: int, ignore_index: int) -> None:
         self.confusion, self.reliability = Confusion(classes, ignore_index), Reliability()

@@ -10,6 +10,7 @@ from vision_uq.segmentation.decisions import ERROR_RATES, LEVELS, Abstention, Se
 from vision_uq.segmentation.metrics import Ranking, SegmentationMetrics, ratio
 from vision_uq.segmentation.results import MEASURES, Segmentation
 from vision_uq.segmentation.segmenter import SegmenterDescription
+from vision_uq.segmentation.tally import Tally
 
 SAMPLE_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 # The curves against the number of samples read every third row and column, or they would cost more than sampling.
@@ -17,8 +18,10 @@ CURVE_STRIDE = 3
 PERCENTILES = (0, 10, 25, 50, 75, 90)
 
 
-class Estimator:
+class Estimator(Tally):
     """The metrics of one way to predict: as returned, without the temperature, and for classes hidden from training."""
+
+    SUMS = ("metrics", "uncalibrated", "unknown")
 
     def __init__(self, classes: int, ignore_index: int, measures: tuple[str, ...]) -> None:
         self.metrics, self.uncalibrated = (SegmentationMetrics(classes, ignore_index) for _ in range(2))
@@ -44,8 +47,10 @@ class Estimator:
         }
 
 
-class Overview:
+class Overview(Tally):
     """Accuracy beside the model's own view of it, for one level of a stress test."""
+
+    SUMS = ("_metrics", "_frames", "_sums")
 
     def __init__(self, classes: int, ignore_index: int) -> None:
         self._metrics, self._frames, self._sums = SegmentationMetrics(classes, ignore_index), 0, np.zeros(2)
@@ -63,8 +68,10 @@ class Overview:
         return {"frames": self._frames, **self._metrics.figures(), **own_view}
 
 
-class SegmentationRecord:
+class SegmentationRecord(Tally):
     """Takes each frame's `Segmenter.progression` over `counts`."""
+
+    SUMS = ("sampled", "single", "_by_samples", "_class_sums", "_sets", "_abstention")
 
     def __init__(self, model: SegmenterDescription, ignore_index: int, samples: int) -> None:
         self.classes, self.calibration, self._ignore_index = model.classes, model.calibration, ignore_index

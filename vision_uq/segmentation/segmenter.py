@@ -8,6 +8,7 @@ from functools import partial
 from typing import Annotated, Any, overload
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -19,6 +20,7 @@ from vision_uq.limits import MOST_PROBABILITIES
 from vision_uq.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo
 from vision_uq.progress import track
 from vision_uq.sampling.moments import ClassMoments, entropy
+from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import Features, check_samples
 from vision_uq.segmentation.calibration import (
     Evidence,
@@ -112,11 +114,11 @@ class Segmenter(Predictor):
         photo, batch = load_photo(image)
         features, single, moments = self._trunk(batch), ClassMoments(), ClassMoments()
         single.add(self.sampler.single_pass(features).unsqueeze(0))
-        yield self._as_result(self._summarise(single, batch, single_pass=True), photo)
+        yield self._as_result(self.summarise(single.result(), batch, single_pass=True), photo)
         for count in counts:
             for chunk in self.sampler.draws(features, range(moments.moments.count, count), seed):
                 moments.add(chunk)
-            yield self._as_result(self._summarise(moments, batch), photo)
+            yield self._as_result(self.summarise(moments.result(), batch), photo)
 
     def calibrate(self, frames: Dataset, settings: SegmentationCalibrationSettings | None = None) -> None:
         """Fit the temperature, the prediction sets and abstention on labelled frames that it was not trained on."""
@@ -127,6 +129,15 @@ class Segmenter(Predictor):
         self.description = replace(
             self.description, calibration=SegmentationCalibration.fit(evidence, settings.samples)
         )
+
+    def take_weights(self, other: Predictor) -> None:
+        """Classes are matched by name. Those that the other model lacks keep their present weights."""
+        assert isinstance(other, Segmenter)
+        ours, weights = self.network.state_dict(), other.network.state_dict()
+        for name in ("classifier.weight", "classifier.bias"):
+            rows = dict(zip(other.classes, weights[name], strict=True))
+            weights[name] = torch.stack([rows.get(*pair) for pair in zip(self.classes, ours[name], strict=True)])
+        self.network.load_state_dict(weights)
 
     def check_classes(self, data: Dataset) -> None:
         """It is an error if the data's classes are not the model's."""
@@ -171,10 +182,10 @@ class Segmenter(Predictor):
         self._check_samples(samples)
         moments = ClassMoments()
         self.sampler.fold(moments, features, samples, seed, tolerance)
-        return self._summarise(moments, images)
+        return self.summarise(moments.result(), images)
 
-    def _summarise(self, moments: ClassMoments, images: Tensor, single_pass: bool = False) -> SegmentationBatch:
-        found = moments.result()
+    def summarise(self, found: Classification, images: Tensor, single_pass: bool = False) -> SegmentationBatch:
+        """Scale the samples' statistics to the size of their images (B, 3, H, W), and calibrate them."""
         raw, total, information, variance = found.probabilities, found.entropy, found.mutual_information, found.variance
         if raw.shape[2:] != images.shape[2:]:
             raw, information, variance = (

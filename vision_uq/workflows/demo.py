@@ -7,8 +7,9 @@ from typing import Any
 
 from vision_uq.data.street.writing import write_street
 from vision_uq.workflows.evaluate import evaluate, output_folder
+from vision_uq.workflows.run_folder import RunFolder
 from vision_uq.workflows.settings import EvalSettings, TrainSettings
-from vision_uq.workflows.train import model_path, train
+from vision_uq.workflows.train import train
 
 
 def demo(runs: Mapping[str, TrainSettings]) -> dict[Path, dict[str, Any]]:
@@ -19,7 +20,7 @@ def demo(runs: Mapping[str, TrainSettings]) -> dict[Path, dict[str, Any]]:
         for task, settings in runs.items()
     }
     for settings in runs.values():
-        model_path(settings)  # refuses to replace a model before any work is done
+        RunFolder(settings)  # refuses to replace a model before any work is done
     write_street(out / "street")
     results = {}
     for settings in runs.values():

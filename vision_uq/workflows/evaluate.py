@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from vision_uq import processes
 from vision_uq.errors import ConfigError
 from vision_uq.files import undefined_as_none, write_csv, write_json, write_text
 from vision_uq.loading import load
@@ -35,7 +36,8 @@ def evaluate(settings: EvalSettings) -> dict[str, Any]:
         "data": f"{frames.root}, {len(frames)} {settings.split} frames",
         "sampling": f"{settings.samples} samples, seed {settings.seed}, {settings.precision} on {model.device}",
     }
-    write_json(out / "metrics.json", metrics)
-    write_csv(out / "frames.csv", evaluation.rows)
-    write_text(out / REPORT_NAME, render_page(f"{model.task.capitalize()} report", facts, evaluation.sections))
+    if processes.is_first():
+        write_json(out / "metrics.json", metrics)
+        write_csv(out / "frames.csv", evaluation.rows)
+        write_text(out / REPORT_NAME, render_page(f"{model.task.capitalize()} report", facts, evaluation.sections))
     return metrics

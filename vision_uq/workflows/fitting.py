@@ -2,29 +2,37 @@
 
 import logging
 import os
-import tempfile
+import shutil
+import signal
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import lightning
 import torch
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Subset
 
+from vision_uq import processes
 from vision_uq.data.augmentation import Augmentation
 from vision_uq.data.dataset import Dataset
 from vision_uq.devices import choose_precision
+from vision_uq.errors import ConfigError
 from vision_uq.objective import Objective
 from vision_uq.predictor import Predictor
-from vision_uq.progress import Progress, track
+from vision_uq.progress import track
+from vision_uq.workflows.checkpoint import TrainingState
 from vision_uq.workflows.feature_cache import FeatureCache
 from vision_uq.workflows.learner import Learner
+from vision_uq.workflows.run_folder import RunFolder
 from vision_uq.workflows.settings import OptimisationSettings, TrainSettings
+from vision_uq.workflows.supervisor import STOP_SIGNALS, Supervisor
 from vision_uq.workflows.views import CachedViews, Example, LiveViews, Schedule, Views
+
+logger = logging.getLogger(__name__)
 
 _LIGHTNING_PRECISION: dict[torch.dtype, Any] = {
     torch.float32: "32-true",
@@ -36,40 +44,72 @@ BATCH_NORM_FRAMES = 1000
 
 
 def fit(
-    model: Predictor, objective: Objective, frames: Dataset, held_out: Dataset, settings: TrainSettings
-) -> list[dict[str, float]]:
-    """Train `model`, leave it with its best weights, and return a row for each validation."""
-    train, preprocessing, device = settings.train, model.description.preprocessing, model.device
-    precision = choose_precision(train.precision, device)
-    augmentation = Augmentation(settings.augment, preprocessing, frames.ignore_index)
-    views, plain_views = (Views(data, augmentation, objective.target, settings.seed) for data in (frames, held_out))
-    learner = Learner(model.network, objective, preprocessing, train)
+    model: Predictor,
+    objective: Objective,
+    frames: Dataset,
+    held_out: Dataset,
+    settings: TrainSettings,
+    state: TrainingState,
+    folder: RunFolder,
+) -> None:
+    """Train `model` on from `state`, and leave it with its best weights, even if training diverges.
 
-    with tempfile.TemporaryDirectory(prefix=".features-", dir=Path(settings.out).expanduser()) as spill:
+    Each process caches, trains on and validates its own share of the frames.
+    """
+    train, preprocessing, device = settings.train, model.description.preprocessing, model.device
+    if train.batch_size % processes.count() or len(frames) < processes.count():
+        raise ConfigError(
+            f"{processes.count()} processes need a train.batch_size that they divide ({train.batch_size} now), and at "
+            "least a training frame each."
+        )
+    augmentation = Augmentation(settings.augment, preprocessing, frames.ignore_index)
+    views, plain_views = (
+        Views(data[processes.share()], augmentation, objective.target, settings.seed + processes.rank())
+        for data in (frames, held_out)
+    )
+    learner = Learner(model.network, objective, preprocessing, train, state)
+    try:
+        if state.step < train.steps:
+            _descend(model, learner, views, plain_views, settings, folder)
+    finally:
+        learner.load_state_dict(state.best_weights)
+        model.to(device)
+    if train.recompute_batch_norm and processes.is_first():
+        whole = Views(frames, augmentation, objective.target, settings.seed)
+        plain = Schedule(lambda frame, _: whole[frame], len(frames), min(len(frames), BATCH_NORM_FRAMES), settings.seed)
+        batches = track(DataLoader(plain, train.batch_size), "Recomputing batch norm")
+        with torch.autocast(device.type, enabled=choose_precision(train.precision, device) != torch.float32):
+            recompute_batch_norm(model.network, (preprocessing.normalise(x["pixels"].to(device)) for x, _ in batches))
+
+
+def _descend(
+    model: Predictor, learner: Learner, views: Views, plain_views: Views, settings: TrainSettings, folder: RunFolder
+) -> None:
+    train, device, rank = settings.train, model.device, processes.rank()
+    precision, batch = choose_precision(train.precision, device), train.batch_size // processes.count()
+    with ExitStack() as cleanup:
         source: Callable[[int, int], Example] = LiveViews(views)
         validation: Sequence[Example] | Views = plain_views
         if settings.cache.views > 0 and model.network.has_frozen_part:
-            folder = Path(settings.cache.folder or spill).expanduser()
+            store = folder.path / f".features{rank}"
+            cleanup.callback(shutil.rmtree, store, ignore_errors=True)
+            if settings.cache.folder:
+                store = Path(settings.cache.folder, f"process{rank}" if rank else "").expanduser()
             room, keep = settings.cache.memory_gb * 1e9, bool(settings.cache.folder)
-            cache = FeatureCache(model, precision, room, folder, keep, settings.cache.half)
+            cache = FeatureCache(model, precision, room, store, keep, settings.cache.half)
             # A short run would never see the later views.
-            count = min(settings.cache.views, -(-train.steps * train.batch_size // len(frames)))
-            source = CachedViews(cache.examples(views, count, "Caching training features"), len(frames))
+            count = min(settings.cache.views, -(-train.steps * batch // len(views)))
+            source = CachedViews(cache.examples(views, count, "Caching training features"), len(views))
             validation = cache.examples(plain_views, 1, "Caching validation features")
-        schedule = Schedule(source, len(frames), train.steps * train.batch_size, settings.seed)
-        with Progress("Training", train.steps) as progress, _quiet_lightning():
+        schedule = Schedule(source, len(views), train.steps * batch, settings.seed + rank)
+        remaining = Subset(schedule, range(learner.state.step * batch, len(schedule)))
+        supervisor = Supervisor(learner, train, _loader(validation, batch, train, device), folder, cleanup)
+        with _quiet_lightning():
             model.network.train()
-            trainer = _trainer(train, device, precision, progress)
-            trainer.fit(learner, _loader(schedule, train, device), _loader(validation, train, device))
-
-    model.network.load_state_dict(learner.best_weights)
-    model.to(device)
-    if train.recompute_batch_norm:
-        plain = Schedule(lambda frame, _: views[frame], len(frames), min(len(frames), BATCH_NORM_FRAMES), settings.seed)
-        batches = track(DataLoader(plain, train.batch_size), "Recomputing batch norm")
-        with torch.autocast(device.type, enabled=precision != torch.float32):
-            recompute_batch_norm(model.network, (preprocessing.normalise(x["pixels"].to(device)) for x, _ in batches))
-    return learner.history
+            _trainer(train, device, precision, supervisor).fit(learner, _loader(remaining, batch, train, device))
+    if supervisor.stopped_by:
+        logger.warning("Stopped after step %d. To go on, repeat the command with resume=true.", learner.state.step)
+        raise KeyboardInterrupt if supervisor.stopped_by == signal.SIGINT else SystemExit(128 + supervisor.stopped_by)
 
 
 @torch.no_grad()
@@ -88,10 +128,18 @@ def recompute_batch_norm(network: nn.Module, batches: Iterator[torch.Tensor]) ->
     network.eval()
 
 
-def _loader(examples: Any, settings: OptimisationSettings, device: torch.device) -> DataLoader:
-    on_gpu = device.type == "cuda"
-    workers = (min(8, (os.cpu_count() or 1) - 1) if on_gpu else 0) if settings.workers is None else settings.workers
-    return DataLoader(examples, settings.batch_size, num_workers=workers, pin_memory=on_gpu, collate_fn=_collate)
+def _loader(examples: Any, batch: int, settings: OptimisationSettings, device: torch.device) -> DataLoader:
+    on_gpu, spare_cores = device.type == "cuda", max(0, (os.cpu_count() or 1) // _on_this_node() - 1)
+    workers = (min(8, spare_cores) if on_gpu else 0) if settings.workers is None else settings.workers
+    return DataLoader(
+        examples, batch, num_workers=workers, pin_memory=on_gpu, collate_fn=_collate, worker_init_fn=_outlive_signals
+    )
+
+
+def _outlive_signals(_: int) -> None:
+    """A terminal or a scheduler signals the loaders too, and the last step still needs them."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _collate(examples: list[Example]) -> Example:
@@ -103,19 +151,25 @@ def _collate(examples: list[Example]) -> Example:
     return inputs, torch.stack([target for _, target in examples])
 
 
+def _on_this_node() -> int:
+    return int(os.environ["LOCAL_WORLD_SIZE"]) if processes.count() > 1 else 1
+
+
 def _trainer(
-    settings: OptimisationSettings, device: torch.device, precision: torch.dtype, progress: Progress
+    settings: OptimisationSettings, device: torch.device, precision: torch.dtype, supervisor: Supervisor
 ) -> lightning.Trainer:
+    alone = processes.count() == 1
     return lightning.Trainer(
         accelerator=device.type,
-        devices=[device.index] if device.type == "cuda" else 1,
+        devices=[device.index] if alone and device.type == "cuda" else _on_this_node(),
+        num_nodes=processes.count() // _on_this_node(),
+        strategy="auto" if alone else "ddp",
+        plugins=[LightningEnvironment() if alone else TorchElasticEnvironment()],
+        use_distributed_sampler=False,
         precision=_LIGHTNING_PRECISION[precision],
         max_epochs=1,
-        val_check_interval=1,
-        num_sanity_val_steps=0,
         gradient_clip_val=settings.clip_gradient,
-        callbacks=[_Pacing(settings, progress)],
-        plugins=[LightningEnvironment()],
+        callbacks=[supervisor],
         logger=False,
         enable_checkpointing=False,
         enable_model_summary=False,
@@ -123,32 +177,15 @@ def _trainer(
     )
 
 
-class _Pacing(lightning.Callback):
-    """Shows progress, and validates at even intervals of which the last ends with the last step."""
-
-    def __init__(self, settings: OptimisationSettings, progress: Progress) -> None:
-        self._progress = progress
-        self._validate_after = {
-            -(-settings.steps * (n + 1) // settings.validations) for n in range(settings.validations)
-        }
-
-    def on_train_batch_end(
-        self, trainer: lightning.Trainer, learner: Any, outputs: Any, batch: Any, index: int
-    ) -> None:
-        latest = learner.history[-1] if learner.history else {}
-        self._progress.advance("  ".join(f"{name} {value:.3g}" for name, value in latest.items() if name != "step"))
-        trainer.val_check_batch = 1 if index + 1 in self._validate_after else index + 2
-
-
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Lightning's hints are about choices made here, which a user cannot act on."""
-    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
+    hints = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    level = hints.level
+    hints.setLevel(logging.WARNING)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="lightning")
             yield
     finally:
-        logger.setLevel(level)
+        hints.setLevel(level)

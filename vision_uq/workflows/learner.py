@@ -1,35 +1,56 @@
 """The Lightning module that trains any of the networks."""
 
 import math
+from collections.abc import Iterable
+from statistics import fmean
 from typing import Any
 
 import lightning
 import torch
 
+from vision_uq import processes
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.errors import TrainingError
 from vision_uq.network import Network
 from vision_uq.objective import Objective
+from vision_uq.predictor import take_group
 from vision_uq.sampling.sampler import Features
+from vision_uq.workflows.checkpoint import TrainingState
 from vision_uq.workflows.settings import OptimisationSettings
 from vision_uq.workflows.views import Example
 
 WARM_UP_SHARE = 0.05
 
 
+class Diverged(TrainingError):
+    """The loss, the weights or the outputs are no longer finite."""
+
+
+def learning_rate(settings: OptimisationSettings, step: int) -> float:
+    """After `step` steps, as a share of the settings' rate."""
+    if settings.schedule == "constant":
+        return 1.0
+    warm_up = min(1.0, (step + 1) / (WARM_UP_SHARE * settings.steps))
+    return warm_up * (1 + math.cos(math.pi * step / settings.steps)) / 2
+
+
 class Learner(lightning.LightningModule):
-    """Keeps the weights of the best validation so far in `best_weights`, and every validation in `history`."""
+    """Goes on from `state`, and keeps its losses, history and best weights up to date."""
 
     def __init__(
-        self, network: Network, objective: Objective, preprocessing: Preprocessing, settings: OptimisationSettings
+        self,
+        network: Network,
+        objective: Objective,
+        preprocessing: Preprocessing,
+        settings: OptimisationSettings,
+        state: TrainingState,
     ) -> None:
         super().__init__()
-        self.network, self.objective = network, objective
+        self.network, self.objective, self.state = network, objective, state
         self._preprocessing, self._settings = preprocessing, settings
-        self.best_weights: dict[str, torch.Tensor] = {}
-        self.history: list[dict[str, float]] = []
-        self._best_cost = math.inf
-        self._losses: list[torch.Tensor] = []
+        if state.weights:
+            self.load_state_dict(state.weights)
+        state.best_weights = state.best_weights or self._copy_weights()
 
     def frozen_features(self, inputs: Features) -> Features:
         """From a batch of pixels, or of features that are cached already."""
@@ -43,25 +64,61 @@ class Learner(lightning.LightningModule):
         outputs = self.network.training_outputs(self.frozen_features(inputs))
         with torch.autocast(self.device.type, enabled=False):
             loss = self.objective(outputs, targets)
-        self._losses.append(loss.detach())
+        mean = fmean(processes.gather(loss.item()))
+        if not math.isfinite(mean):
+            raise Diverged(f"the loss is {mean}")
+        if not self.state.history:
+            self._keep_unvalidated()
+        self.state.losses.append(mean)
         return loss
 
-    def validation_step(self, batch: Example, index: int) -> None:
-        inputs, targets = batch
-        outputs = self.network.head(self.network.shared(self.frozen_features(inputs)))
-        if not outputs.isfinite().all():
-            raise TrainingError(f"Training diverged by step {self.global_step}. Lower train.learning_rate.")
-        self.objective.observe(outputs, targets)
-
-    def on_validation_epoch_end(self) -> None:
-        verdict = self.objective.verdict()
-        loss = float(torch.stack(self._losses).mean())
-        self._losses.clear()
-        self.history.append({"step": self.global_step, "loss": loss, **verdict.figures})
+    @torch.no_grad()
+    def validate(self, batches: Iterable[Example]) -> None:
+        """Judge the weights on this process's held-out `batches` together with the others'."""
+        processes.copy_from_first(self.network.buffers())
+        self.network.eval()
+        finite = True
+        for batch in batches:
+            inputs, targets = self.trainer.strategy.batch_to_device(batch)
+            with self.trainer.precision_plugin.forward_context():
+                outputs = self.network.head(self.network.shared(self.frozen_features(inputs)))
+                if finite := finite and bool(outputs.isfinite().all()):
+                    self.objective.observe(outputs, targets)
+        self.network.train()
+        if any(processes.anywhere(not finite)):
+            raise Diverged("the outputs are not finite")
+        state, verdict = self.state, self.objective.verdict(processes.gather(self.objective.observed))
+        since = int(state.history[-1]["step"]) if state.history else 0
+        state.history.append({"step": state.step, "loss": fmean(state.losses[since:]), **verdict.figures})
         # An undefined cost, as from all-void masks, lets the later weights win.
-        if not verdict.cost > self._best_cost:
-            self._best_cost = verdict.cost
-            self.best_weights = {name: x.to("cpu", copy=True) for name, x in self.network.state_dict().items()}
+        if not verdict.cost > state.best_cost:
+            state.best_cost, state.best_weights = verdict.cost, self._copy_weights()
+
+    def capture(self) -> TrainingState:
+        """The state, with all that it takes to resume. Every process must call this."""
+        state, random = self.state, {"cpu": torch.get_rng_state()}
+        if self.device.type == "cuda":
+            random["cuda"] = torch.cuda.get_rng_state(self.device)
+        state.weights, state.scaler = self._copy_weights(), self.trainer.precision_plugin.state_dict()
+        if any(processes.anywhere(not _all_finite(state.weights.values()))):
+            raise Diverged("the weights are not finite")
+        moments = self.trainer.optimizers[0].state_dict()["state"]
+        state.optimiser, state.random = (
+            {f"{index}.{name}": x for index, members in groups for name, x in members.items()}
+            for groups in (moments.items(), enumerate(processes.gather(random)))
+        )
+        return state
+
+    def on_train_start(self) -> None:
+        if self.state.scaler:
+            self.trainer.precision_plugin.load_state_dict(self.state.scaler)
+
+    def on_train_batch_start(self, batch: Example, index: int) -> None:
+        # No sooner, since starting a data loader draws a random number.
+        if index == 0 and (random := take_group(self.state.random, str(processes.rank()))):
+            torch.set_rng_state(random["cpu"])
+            if self.device.type == "cuda" and "cuda" in random:
+                torch.cuda.set_rng_state(random["cuda"], self.device)
 
     def configure_optimizers(self) -> Any:
         settings, gentle = self._settings, set(self.network.pretrained_parameters())
@@ -79,11 +136,24 @@ class Learner(lightning.LightningModule):
             optimiser = torch.optim.Adagrad(groups, **common)
         else:
             optimiser = torch.optim.AdamW(groups, **common)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, self._rate)
+        if saved := self.state.optimiser:
+            moments = {int(index): take_group(saved, index) for index in {key.partition(".")[0] for key in saved}}
+            optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+        start = self.state.step
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: learning_rate(settings, start + step))
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
-    def _rate(self, step: int) -> float:
-        if self._settings.schedule == "constant":
-            return 1.0
-        warm_up = min(1.0, (step + 1) / (WARM_UP_SHARE * self._settings.steps))
-        return warm_up * (1 + math.cos(math.pi * step / self._settings.steps)) / 2
+    def _copy_weights(self) -> dict[str, torch.Tensor]:
+        return {name: x.to("cpu", copy=True) for name, x in self.state_dict().items()}
+
+    def _keep_unvalidated(self) -> None:
+        """Until the first validation, the best weights are the last that gave a finite loss."""
+        trained = ((name, x) for name, x in self.named_parameters() if x.requires_grad)
+        current = {name: x.detach().clone() for name, x in (*trained, *self.named_buffers())}
+        # Batch statistics can overflow while the loss is still finite.
+        if _all_finite(current.values()):
+            self.state.best_weights |= current
+
+
+def _all_finite(tensors: Iterable[torch.Tensor]) -> bool:
+    return bool(torch.stack([x.isfinite().all() for x in tensors]).all())

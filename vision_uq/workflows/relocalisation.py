@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
+from vision_uq import processes
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.drawing.overlays import captioned
 from vision_uq.errors import ConfigError, warn
+from vision_uq.exporting.stages import RelocaliserStages
 from vision_uq.predictor import Provenance
 from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.calibration import PoseCalibrationSettings
@@ -31,6 +33,7 @@ from vision_uq.workflows.stress import SpoiltFrames
 from vision_uq.workflows.task import Evaluation, Prediction
 
 LossSettings = PoseLossSettings
+ExportStages = RelocaliserStages
 
 
 def create(
@@ -43,9 +46,11 @@ def create(
     return build_relocaliser(description, settings.model.pretrained), PoseObjective(settings.loss, scene)
 
 
-def finish(model: Relocaliser, settings: TrainSettings, frames: Dataset, held_out: Dataset) -> None:
+def finish(model: Relocaliser, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
     model.to(model.device, precision=settings.train.precision).remember(frames)
-    model.to(model.device).calibrate(held_out, settings.calibration)
+    model.to(model.device)
+    if held_out:
+        model.calibrate(held_out, settings.calibration)
 
 
 def recalibrate(model: Relocaliser, frames: Dataset, samples: int) -> None:
@@ -69,8 +74,9 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
     stress = SpoiltFrames(frames, settings)
     comparisons = [
         model.compare(sample.image, settings.samples, settings.seed, sample.camera)
-        for sample in read_ahead(frames, "Evaluating")
+        for sample in read_ahead(frames[processes.share()], "Evaluating")
     ]
+    comparisons = processes.reassemble(comparisons)
     runs = np.array([frame.run for frame in frames.frames])
     record = PoseRecord([comparison.sampled for comparison in comparisons], frames.poses, runs, model.units)
 
@@ -94,7 +100,8 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
     if settings.stress.kinds:
         metrics["stress"] = _stress(model, stress, record.take(stress.rows), settings)
         sections.append(pose_stress_section(metrics["stress"], model.units))
-    _write_trajectories(frames, record, out)
+    if processes.is_first():
+        _write_trajectories(frames, record, out)
     return Evaluation(metrics, _rows(frames, record, distances), sections)
 
 
@@ -136,7 +143,7 @@ def _stress(model: Relocaliser, frames: SpoiltFrames, clean: PoseRecord, setting
         results = [
             model.predict(x.image, settings.samples, settings.seed, x.camera) for x in frames.under(kind, amount)
         ]
-        return PoseRecord(results, clean.truth, clean.runs, clean.units)
+        return PoseRecord(processes.reassemble(results), clean.truth, clean.runs, clean.units)
 
     figures = {}
     for kind, amounts in frames.amounts.items():

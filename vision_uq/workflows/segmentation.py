@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from vision_uq import processes
 from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.images import write_image
@@ -15,6 +16,7 @@ from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.readers.labelling import stand_in_names
 from vision_uq.drawing.colours import class_colours
 from vision_uq.errors import ConfigError, warn
+from vision_uq.exporting.stages import SegmenterStages
 from vision_uq.predictor import Provenance
 from vision_uq.report.gallery import WorstFrames
 from vision_uq.report.segmentation import segmentation_sections
@@ -31,6 +33,7 @@ from vision_uq.workflows.stress import SpoiltFrames
 from vision_uq.workflows.task import Evaluation, Prediction
 
 LossSettings = SegmentationLossSettings
+ExportStages = SegmenterStages
 
 
 def create(
@@ -45,9 +48,10 @@ def create(
     return Segmenter(description, settings.model.pretrained), objective
 
 
-def finish(model: Segmenter, settings: TrainSettings, frames: Dataset, held_out: Dataset) -> None:
+def finish(model: Segmenter, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
     try:
-        model.calibrate(held_out, settings.calibration)
+        if held_out:
+            model.calibrate(held_out, settings.calibration)
     except NothingLabelled as error:  # no reason to lose the training
         warn(f"{error} The model is saved without one.")
 
@@ -74,8 +78,9 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
     stress, void = SpoiltFrames(frames, settings), frames.ignore_index
     record, clean = SegmentationRecord(model.description, void, settings.samples), Overview(len(model.classes), void)
     gallery, rows = WorstFrames(settings.measure, void), []
+    own = processes.share()
     with write_behind() as later:
-        for index, sample in enumerate(read_ahead(frames, "Evaluating")):
+        for index, sample in zip(range(len(frames))[own], read_ahead(frames[own], "Evaluating"), strict=True):
             assert sample.mask is not None
             result = record.add(model.progression(sample.image, record.counts, settings.seed), sample)
             rows.append(_row(sample.name, result, sample.mask, void))
@@ -90,12 +95,13 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
                     result,
                     settings.measure,
                 )
+    record, clean, gallery = map(processes.merged, (record, clean, gallery))
     metrics = record.figures()
     sections = segmentation_sections(record, metrics, gallery.section(model.classes, model.description.colours))
     if stress.amounts:
         metrics["stress"] = _stress(model, stress, clean, settings)
         sections.append(segmentation_stress_section(metrics["stress"]))
-    return Evaluation(metrics, rows, sections)
+    return Evaluation(metrics, processes.reassemble(rows), sections)
 
 
 def predictor(model: Segmenter, settings: PredictSettings) -> Callable[[np.ndarray], Prediction]:
@@ -122,7 +128,7 @@ def _stress(model: Segmenter, frames: SpoiltFrames, clean: Overview, settings: E
         overview = Overview(len(model.classes), frames.frames.ignore_index)
         for sample in frames.under(kind, amount):
             overview.add(model.predict(sample.image, settings.samples, settings.seed), sample)
-        return {"amount": amount, **overview.figures()}
+        return {"amount": amount, **processes.merged(overview).figures()}
 
     return {
         kind: {"levels": [{"amount": 0.0, **clean.figures()}, *(level(kind, amount) for amount in amounts)]}

@@ -1,16 +1,26 @@
 """Every setting of training and evaluation. The Hydra configs fill these in, so a mistyped key is an error."""
 
-from dataclasses import dataclass, field
+import json
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from vision_uq.data.augmentation import AugmentationSettings
 from vision_uq.data.corruptions import LEVELS
 from vision_uq.data.holdout import HOLDOUT_SHARE, RUN_LENGTH
 from vision_uq.errors import ConfigError
+from vision_uq.files import undefined_as_none
 from vision_uq.geometry.cameras import Camera
 from vision_uq.limits import MOST_PIXELS
 from vision_uq.sampling.sampler import check_samples
 from vision_uq.segmentation.selection import DUPLICATE_CORRELATION
+
+
+def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
+    """Settings, or their nested dicts, by dotted key and with the values that JSON would give back."""
+    flat = {}
+    for key, value in (settings if isinstance(settings, dict) else asdict(settings)).items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return json.loads(json.dumps(undefined_as_none(flat)))
 
 
 def _require_positive(group: str, settings: object, *names: str) -> None:
@@ -84,6 +94,7 @@ class CacheSettings:
 @dataclass
 class OptimisationSettings:
     steps: int = 1000
+    # Of all processes together.
     batch_size: int = 8
     # adamw, sgd (with momentum 0.9) or adagrad
     optimiser: str = "adamw"
@@ -102,14 +113,16 @@ class OptimisationSettings:
     precision: str = "auto"
     # Processes that load data. None takes none beside a CPU, which training itself fills, and up to 8 beside a GPU.
     workers: int | None = None
+    # The time between checkpoints. With 0, every step writes one.
+    checkpoint_minutes: float = 2.0
 
     def __post_init__(self) -> None:
         _require_positive("train.", self, "steps", "batch_size", "learning_rate", "validations", "clip_gradient")
         for name, choices in (("optimiser", ("adamw", "sgd", "adagrad")), ("schedule", ("cosine", "constant"))):
             if getattr(self, name) not in choices:
                 raise ConfigError(f"Unknown train.{name} '{getattr(self, name)}'. Choose from: {', '.join(choices)}.")
-        if min(self.weight_decay, self.encoder_rate, self.workers or 0) < 0:
-            raise ConfigError("train.weight_decay, train.encoder_rate and train.workers cannot be negative.")
+        if min(self.weight_decay, self.encoder_rate, self.workers or 0, self.checkpoint_minutes) < 0:
+            raise ConfigError("train.weight_decay, encoder_rate, workers and checkpoint_minutes cannot be negative.")
 
 
 @dataclass
@@ -117,7 +130,7 @@ class TrainSettings:
     out: str = "runs/train"
     seed: int = 0
     device: str = "auto"
-    # Replace a finished model in `out`.
+    # Replace a finished model or an unfinished run in `out`.
     overwrite: bool = False
     data: TrainingDataSettings = field(default_factory=TrainingDataSettings)
     input: InputSettings = field(default_factory=InputSettings)
@@ -128,6 +141,10 @@ class TrainSettings:
     model: Any = None
     loss: Any = None
     calibration: Any = None
+    # Go on from the checkpoint in `out`, if there is one.
+    resume: bool = False
+    # A model file to fine-tune. Its classes may differ from the data's.
+    init: str | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**32:
@@ -224,6 +241,20 @@ class RankSettings(UnlabelledSettings):
     count: int = 50
     # Photos whose thumbnails correlate this well are near-duplicates. Above 1, none is.
     duplicate: float = DUPLICATE_CORRELATION
+
+
+@dataclass
+class ExportSettings:
+    checkpoint: str | None = None
+    # The ONNX file.
+    out: str | None = None
+    overwrite: bool = False
+    # Both are fixed in the file.
+    samples: int = 40
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_samples(self.samples)
 
 
 @dataclass

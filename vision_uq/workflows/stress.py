@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vision_uq import processes
 from vision_uq.data.corruptions import LEVELS, add_noise, blur, darken, fog, occlude
 from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.data.images import image_files, read_image
@@ -29,8 +30,9 @@ class SpoiltFrames:
                 raise DataError(f"stress.occluders must be a folder that holds photos, and {folder} is not.")
 
     def under(self, kind: str, amount: float) -> Iterator[Sample]:
-        for index, sample in enumerate(track(self.frames, f"Testing under {kind} {amount:g}")):
-            rng = np.random.default_rng((self._seed, index))
+        """This process's share of the frames."""
+        for index in track(range(len(self.frames))[processes.share()], f"Testing under {kind} {amount:g}"):
+            sample, rng = self.frames[index], np.random.default_rng((self._seed, index))
             if kind == "occlusion":
                 image = occlude(sample.image, amount, self._occluder(rng), rng)
             elif kind == "blur":

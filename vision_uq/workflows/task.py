@@ -9,6 +9,7 @@ import numpy as np
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.exporting.stages import Stages
 from vision_uq.objective import Objective
 from vision_uq.predictor import Predictor, Provenance
 from vision_uq.report.page import Section
@@ -43,13 +44,16 @@ class Task(Protocol):
     @property
     def LossSettings(self) -> type: ...
 
+    @property
+    def ExportStages(self) -> Callable[[Any, int], Stages]: ...
+
     def create(
         self, settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
     ) -> tuple[Predictor, Objective]:
         """An untrained model for these training frames, and what to train it towards."""
 
-    def finish(self, model: Any, settings: TrainSettings, frames: Dataset, held_out: Dataset) -> None:
-        """Whatever follows gradient descent, such as calibration."""
+    def finish(self, model: Any, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
+        """Whatever follows gradient descent, such as calibration if there are `held_out` frames."""
 
     def recalibrate(self, model: Any, frames: Dataset, samples: int) -> None:
         """Fit a trained model's calibration anew."""
@@ -58,7 +62,7 @@ class Task(Protocol):
         """A whole data set as the model should see it. Raise or warn where it does not suit the model."""
 
     def evaluate(self, model: Any, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
-        """Run the model on the frames. Files that only this task has go into `out`."""
+        """Run the model on the frames, each process on its share. Files that only this task has go into `out`."""
 
     def predictor(self, model: Any, settings: PredictSettings) -> Callable[[np.ndarray], Prediction]:
         """Check the settings, and return the function for one photo, RGB uint8 (H, W, 3)."""

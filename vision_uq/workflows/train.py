@@ -1,11 +1,12 @@
 """From settings to a model file."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
+from vision_uq import processes
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.holdout import hold_out_runs
@@ -14,34 +15,30 @@ from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.readers.reading import Problems
 from vision_uq.data.street.writing import write_street
 from vision_uq.devices import choose_device
-from vision_uq.errors import ConfigError, DataError, warn
-from vision_uq.files import write_csv, write_json
+from vision_uq.errors import ConfigError, DataError, TrainingError, warn
 from vision_uq.predictor import Provenance
 from vision_uq.workflows.checks import check_frames, read_data
+from vision_uq.workflows.fine_tuning import create_from_saved
 from vision_uq.workflows.fitting import fit
+from vision_uq.workflows.learner import Diverged
+from vision_uq.workflows.run_folder import RunFolder
 from vision_uq.workflows.settings import InputSettings, TrainingDataSettings, TrainSettings
 from vision_uq.workflows.tasks import MODEL_TASKS, TASKS
 
 logger = logging.getLogger(__name__)
 
 
-def model_path(settings: TrainSettings) -> Path:
-    """Where the model will be written. It is an error if one is there that may not be replaced."""
-    out = Path(settings.out).expanduser()
-    if (out / "model.safetensors").exists() and not settings.overwrite:
-        raise ConfigError(f"{out} holds a finished model. Choose another out=DIR, or replace it with overwrite=true.")
-    return out / "model.safetensors"
-
-
 def train(settings: TrainSettings) -> Path:
-    """Train a model, and return the path of its file. `settings.json` and `history.csv` are written beside it."""
-    path = model_path(settings)
-    out = path.parent
+    """Train a model, and return the path of its file. The settings and the logs are written beside it."""
+    folder = RunFolder(settings)
+    if folder.finished:
+        logger.info("The run in %s is finished already.", folder.path)
+        return folder.model
     device, task_name = choose_device(settings.device), MODEL_TASKS[type(settings.model)]
     if not isinstance(settings.loss, TASKS[task_name].LossSettings):
         raise ConfigError(f"The model is for {task_name}, but the experiment is not. Try experiment={task_name}.")
     task, source = TASKS[task_name], settings.data
-    data = _checked_data(source, task_name, out)
+    data = _checked_data(source, task_name, folder.path)
     frames, held_out, held_names = require_split(data, "train"), data.split("val"), tuple[str, ...]()
     if data.made_splits:
         logger.info(describe_made_splits(data))
@@ -50,7 +47,6 @@ def train(settings: TrainSettings) -> Path:
         frames, held_out = hold_out_runs(frames, source.holdout, source.holdout_run)
         held_names = tuple(frame.name for frame in held_out.frames)
     logger.info("Training on %d frames of %s, validating on %d, on %s.", len(frames), data.root, len(held_out), device)
-    out.mkdir(parents=True, exist_ok=True)
 
     provenance = Provenance(
         str(data.root.resolve()),
@@ -65,25 +61,47 @@ def train(settings: TrainSettings) -> Path:
         tuple(frame.name for frame in data.split("test").frames if data.made_splits),
     )
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.default_generator.manual_seed(settings.seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(settings.seed)
-        model, objective = task.create(settings, frames, _preprocessing(settings.input, frames), provenance)
+        _seed(settings.seed, device)
+        if settings.init:
+            model, objective = create_from_saved(task_name, settings, frames, provenance)
+        else:
+            model, objective = task.create(settings, frames, _preprocessing(settings.input, frames), provenance)
         model.to(device)
-        trainable = any(weight.requires_grad for weight in model.network.parameters())
-        history = fit(model, objective, frames, held_out, settings) if trainable else []
-        task.finish(model, settings, frames, held_out)
-    model.save(path)
-    write_json(out / "settings.json", asdict(settings))
-    if history:
-        write_csv(out / "history.csv", history)
-    return path
+        if not processes.is_first():  # the same weights, but dropout of its own
+            _seed(settings.seed + processes.rank(), device)
+        state = folder.begin(frames, held_out)
+        try:
+            if any(weight.requires_grad for weight in model.network.parameters()):
+                fit(model, objective, frames, held_out, settings, state, folder)
+        except Diverged as error:
+            if processes.is_first():
+                task.finish(model, settings, frames, None)
+                model.save(folder.last_good)
+                folder.checkpoint.unlink(missing_ok=True)  # it would lead to the same end
+            processes.wait()
+            raise TrainingError(
+                f"Training diverged after step {state.step}: {error}. Lower train.learning_rate. The last good weights "
+                f"are in {folder.last_good}, uncalibrated; init=FILE starts from them."
+            ) from None
+        if processes.is_first():
+            task.finish(model, settings, frames, held_out)
+            folder.conclude(model)
+        processes.wait()
+    return folder.model
+
+
+def _seed(seed: int, device: torch.device) -> None:
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
 def _checked_data(source: TrainingDataSettings, task: str, out: Path) -> Dataset:
     """A bad frame should stop the run now. One in the test split is only a warning, since training never reads it."""
     if source.root is None and source.street:
-        write_street(out / "street")
+        if processes.is_first():
+            write_street(out / "street")
+        processes.wait()
         source = replace(source, root=str(out / "street" / task))
     problems, for_later = Problems(), Problems()
     data = read_data(source, problems)

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_uq.encoders.encoder import Encoder
+from vision_uq.geometry.poses import nearest_rotation
 from vision_uq.network import Network
 from vision_uq.sampling.sampler import Features
 
@@ -80,4 +81,4 @@ def as_rotation(numbers: Tensor) -> Tensor:
     """The rotation (..., 3, 3) that a network's 4 or 9 numbers stand for."""
     if numbers.shape[-1] == 4:
         return roma.unitquat_to_rotmat(F.normalize(numbers, dim=-1))
-    return roma.special_procrustes(numbers.unflatten(-1, (3, 3)))
+    return nearest_rotation(numbers.unflatten(-1, (3, 3)))

@@ -1,0 +1,4 @@
+# The keys, their defaults and their meanings are in vision_uq/workflows/settings.py.
+defaults:
+  - vision_uq_schema@_global_: export
+  - _self_

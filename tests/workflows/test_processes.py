@@ -1,0 +1,67 @@
+"""Two CPU processes under torchrun, with gloo on loopback."""
+
+import csv
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from torch.utils._pytree import tree_flatten
+
+import vision_uq
+from tests.conftest import FEW_SAMPLES, QUICK
+
+
+def in_two_processes(*words):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    launcher = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    finished = subprocess.run(
+        [sys.executable, *launcher, *words],
+        cwd=Path(__file__).parents[2],
+        env=environment,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+@pytest.mark.parametrize(
+    ("experiment", "task", "photo", "words"),
+    [
+        ("street", "segmentation", "test/*.png", [FEW_SAMPLES, "model.encoder.tune_from=layer2", "cache.views=1"]),
+        ("street_pose", "relocalisation", "seq-10/*.color.png", ["loss.learn_weights=true"]),
+    ],
+)
+def test_two_processes_train_and_evaluate_as_one(experiment, task, photo, words, street, tmp_path):
+    root, out = shutil.copytree(street / task, tmp_path / "data"), tmp_path / "run"
+    for path in root.rglob(max(root.glob(photo)).name.partition(".")[0] + ".*"):
+        path.unlink()
+    words = [f"experiment={experiment}", f"data.root={root}", f"out={out}", "train.steps=20", *QUICK, *words]
+    assert in_two_processes("train.py", *words).count("Model:") == 1
+    losses = [float(row["loss"]) for row in csv.DictReader((out / "steps.csv").read_text().splitlines())]
+    assert len(losses) == 20
+    assert sum(losses[-5:]) < sum(losses[:5])
+    assert len(list((out / "tensorboard").iterdir())) == 1
+
+    model, same = out / "model.safetensors", ["device=cpu", "samples=20", "stress.kinds=[fog]", "stress.every=5"]
+    in_two_processes("eval.py", f"checkpoint={model}", f"out={out / 'two'}", *same)
+    one = vision_uq.evaluate(model, out / "one", overrides=same)
+    assert one["frames"] % 2
+    (found, keys), (expected, expected_keys) = map(
+        tree_flatten, (json.loads((out / "two/metrics.json").read_text()), one)
+    )
+    assert keys == expected_keys
+    assert found == pytest.approx(expected, rel=1e-3, abs=1e-4)
+    files = [sorted(path.relative_to(out / run) for path in (out / run).rglob("*")) for run in ("one", "two")]
+    names = [
+        [line.partition(",")[0] for line in (out / run / "frames.csv").read_text().split()] for run in ("one", "two")
+    ]
+    assert (files[0], names[0]) == (files[1], names[1])

@@ -1,0 +1,154 @@
+"""Tracing the stages, and joining them into one ONNX graph.
+
+The graph loops over the photos, and for each over the samples, so its memory grows with neither. The dropout masks are
+the library's own, stored in the file.
+"""
+
+import json
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx
+import torch
+from onnx import compose, helper, numpy_helper
+from torch import Tensor, nn
+
+from vision_uq.errors import ConfigError, SamplingError
+from vision_uq.exporting.stages import Stages
+from vision_uq.sampling.dropout import Draw, drawing
+from vision_uq.sampling.masks import MaskStore, Site
+from vision_uq.sampling.sampler import NO_DROPOUT, Features
+
+OPSET, IR_VERSION = 18, 8
+# Protocol buffers end at 2 GiB.
+_LARGEST_FILE = 2**31 - 2**24
+Named = dict[str, Tensor]
+
+
+class _GivenMasks(MaskStore):
+    def __init__(self, masks: Sequence[Tensor]) -> None:
+        self._given = masks
+
+    def get(self, seed: int, samples: range, site: Site, device: torch.device) -> Tensor:
+        return self._given[site.index][None]
+
+
+@torch.no_grad()
+def build_graph(stages: Stages, seed: int, done: Callable[[], None]) -> onnx.ModelProto:
+    """The model takes `image`, RGB uint8 (B, H, W, 3). `done` is called after each of the three stages."""
+    network, (height, width) = stages.model.network, stages.model.description.preprocessing.size
+    # Of another size than the model's, so that the trace holds the scaling.
+    photo = {"photo": torch.zeros(height + 13, width + 27, 3, dtype=torch.uint8)}
+    features = {name: x.contiguous() for name, x in stages.before(photo["photo"]).items()}
+    with drawing(probe := Draw(MaskStore(0), seed, range(1))):
+        start = _numbered("start", stages.start(network.head(features)))
+    masks = _numbered("masks", _draw_masks(stages, probe.sites, seed))
+    series = {"counts": torch.arange(1.0, stages.samples + 1), **masks}
+    shared, previous = _numbered("feature", list(features.values())), _numbered("previous", list(start.values()))
+    current = {f"one_of_{name}": x[0] for name, x in series.items()}
+    totals, following = (_numbered(name, list(start.values())) for name in ("total", "next"))
+
+    def named(tensors: Sequence[Tensor]) -> Features:
+        return dict(zip(features, tensors, strict=True))
+
+    def step(features: list[Tensor], statistics: list[Tensor], current: list[Tensor]) -> list[Tensor]:
+        with drawing(Draw(_GivenMasks(current[1:]), seed, range(1))):
+            return stages.fold(statistics, network.head(named(features)), current[0])
+
+    def after(photo: list[Tensor], features: list[Tensor], statistics: list[Tensor]) -> list[Tensor]:
+        result = stages.after(photo[0], named(features), statistics)
+        return [getattr(result, name)[0] for name in stages.OUTPUTS]
+
+    first = _trace("before", lambda photo: list(stages.before(*photo).values()), network, [photo], list(shared))
+    done()
+    body = _trace("step", step, network, [shared, previous, current], list(following))
+    done()
+    last = _trace("after", after, network, [photo, shared, totals], [f"one_{name}" for name in stages.OUTPUTS])
+    done()
+    del body.input[: len(shared)]  # the loop reads them from the graph around it
+    sampling = helper.make_node("Scan", [*start, *series], list(totals), body=body, num_scan_inputs=len(series))
+    constants = [numpy_helper.from_array(x.contiguous().numpy(), name) for name, x in (start | series).items()]
+    one_photo = helper.make_graph(
+        [*first.node, sampling, *last.node],
+        "one_photo",
+        first.input,
+        last.output,
+        [*first.initializer, *constants, *last.initializer],
+        value_info=first.output,
+    )
+    return _for_a_batch(one_photo, stages.OUTPUTS, {**stages.facts, "samples": stages.samples, "seed": seed})
+
+
+def _numbered(name: str, tensors: Sequence[Tensor]) -> Named:
+    return {f"{name}{index}": x for index, x in enumerate(tensors)}
+
+
+def _draw_masks(stages: Stages, sites: list[Site], seed: int) -> list[Tensor]:
+    if not sites:
+        raise SamplingError(NO_DROPOUT)
+    room = _LARGEST_FILE - sum(x.nbytes for x in stages.model.tensors().values())
+    if stages.samples > (most := room // sum(torch.Size(site.shape).numel() for site in sites)):
+        raise ConfigError(f"The masks of {stages.samples} samples would pass ONNX's 2 GB. Set samples={most} or fewer.")
+    return [MaskStore(0).get(seed, range(stages.samples), site, torch.device("cpu")).contiguous() for site in sites]
+
+
+def _trace(
+    name: str, function: Callable[..., list[Tensor]], network: nn.Module, groups: list[Named], outputs: list[str]
+) -> onnx.GraphProto:
+    """`function` takes a list for each group. All names but those of the inputs and outputs get `name` as a prefix."""
+
+    class Stage(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.network = network
+
+        def forward(self, lists: list[list[Tensor]]) -> list[Tensor]:
+            return [x.clone() for x in function(*lists)]
+
+    free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    inputs = [key for group in groups for key in group]
+    traced = torch.export.export(
+        Stage().eval(),
+        ([[x.clone() for x in group.values()] for group in groups],),
+        dynamic_shapes=([[free if key == "photo" else None for key in group] for group in groups],),
+        strict=False,
+    )
+    program = torch.onnx.export(traced, input_names=inputs, output_names=outputs, opset_version=OPSET, verbose=False)
+    assert program is not None
+    graph = compose.add_prefix_graph(program.model_proto.graph, f"{name}/", rename_inputs=False, rename_outputs=False)
+    del graph.value_info[:]
+    for node in graph.node:
+        del node.metadata_props[:]  # stack traces, with the paths of this installation
+        _match_torch(node)
+    del graph.metadata_props[:]
+    return graph
+
+
+def _match_torch(node: onnx.NodeProto) -> None:
+    """At an image's edge, torch's antialiasing weighs only the pixels inside."""
+    attributes = {attribute.name: attribute for attribute in node.attribute}
+    if node.op_type == "Resize" and "antialias" in attributes and attributes["antialias"].i:
+        if "exclude_outside" in attributes:
+            node.attribute.remove(attributes["exclude_outside"])
+        node.attribute.append(helper.make_attribute("exclude_outside", 1))
+
+
+def _for_a_batch(one_photo: onnx.GraphProto, names: Sequence[str], facts: dict[str, Any]) -> onnx.ModelProto:
+    sides = [side.dim_param for side in one_photo.input[0].type.tensor_type.shape.dim[:2]]
+    spelt = dict(zip(sides, ("height", "width"), strict=True))
+
+    def batched(name: str, one: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+        kind = one.type.tensor_type
+        shape = [side.dim_value or spelt.get(side.dim_param) for side in kind.shape.dim]
+        return helper.make_tensor_value_info(name, kind.elem_type, ["batch", *shape])
+
+    graph = helper.make_graph(
+        [helper.make_node("Scan", ["image"], names, body=one_photo, num_scan_inputs=1)],
+        "vision_uq",
+        [batched("image", one_photo.input[0])],
+        [batched(*pair) for pair in zip(names, one_photo.output, strict=True)],
+    )
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = helper.make_model(graph, producer_name="vision-uq", opset_imports=opsets, ir_version=IR_VERSION)
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
+    return model
