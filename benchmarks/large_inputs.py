@@ -4,6 +4,7 @@ They are made from the photos of a folder: the videos by playing them round, and
 """
 
 import argparse
+import shutil
 import tempfile
 from functools import partial
 from itertools import cycle, islice
@@ -42,6 +43,7 @@ def main() -> None:
     parser.add_argument("checkpoint")
     parser.add_argument("photos", type=Path, help="a folder of photos of one size")
     parser.add_argument("--samples", type=int, default=40)
+    parser.add_argument("--keep", type=Path, help="a folder to copy the results to, to look at them")
     options = parser.parse_args()
     videos: dict[str, int | None] = {f"{frames} frames.mp4": frames for frames in (100, 1000)}
     print(f"{options.samples} samples, {hardware()}\n")
@@ -52,6 +54,8 @@ def main() -> None:
             source, out = f"{folder}/{name}", f"{folder}/results of {name}"
             settings = PredictSettings(options.checkpoint, source, out, options.samples, tiled=not frames)
             print_row([name, *in_new_process(measure, settings)])
+            if options.keep:
+                shutil.copytree(out, options.keep / name)
 
 
 if __name__ == "__main__":

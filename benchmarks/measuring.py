@@ -41,7 +41,8 @@ def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
 
 
 def hardware(device: str = "cpu") -> str:
-    name = f"{os.cpu_count()} {platform.machine()} cores" if device == "cpu" else torch.cuda.get_device_name(device)
+    threads = f"{torch.get_num_threads()} of {os.cpu_count()} {platform.machine()} cores"
+    name = threads if device == "cpu" else torch.cuda.get_device_name(device)
     return f"{name}, torch {torch.__version__}"
 
 

@@ -33,6 +33,7 @@ def in_two_processes(*words):
     return finished.stdout
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # one photo is taken away, to make the count odd
 @pytest.mark.parametrize(
     ("experiment", "task", "photo", "words"),
     [
@@ -42,8 +43,7 @@ def in_two_processes(*words):
 )
 def test_two_processes_train_and_evaluate_as_one(experiment, task, photo, words, street, tmp_path):
     root, out = shutil.copytree(street / task, tmp_path / "data"), tmp_path / "run"
-    for path in root.rglob(max(root.glob(photo)).name.partition(".")[0] + ".*"):
-        path.unlink()
+    max(root.glob(photo)).unlink()
     words = [f"experiment={experiment}", f"data.root={root}", f"out={out}", "train.steps=20", *QUICK, *words]
     assert in_two_processes("train.py", *words).count("Model:") == 1
     losses = [float(row["loss"]) for row in csv.DictReader((out / "steps.csv").read_text().splitlines())]
@@ -59,7 +59,7 @@ def test_two_processes_train_and_evaluate_as_one(experiment, task, photo, words,
         tree_flatten, (json.loads((out / "two/metrics.json").read_text()), one)
     )
     assert keys == expected_keys
-    assert found == pytest.approx(expected, rel=1e-3, abs=1e-4)
+    assert found == [pytest.approx(x, rel=1e-3, abs=1e-4) if isinstance(x, float) else x for x in expected]
     files = [sorted(path.relative_to(out / run) for path in (out / run).rglob("*")) for run in ("one", "two")]
     names = [
         [line.partition(",")[0] for line in (out / run / "frames.csv").read_text().split()] for run in ("one", "two")

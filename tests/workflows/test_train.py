@@ -84,7 +84,7 @@ def test_fine_tuning_keeps_the_weights_of_the_classes_that_it_knows_by_name(trai
             before, after = before[1:].flip(0), after[:-1]
         torch.testing.assert_close(after, before)
     with pytest.raises(ConfigError, match=r"model\.widths="):
-        train("other", f"init={segmenter_file}", "model.widths=[8,8,8]")
+        train("other", f"init={segmenter_file}", "model.widths=[8,8,8,8]")
 
 
 def test_a_pose_model_is_fine_tuned_from_a_saved_one(relocaliser_file, segmenter_file, street, tmp_path):

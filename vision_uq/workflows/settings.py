@@ -17,7 +17,7 @@ from vision_uq.segmentation.selection import DUPLICATE_CORRELATION
 
 def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
     """Settings, or their nested dicts, by dotted key and with the values that JSON would give back."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in (settings if isinstance(settings, dict) else asdict(settings)).items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return json.loads(json.dumps(undefined_as_none(flat)))
