@@ -14,13 +14,20 @@ if TYPE_CHECKING:
     from vision_uq.loading import load
     from vision_uq.relocalisation.recognition import recognise_scene
     from vision_uq.relocalisation.relocaliser import Relocaliser
+    from vision_uq.sampling.dropout import Dropout
     from vision_uq.sampling.insertion import add_dropout
+    from vision_uq.sampling.likelihood import (
+        precision_from_weight_decay,
+        predictive_log_likelihood,
+        weight_decay_from_precision,
+    )
     from vision_uq.sampling.mc_dropout import MCDropout
     from vision_uq.segmentation.segmenter import Segmenter
     from vision_uq.segmentation.selection import choose_to_label
 
 __all__ = [
     "Camera",
+    "Dropout",
     "MCDropout",
     "Relocaliser",
     "Segmenter",
@@ -30,12 +37,16 @@ __all__ = [
     "evaluate",
     "load",
     "open_dataset",
+    "precision_from_weight_decay",
+    "predictive_log_likelihood",
     "recognise_scene",
     "train",
+    "weight_decay_from_precision",
 ]
 
 _HOMES = {
     "Camera": "geometry.cameras",
+    "Dropout": "sampling.dropout",
     "MCDropout": "sampling.mc_dropout",
     "Relocaliser": "relocalisation.relocaliser",
     "Segmenter": "segmentation.segmenter",
@@ -45,8 +56,11 @@ _HOMES = {
     "evaluate": "api",
     "load": "loading",
     "open_dataset": "data.opening",
+    "precision_from_weight_decay": "sampling.likelihood",
+    "predictive_log_likelihood": "sampling.likelihood",
     "recognise_scene": "relocalisation.recognition",
     "train": "api",
+    "weight_decay_from_precision": "sampling.likelihood",
 }
 
 

@@ -1,6 +1,6 @@
 """Monte Carlo dropout for any torch model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from vision_uq.devices import choose_precision
 from vision_uq.errors import SamplingError
 from vision_uq.sampling.dropout import Draw, drawing
 from vision_uq.sampling.foreign import Arguments, ForeignModel, OutputChoice
+from vision_uq.sampling.likelihood import check_positive
 from vision_uq.sampling.masks import MaskStore
 from vision_uq.sampling.moments import ClassMoments, Moments
 from vision_uq.sampling.planning import Plan, make_plan
@@ -82,8 +83,8 @@ class MCDropout:
 
         `tolerance` is as for `classify`, in the output's units.
         """
-        if noise_precision is not None and not torch.as_tensor(noise_precision).gt(0).all():
-            raise SamplingError(f"noise_precision must be positive, not {noise_precision}.")
+        if noise_precision is not None:
+            check_positive(noise_precision=noise_precision)
         results = []
         for sampler, features in self._trunks(x, samples, apart=tolerance is not None):
             moments = Moments()
@@ -107,6 +108,14 @@ class MCDropout:
         # Images that go one by one could have chunks of different sizes, so their samples go one by one too.
         rows = ((row for chunk in chunks for row in chunk.split(1)) for chunks in draws)
         return (torch.cat(parts, dim=1) for parts in zip(*rows, strict=True))
+
+    def draw(self, seed: int = 0) -> Callable[[Any], Tensor]:
+        """One network from the posterior, as for Thompson sampling: a function from `x` to the output (B, ...).
+
+        Its masks are those of the first sample of `seed`, for every row and every call. Its weights are the model's
+        own, so it follows further training. It gives no gradients.
+        """
+        return lambda x: self.sample(x, 1, seed)[0]
 
     def explain(self, x: Any) -> Explanation:
         """What share of the work on `x` is shared between the samples, and what is sampled. Print the result."""

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from statistics import NormalDist
 from typing import Self
 
 import torch
 from torch import Tensor
+
+from vision_uq.errors import SamplingError
 
 
 class _Sampled:
@@ -47,6 +50,16 @@ class Regression(_Sampled):
     mean: Tensor
     variance: Tensor
     samples_per_image: tuple[int, ...]
+
+    def interval(self, level: float = 0.95) -> tuple[Tensor, Tensor]:
+        """The lower and upper ends, shaped like `mean`, of the central `level` of a Gaussian with these moments.
+
+        Without a `noise_precision` it is for the function and not for new readings. It is not calibrated.
+        """
+        if not 0 < level < 1:
+            raise SamplingError(f"level must be between 0 and 1, such as 0.95, not {level}.")
+        half = NormalDist().inv_cdf((1 + level) / 2) * self.variance.sqrt()
+        return self.mean - half, self.mean + half
 
 
 @dataclass(frozen=True)
