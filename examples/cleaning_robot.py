@@ -70,10 +70,8 @@ def life(policy: Policy, seed: int, room: CleaningRobot) -> Iterator[float]:
     """Act and learn without end, and yield each step's reward."""
     torch.manual_seed(seed)
     net = q_network(policy.dropout)
-    act, optimiser = (
-        policy.actor(net, np.random.default_rng(seed)),
-        torch.optim.Adam(net.parameters(), 3e-3, fused=True),
-    )
+    act = policy.actor(net, np.random.default_rng(seed))
+    optimiser = torch.optim.Adam(net.parameters(), 3e-3, fused=True)
     before, after = torch.zeros(2, MEMORY, 2, len(RAYS))
     actions, rewards = torch.zeros(MEMORY, 1, dtype=torch.long), torch.zeros(MEMORY)
     seen, step = torch.from_numpy(room.reset(seed=seed)[0]), 0
@@ -117,8 +115,8 @@ def with_interval(values: np.ndarray) -> list[float]:
 
 def main(words: list[str] | None = None) -> None:
     parser = Options("cleaning_robot", __doc__)
-    parser.add_argument("--steps", type=at_least(1), default=6000)
-    parser.add_argument("--goal", type=float, default=0.3, help=f"the mean reward a step, over {WINDOW} steps")
+    parser.add_argument("--steps", type=at_least(1), default=5000)
+    parser.add_argument("--goal", type=float, default=0.5, help=f"the mean reward a step, over {WINDOW} steps")
     parser.add_argument("--seeds", type=at_least(2), default=10)
     parser.add_argument("--tuning-seeds", type=at_least(1), default=4)
     options = parser.read(words)

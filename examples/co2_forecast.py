@@ -96,9 +96,7 @@ def main(words: list[str] | None = None) -> None:
     options = parser.read(words)
     years, ppm = read(options.data)
     if (seen := years <= years[-1] - FORECAST_YEARS).sum() < 2:
-        sys.exit(
-            f"The readings must span more than {FORECAST_YEARS} years, since the last {FORECAST_YEARS} are held out."
-        )
+        sys.exit(f"The readings must span more than {FORECAST_YEARS} years, since that many are held out.")
     # The time of year is an input too. From the date alone, a net takes far longer to learn the seasons.
     time, season = (years - years[seen].mean()) / years[seen].std(), years * math.tau
     x = torch.stack([time, season.sin(), season.cos()], dim=1).float()

@@ -13,7 +13,7 @@ SIGHT, STRIDE, AXLE, ROBOT, DIRT, PIECES = 0.25, 0.02, 0.02, 0.025, 0.02, 12
 WALL_REWARD, DIRT_REWARD, PICTURE = -5.0, 10.0, 240
 
 
-class CleaningRobot(gymnasium.Env[np.ndarray, int]):
+class CleaningRobot(gymnasium.Env):
     """A two-wheeled robot in a square room. It never finishes, since collected dirt reappears somewhere else.
 
     It observes (2, 9): along each ray, how near the wall is, and how near any dirt. 1 is touching and 0 out of sight.

@@ -81,7 +81,7 @@ class Networks(nn.Module):
 
 def fit(x: Tensor, y: Tensor, hidden: int, precision: Tensor, steps: int) -> Networks:
     """On standardised rows (N, splits, D) and (N, splits). `precision` (rates, splits) sets the weight decay."""
-    nets = Networks(*x.shape[1:], hidden)
+    nets = Networks(x.shape[1], x.shape[2], hidden)
     decay = vision_uq.weight_decay_from_precision(precision, len(x), torch.tensor(RATES)[:, None])
     optimiser = torch.optim.Adam(nets.parameters(), lr=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)

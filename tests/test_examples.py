@@ -1,0 +1,140 @@
+"""Each example, for a few seconds, on made-up data whose answer is known."""
+
+import ast
+import json
+import math
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+from PIL import Image
+
+import cifar_classifier
+import cleaning_robot
+import co2_forecast
+import methylation
+import uci_regression
+import vision_uq
+from robot_room import CleaningRobot
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def run(tmp_path):
+    def results(example, *words):
+        example.main([*map(str, words), f"--out={tmp_path / 'out'}"])
+        assert np.asarray(Image.open(tmp_path / "out/figure.png")).std() > 0
+        return json.loads((tmp_path / "out/results.json").read_text())
+
+    return results
+
+
+def test_examples_use_the_public_names_alone():
+    for path in Path(methylation.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and ast.unparse(node.value) == "vision_uq":
+                assert node.attr in vision_uq.__all__
+            assert not (isinstance(node, ast.Import | ast.ImportFrom) and "vision_uq." in ast.unparse(node))
+
+
+def test_uci_finds_the_noise_of_a_linear_law_and_refuses_to_overwrite(run, rng, tmp_path):
+    x = np.c_[rng.normal(size=(600, 2)), np.full(600, 0.1)]
+    y = 50 + 10 * x[:, 0] + 3 * rng.normal(size=600)
+    files = {"data": np.c_[x, y], "index_features": range(3), "index_target": [3], "n_splits": [2], "n_hidden": [16]}
+    for split in range(2):
+        files[f"index_test_{split}"], files[f"index_train_{split}"] = np.split(rng.permutation(600), [200])
+    for name, values in files.items():
+        np.savetxt(tmp_path / f"{name}.txt", values, newline="\r\n\r\n", encoding="utf-8-sig")
+    np.savetxt(tmp_path / "year.txt", np.tile(np.c_[y, x], (3, 1)), delimiter=",")
+    rows = run(uci_regression, tmp_path, tmp_path / "year.txt", "--steps=150", "--samples=40")["sets"]
+    assert [row["splits"] for row in rows] == [2, 1]
+    for row in rows:
+        assert row["RMSE"] == pytest.approx(3, rel=0.15)
+        assert row["log-likelihood"] == pytest.approx(-math.log(3 * math.sqrt(math.tau * math.e)), abs=0.15)
+    with pytest.raises(SystemExit):
+        run(uci_regression, tmp_path)
+
+
+def test_co2_band_widens_with_relu_more_than_with_tanh(run, rng, tmp_path):
+    years = np.arange(1960, 2000, 1 / 8)
+    ppm = 300 + (years - 1960) + np.sin(math.tau * years) + rng.normal(0, 0.2, len(years))
+    np.savetxt(tmp_path / "co2.csv", np.c_[years, ppm][::-1], delimiter=",", header="year,ppm", comments="")
+    results = run(co2_forecast, tmp_path / "co2.csv", "--width=96", "--steps=400", "--samples=50")
+    relu, tanh = results["forecasts"]
+    assert relu["ratio"] > 1.5 > tanh["ratio"]
+    assert relu["later readings"] == 160
+    assert results["baseline"][0]["RMSE"] == pytest.approx(0.5**0.5, abs=0.2)
+
+
+def test_cifar_nets_tell_colours_apart(run, rng, tmp_path):
+    for split in ("train", "test"):
+        for name, colour in zip(("ant", "cat", "dog"), np.eye(3) * 150, strict=True):
+            (tmp_path / split / name).mkdir(parents=True)
+            for index in range(8):
+                photo = (colour + rng.integers(100, size=(32, 32, 3))).astype(np.uint8)
+                Image.fromarray(photo).save(tmp_path / split / name / f"{index}.png")
+    results = run(cifar_classifier, tmp_path, "--width=0.06", "--epochs=40", "--samples=4", "--seeds=2", "--device=cpu")
+    assert [(row["ordinary error %"], row["MC error %"]) for row in results["errors"]] == [(0, 0)] * 3
+    assert max(row["AUROC"] for row in results["unknown"]) > 0.8
+
+
+def test_the_room_is_a_gymnasium_environment_with_true_distances_and_rewards():
+    check_env(room := CleaningRobot(), skip_render_check=True)
+    room.reset(seed=0)
+    room.position, room.heading, room.dirt = np.array([0.83, 0.5]), 0.0, np.array([[0.95, 0.5]])
+    seen, reward, *_ = room.step(0)
+    assert reward == 0
+    assert seen[:, 4] == pytest.approx([1 - 0.15 / 0.25, 1 - 0.1 / 0.25])
+    assert seen[:, 2] == pytest.approx([1 - 0.15 / math.cos(math.radians(30)) / 0.25, 0])
+    assert [room.step(0)[1] for _ in range(7)] == [0, 0, 10, 0, 0, 0, -5]
+
+
+def test_the_robot_learns_more_than_chance_gives():
+    def late_reward(policy):
+        return np.mean(list(islice(cleaning_robot.life(policy, 0, CleaningRobot()), 800, 1600)))
+
+    assert late_reward(cleaning_robot.Thompson(0.1, 1)) > -0.2 > late_reward(cleaning_robot.EpsilonGreedy(0, 1, 1))
+
+
+def test_the_robot_s_report(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(cleaning_robot, "GRIDS", {name: grid[:1] for name, grid in cleaning_robot.GRIDS.items()})
+    results = run(cleaning_robot, "--steps=30", "--seeds=2", "--tuning-seeds=1", "--goal=99")
+    assert [(row["steps"], row["reached"]) for row in results["policies"]] == [(30, 0)] * 2
+    assert Image.open(tmp_path / "out/robots.gif").n_frames > 1
+    assert cleaning_robot.steps_to(1, np.array([[0, 1, 0], [0, 0, 0]])).tolist() == [2, 3]
+
+
+def test_methylation_is_unsure_where_states_are_noise(run, rng, tmp_path):
+    positions = np.arange(1, 801) * 20
+    for cell in "ab":
+        states = [np.where(positions > 12000, rng.integers(2, size=800), positions // 2000 % 2) for _ in range(2)]
+        lines = [f"{18 + n}\t{p}\t{s}\n" for n in range(2) for p, s in zip(positions, states[n], strict=True)]
+        (tmp_path / cell).write_text("".join(rng.permutation(lines)))
+    (tmp_path / "noise.bed").write_text("track name=noise\nchr18\t12000\t16000\tx\nchr18\t13000\t13100\ty\n")
+    words = [tmp_path / "a", tmp_path / "b", f"--context=noise={tmp_path / 'noise.bed'}", "--steps=60"]
+    _, noise, rest = run(methylation, *words)["contexts"]
+    assert (noise["sites"], rest["sites"]) == (400, 1200)
+    assert noise["error"] > 0.35 > 0.1 > rest["error"]  # so no site's own state leaks into its features
+    assert noise["entropy"] > 2 * rest["entropy"]
+
+
+def test_neighbours_leave_out_the_site_itself():
+    states, distances = methylation.neighbours(np.array([[10.0, 0], [20, 1], [50, 1]]), np.array([20.0]))
+    assert states[0, 23:27].tolist() == [0, -1, 1, 0]
+    assert distances[0, 23:27].tolist() == [np.inf, 10, 30, np.inf]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("18 5 0.5", "other than 0 and 1"), ("1 5 1", "no calls on"), ("18;5;1", "should hold"), ("18 x 1", "'x'")],
+)
+def test_bad_calls_are_named(text, cause, tmp_path):
+    (tmp_path / "cell").write_text(text)
+    with pytest.raises(SystemExit, match=cause):
+        methylation.read_calls(tmp_path / "cell", "chr18")
