@@ -155,7 +155,7 @@ def main(words: list[str] | None = None) -> None:
     figure = Figure((9, 3), layout="constrained")
     for axes, name in zip(figure.subplots(1, 2), ("entropy", "mutual information"), strict=True):
         for label, chosen in (("trained classes", ~is_unknown), (f"{options.unknown}, never seen", is_unknown)):
-            axes.hist(scores[name][chosen], 40, (0, scores[name].max()), density=True, alpha=0.6, label=label)
+            axes.hist(scores[name][chosen], 40, range=(0, scores[name].max()), density=True, alpha=0.6, label=label)
         axes.set(xlabel=f"{name} (nats)", ylabel="density")
         axes.legend()
     report(options.out, figure, errors=rows, unknown=found)

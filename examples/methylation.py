@@ -22,7 +22,7 @@ REACH = 200  # bases over which the weighted baseline's weights fall by e
 
 def read_bed(path: Path, expected: str) -> dict[str, np.ndarray]:
     """Columns two and three (N, 2), in rising order, by chromosome. `chr18` and `18` are the same."""
-    table = read_table(path, expected, dtype=str, usecols=(0, 1, 2), comments=("#", "track", "browser"))
+    table = read_table(path, expected, dtype=object, usecols=(0, 1, 2), comments=("#", "track", "browser"))
     names = np.array([name.lower().removeprefix("chr") for name in table[:, 0]])
     try:
         numbers = table[:, 1:].astype(float)

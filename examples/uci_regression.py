@@ -19,6 +19,7 @@ from program import Options, Row, at_least, progress, read_table, report
 RATES = (0.005, 0.01, 0.05, 0.1)
 # Of standardised targets: noise from the targets' whole spread down to a hundredth of it.
 PRECISIONS = torch.logspace(0, 4, 25)
+EPOCHS, FEWEST_STEPS, MOST_STEPS = 300, 5000, 30_000
 BATCH, VALIDATION_SHARE, YEAR_TRAINING_SHARE = 128, 0.2, 463_715 / 515_345
 
 
@@ -42,7 +43,8 @@ def read_set(folder: Path, name: str) -> Problem:
     try:
         splits = range(int(numbers("n_splits")))
         train, test = (torch.stack([numbers(f"index_{x}_{n}") for n in splits], 1) for x in ("train", "test"))
-        table[torch.cat([train, test]).max()]
+        if (last := torch.cat([train, test]).max()) >= len(table):
+            raise IndexError(f"there is no row {last}")
         x, y = table[:, numbers("index_features")], table[:, int(numbers("index_target"))]
     except (IndexError, RuntimeError, ValueError) as error:
         sys.exit(f"The index files in {folder} do not fit each other or data.txt: {error}")
@@ -139,7 +141,8 @@ def validate(problem: Problem, steps: int, samples: int) -> tuple[Tensor, Tensor
     return best, PRECISIONS[place]
 
 
-def measure(problem: Problem, steps: int, samples: int) -> Row:
+def measure(problem: Problem, steps: int | None, samples: int) -> Row:
+    steps = steps or min(max(EPOCHS * len(problem.train) // BATCH, FEWEST_STEPS), MOST_STEPS)
     torch.manual_seed(0)
     scores, precision = validate(problem, steps, max(1, samples // 4))
     chosen = scores.argmax(0, keepdim=True)
@@ -158,7 +161,9 @@ def measure(problem: Problem, steps: int, samples: int) -> Row:
 def main(words: list[str] | None = None) -> None:
     parser = Options("uci_regression", __doc__)
     parser.add_argument("data", type=Path, nargs="+")
-    parser.add_argument("--steps", type=at_least(1), default=10_000)
+    parser.add_argument(
+        "--steps", type=at_least(1), help=f"default: {EPOCHS} epochs, in {FEWEST_STEPS} to {MOST_STEPS}"
+    )
     parser.add_argument("--samples", type=at_least(1), default=1000, help="a quarter of them for validation")
     options = parser.read(words)
     problems = [problem for path in options.data for problem in read(path)]

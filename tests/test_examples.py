@@ -99,7 +99,7 @@ def test_the_robot_learns_more_than_chance_gives():
     def late_reward(policy):
         return np.mean(list(islice(cleaning_robot.life(policy, 0, CleaningRobot()), 800, 1600)))
 
-    assert late_reward(cleaning_robot.Thompson(0.1, 1)) > -0.2 > late_reward(cleaning_robot.EpsilonGreedy(0, 1, 1))
+    assert late_reward(cleaning_robot.Thompson(0.1, 1)) > late_reward(cleaning_robot.EpsilonGreedy(0, 1, 1)) + 0.5
 
 
 def test_the_robot_s_report(run, tmp_path, monkeypatch):
