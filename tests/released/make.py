@@ -1,17 +1,20 @@
-"""Add a folder of small model files for the present format version: python -m tests.released.make
+"""Add small model files and a checkpoint, for format versions that have none yet: python -m tests.released.make
 
 The folders of released versions never change, since they stand for what users have stored.
 """
 
 import json
+import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import vision_uq
 from vision_uq.data.images import write_image
 from vision_uq.data.street.writing import write_street
 from vision_uq.model_file import FORMAT_VERSION
+from vision_uq.workflows.checkpoint import CHECKPOINT_VERSION, TrainingState
 
 COMMON = ["device=cpu", "input.short_side=48", "train.steps=60", "model.encoder.outputs=[layer1]"]
 MODELS = {
@@ -23,6 +26,10 @@ MODELS = {
         ["model.pretrained=false", "model.encoder.name=small", "model.keypoints=100", "data.holdout_run=1"],
     ),
 }
+RESUMABLE = [
+    *COMMON, *MODELS["segmenter"][2], "train.steps=8", "train.validations=2", "train.precision=float32",
+    "train.checkpoint_minutes=0", "calibration.samples=2", "resume=true",
+]  # fmt: skip
 
 
 def summary(path, photo):
@@ -32,9 +39,22 @@ def summary(path, photo):
     return [*result.position.tolist(), result.score, result.position_radius(0.5), float(result.covariance[0, 0])]
 
 
-def main():
-    folder, expected = Path(__file__).parent / f"version{FORMAT_VERSION}", {}
-    folder.mkdir()
+def write_checkpoint(folder):
+    """The state after step 5 of 8, and the losses of all eight."""
+    save = TrainingState.save
+
+    def keep(state, _):
+        if state.step == 5:
+            save(state, folder / "checkpoint.safetensors")
+
+    with tempfile.TemporaryDirectory() as name, patch.object(TrainingState, "save", keep):
+        write_street(Path(name), size=(72, 96), frames_a_drive=12)
+        model = vision_uq.train("street", Path(name, "segmentation"), Path(name, "run"), RESUMABLE)
+        shutil.copy(model.with_name("steps.csv"), folder)
+
+
+def write_models(folder):
+    expected = {}
     with tempfile.TemporaryDirectory() as name:
         street = Path(name)
         write_street(street, size=(144, 192), frames_a_drive=8)
@@ -49,4 +69,10 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    for name, write in {
+        f"version{FORMAT_VERSION}": write_models,
+        f"checkpoint{CHECKPOINT_VERSION}": write_checkpoint,
+    }.items():
+        if not (folder := Path(__file__).parent / name).exists():
+            folder.mkdir()
+            write(folder)
