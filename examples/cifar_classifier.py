@@ -134,7 +134,7 @@ def main(words: list[str] | None = None) -> None:
     parser = Options("cifar_classifier", __doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--width", type=float, default=0.25, help="as a share of the published channels")
-    parser.add_argument("--epochs", type=at_least(1), default=12)
+    parser.add_argument("--epochs", type=at_least(1), default=10)
     parser.add_argument("--samples", type=at_least(2), default=20)
     parser.add_argument("--full", action="store_true", help=f"for a GPU; sets {FULL}")
     parser.add_argument("--seeds", type=at_least(2), default=5, help="of the sampling")
