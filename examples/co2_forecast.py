@@ -1,6 +1,6 @@
 """Forecast Mauna Loa's CO2 for 20 years, with ordinary dropout and with MC dropout, through ReLU and through tanh.
 
-DATA is a CSV file with a title row and then `year,ppm` rows, the year as a decimal such as 1958.2. NOAA's Global
+DATA is a CSV file with the columns `year,ppm`, the year as a decimal such as 1958.2. NOAA's Global
 Monitoring Laboratory publishes such readings. The default is Keeling and Whorf's weekly series, from statsmodels.
 """
 
@@ -24,12 +24,14 @@ FORECAST_YEARS, LAYERS, DROPOUT, BATCH, LEVEL = 20, 4, 0.1, 64, 0.95
 def read(path: Path | None) -> tuple[Tensor, Tensor]:
     """Years and ppm, each (N,), in the order of time."""
     if path:
-        table = read_table(path, "a title row, then year,ppm", delimiter=",", skiprows=1, usecols=(0, 1))
+        table = read_table(path, "rows of year,ppm", delimiter=",", comments=("#", "year", "Year"), usecols=(0, 1))
     else:
         from statsmodels.datasets import co2
 
         series = co2.load_pandas().data["co2"].dropna()
         table = np.c_[series.index.year + series.index.dayofyear / 365.25, series]
+    if not ((table[:, 0] > 1800) & (table[:, 0] < 2200)).all():
+        sys.exit(f"The first column of {path} must be the year, as a decimal such as 1958.2.")
     if (table[:, 1] <= 0).any():
         sys.exit(f"{path} has a reading that is not positive. Leave out the rows that mark a gap.")
     years, ppm = torch.from_numpy(table[table[:, 0].argsort()]).T

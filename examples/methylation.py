@@ -25,7 +25,7 @@ def read_bed(path: Path, expected: str) -> dict[str, np.ndarray]:
     table = read_table(path, expected, dtype=object, usecols=(0, 1, 2), comments=("#", "track", "browser"))
     names = np.array([name.lower().removeprefix("chr") for name in table[:, 0]])
     try:
-        numbers = table[:, 1:].astype(float)
+        numbers = np.asarray_chkfinite(table[:, 1:], float)
     except ValueError as error:
         sys.exit(f"{path} should hold {expected}: {error}")
     order = numbers[:, 0].argsort()
@@ -105,6 +105,8 @@ def read_contexts(words: list[str], chromosome: str, positions: np.ndarray) -> d
         intervals = read_bed(Path(path), "BED: lines of chromosome, start and end")
         if (key := chromosome.lower().removeprefix("chr")) not in intervals:
             sys.exit(f"{path} has no interval on chromosome {chromosome}, only on {', '.join(intervals)}.")
+        if (intervals[key][:, 1] < intervals[key][:, 0]).any():
+            sys.exit(f"{path} has an interval that ends before it starts.")
         found[name] = inside(intervals[key], positions)
     rest = {"the rest": ~np.any(list(found.values()), axis=0)} if found else {}
     return {"all": np.ones(len(positions), bool), **found, **rest}
