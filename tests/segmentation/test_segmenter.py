@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import ndimage, stats
 
 import vision_uq
 from tests.plain_loop import plain_loop
@@ -33,6 +33,8 @@ def test_the_result_is_that_of_a_plain_loop(model, frames):
     np.testing.assert_allclose(result.variance, p.var(0).mean(0), atol=1e-6)
     information = stats.entropy(p.mean(0)) - stats.entropy(p, axis=1).mean(0)
     np.testing.assert_allclose(result.mutual_information, information, atol=1e-5)
+    regional = ndimage.gaussian_filter(information, 72 / 45, mode="mirror")
+    np.testing.assert_allclose(result.regional_information, regional, atol=1e-4)
     assert (result.labels == result.probabilities.argmax(0)).all()
 
 

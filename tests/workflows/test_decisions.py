@@ -69,6 +69,8 @@ def test_hidden_classes_are_not_taught_and_are_looked_for(street, frames, tmp_pa
     assert metrics["unknown"]["entropy"]["auroc"] == pytest.approx(roc_auc_score(unknown, entropy), abs=1e-3)
     precision = average_precision_score(unknown, entropy)  # a raw model crowds its entropies into few bins
     assert metrics["unknown"]["entropy"]["average_precision"] == pytest.approx(precision, abs=0.01)
+    regional = roc_auc_score(unknown, np.stack([result.regional_information for result in results])[truth != 255])
+    assert metrics["unknown"]["regional_information"]["auroc"] == pytest.approx(regional, abs=5e-3)
     labels, taught = np.stack([result.labels for result in results]), (truth != 255) & (truth != 1)
     assert metrics["pixel_accuracy"] == pytest.approx((labels + (labels >= 1) == truth)[taught].mean(), abs=1e-4)
     with pytest.raises(ConfigError, match="no class 'unicorn'"):

@@ -13,6 +13,7 @@ MEASURE_NAMES = {
     "entropy": "entropy",
     "mutual_information": "mutual information",
     "variance": "variance",
+    "regional_information": "mutual information around the pixel",
 }
 # Past these numbers of classes, the confusion matrix has no room for numbers, and then none for names.
 _NUMBERED, _NAMED = 24, 60

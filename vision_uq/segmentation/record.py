@@ -35,6 +35,8 @@ class Estimator(Tally):
         self.uncalibrated.add(result.raw_probabilities, sample.mask, {})
         if sample.unknown is not None:
             judged = sample.unknown | (sample.mask != self._ignore_index)
+            if "mutual_information" in maps:
+                maps["regional_information"] = result.regional_information
             for name, values in {"confidence": 1 - result.probabilities.max(axis=0), **maps}.items():
                 self.unknown.setdefault(name, Ranking()).add(values[judged], sample.unknown[judged])
 

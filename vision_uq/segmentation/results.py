@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
 from torch import Tensor
 
@@ -12,6 +13,8 @@ from vision_uq.errors import ConfigError
 from vision_uq.segmentation.calibration import SegmentationCalibration
 
 MEASURES = {"entropy": "entropy (nats)", "mutual_information": "mutual information (nats)", "variance": "variance"}
+# The standard deviation of the blur in `regional_information`, as a share of the short side: 8 pixels of 360.
+REGION = 1 / 45
 
 
 def measure_maximum(measure: str, classes: int) -> float:
@@ -68,6 +71,14 @@ class Segmentation:
     def score(self) -> float:
         """For the whole image, in [0, 1] and higher for less sure: the mean entropy, as a share of the largest."""
         return float(self.entropy.mean()) / math.log(len(self.classes))
+
+    @property
+    def regional_information(self) -> np.ndarray:
+        """The mutual information averaged around each pixel, (H, W) in nats. The best measure for unknown things.
+
+        Every edge between known classes is a thin unsure line. The blur fades those, and leaves unsure areas.
+        """
+        return cv2.GaussianBlur(self.mutual_information, (0, 0), REGION * min(self.labels.shape))
 
     def prediction_set(self, level: float = 0.95, by_class: bool = False) -> np.ndarray:
         """The classes that each pixel may be: boolean (C, H, W). A set always holds the pixel's label.
