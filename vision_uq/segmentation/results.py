@@ -74,7 +74,7 @@ class Segmentation:
 
     @property
     def regional_information(self) -> np.ndarray:
-        """The mutual information averaged around each pixel, (H, W) in nats. The best measure for unknown things.
+        """The mutual information averaged around each pixel, (H, W) in nats. It is for finding unknown things.
 
         Every edge between known classes is a thin unsure line. The blur fades those, and leaves unsure areas.
         """
