@@ -29,7 +29,7 @@ def read(path: Path | None) -> tuple[Tensor, Tensor]:
         from statsmodels.datasets import co2
 
         series = co2.load_pandas().data["co2"].dropna()
-        table = np.c_[series.index.year + series.index.dayofyear / 365.25, series]
+        table = np.c_[series.index.year + series.index.day_of_year / 365.25, series]
     if not ((table[:, 0] > 1800) & (table[:, 0] < 2200)).all():
         sys.exit(f"The first column of {path} must be the year, as a decimal such as 1958.2.")
     if (table[:, 1] <= 0).any():
