@@ -49,9 +49,9 @@ def main() -> None:
         write_street(folder, size=(72, 96), frames_a_drive=12)
         for task, experiment in EXPERIMENTS.items():
             overrides = ["train.steps=30", "input.short_side=72", "calibration.samples=10"]
-            model = in_new_process(vision_uq.train, experiment, folder / task, folder / experiment, overrides)
-            for count in options.frames:
-                root = copies(folder / task, count, folder / f"{task}{count}")
+            roots = [copies(folder / task, count, folder / f"{task}{count}") for count in options.frames]
+            model = in_new_process(vision_uq.train, experiment, roots[0], folder / experiment, overrides)
+            for count, root in zip(options.frames, roots, strict=True):
                 print_row([task, count, *in_new_process(measure, model, root)])
 
 
