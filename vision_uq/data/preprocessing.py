@@ -11,6 +11,8 @@ from torch import Tensor
 from vision_uq.data.dataset import Sample
 from vision_uq.errors import ConfigError
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -18,8 +20,8 @@ class Preprocessing:
 
     size: tuple[int, int]
     crop: tuple[int, int] | None = None
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    std: tuple[float, float, float] = IMAGENET_STD
 
     def __post_init__(self) -> None:
         if not all(32 <= inner <= outer for inner, outer in zip(self.input_size, self.size, strict=True)):

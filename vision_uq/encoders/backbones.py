@@ -13,7 +13,6 @@ from vision_uq.errors import ConfigError
 class Backbone:
     blocks: dict[str, nn.Module]
     channels: dict[str, int]
-
     strides: dict[str, int]
     # Turns a block's output into a feature map, where it is not one already.
     as_map: Callable[[Tensor], Tensor] = field(default=lambda x: x)
@@ -44,22 +43,3 @@ def small_cnn() -> Backbone:
     for (_, inputs), (name, outputs) in zip(channels.items(), list(channels.items())[1:], strict=False):
         blocks[name] = nn.Sequential(conv_block(inputs, outputs, stride=2), conv_block(outputs, outputs))
     return Backbone(blocks, channels, {name: 2 ** (index + 1) for index, name in enumerate(blocks)})
-
-
-def timm_resnet(name: str, pretrained: bool) -> Backbone:
-    """Any ResNet of timm, such as `resnet18.a1_in1k`. Blocks: `stem`, `layer1` to `layer4`."""
-    import timm
-
-    # timm would follow a prefix such as "hf-hub:" to the network, and this name may come from a model file.
-    if ":" in name or not timm.is_model(name) or timm.model_entrypoint(name).__module__ != "timm.models.resnet":
-        raise ConfigError(f"Unknown encoder '{name}'. Choose small, dinov2-small or a timm ResNet (resnet18.a1_in1k).")
-    with downloading(name):
-        net = timm.create_model(name, pretrained=pretrained)
-    blocks: dict[str, nn.Module] = {
-        "stem": nn.Sequential(*map(net.get_submodule, ("conv1", "bn1", "act1"))),
-        "layer1": nn.Sequential(*map(net.get_submodule, ("maxpool", "layer1"))),
-        **{layer: net.get_submodule(layer) for layer in ("layer2", "layer3", "layer4")},
-    }
-    levels = dict(zip(blocks, net.feature_info, strict=True))  # type: ignore[arg-type]
-    channels, strides = ({block: level[key] for block, level in levels.items()} for key in ("num_chs", "reduction"))
-    return Backbone(blocks, channels, strides)

@@ -1,82 +1,80 @@
 """An encoder cut into its frozen, shared and sampled parts."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Self
 
 from torch import Tensor, nn
 
-from vision_uq.encoders.backbones import Backbone, small_cnn, timm_resnet
-from vision_uq.encoders.dinov2 import PATCH, dinov2_small
+from vision_uq.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+from vision_uq.encoders import dinov2
+from vision_uq.encoders.backbones import Backbone, small_cnn
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
-
-@dataclass
-class EncoderSettings:
-    # small, dinov2-small, or a timm ResNet such as resnet18.a1_in1k
-    name: str = "dinov2-small"
-    # The blocks whose outputs are read. Blocks past the deepest of them are left out.
-    outputs: list[str] = field(default_factory=lambda: ["block12"])
-    # The first block that is trained; earlier ones are frozen. None freezes all.
-    tune_from: str | None = None
-    dropout_after: list[str] = field(default_factory=list)
-    dropout: float = 0.2
-    # elements, channels or positions
-    dropout_kind: str = "channels"
-    # DINOv2 only: the input's pixels to a patch. Under 14, the photo is enlarged, which finds smaller things.
-    patch_stride: int = PATCH
-
-
-def _backbone(settings: EncoderSettings, size: tuple[int, int], pretrained: bool) -> Backbone:
-    if settings.name == "dinov2-small":
-        if settings.patch_stride < 4:
-            raise ConfigError(f"patch_stride must be at least 4, not {settings.patch_stride}.")
-        return dinov2_small(size, pretrained, settings.patch_stride)
-    if settings.patch_stride != PATCH:
-        raise ConfigError(
-            f"patch_stride is for dinov2-small. To give {settings.name} more pixels, raise input.short_side."
-        )
-    return small_cnn() if settings.name == "small" else timm_resnet(settings.name, pretrained)
+Colour = tuple[float, float, float]
 
 
 class Encoder(nn.Module):
-    """Runs a backbone in three parts, as `Network` describes them, for images of `size` (height, width).
+    """Runs a backbone in three parts, as `Network` describes them.
 
     Each part takes features, passes on those that are not its own, and adds the maps (B, C, h, w) that it finishes,
-    named `KEY_BLOCK`. Between parts, the unfinished computation travels under `KEY`.
+    named `KEY_BLOCK`. `channels` and `strides` describe those maps.
     """
 
-    def __init__(self, settings: EncoderSettings, size: tuple[int, int], pretrained: bool, key: str = "encoder"):
+    has_frozen_part: bool
+
+    def __init__(self, settings: EncoderSettings, channels: dict[str, int], strides: dict[str, int], key: str) -> None:
         super().__init__()
-        backbone = _backbone(settings, size, pretrained)
-        names = _blocks_in_use(settings, list(backbone.blocks))
-        self._key, self._as_map = key, backbone.as_map
-        self.blocks = nn.ModuleDict({name: backbone.blocks[name] for name in names})
+        self._key, self._names = key, _blocks_in_use(settings, list(channels))
+        outputs = [name for name in self._names if name in settings.outputs]
+        self.channels = {f"{key}_{name}": channels[name] for name in outputs}
+        self.strides = {f"{key}_{name}": strides[name] for name in outputs}
+        self.deepest = f"{key}_{outputs[-1]}"
         dropped = settings.dropout_after if settings.dropout else []
         self.dropouts = nn.ModuleDict({name: Dropout(settings.dropout, settings.dropout_kind) for name in dropped})
-        self._frozen_blocks = names[: names.index(settings.tune_from)] if settings.tune_from else names
-        for name in self._frozen_blocks:
-            self.blocks[name].requires_grad_(False)
+        self._frozen: list[nn.Module] = []
 
-        outputs = [name for name in names if name in settings.outputs]
-        self.channels = {f"{key}_{name}": backbone.channels[name] for name in outputs}
-        self.strides = {f"{key}_{name}": backbone.strides[name] for name in outputs}
-        self.deepest = f"{key}_{names[-1]}"
+    def frozen(self, images: Tensor) -> Features:
+        raise NotImplementedError
+
+    def shared(self, features: Features) -> Features:
+        raise NotImplementedError
+
+    def sampled(self, features: Features) -> Features:
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        """Frozen blocks keep their batch-norm statistics."""
+        super().train(mode)
+        for module in self._frozen:
+            module.eval()
+        return self
+
+
+class ChainEncoder(Encoder):
+    """A backbone that can be cut after any block. Between parts, the unfinished computation travels under `KEY`."""
+
+    def __init__(self, settings: EncoderSettings, backbone: Backbone, key: str) -> None:
+        super().__init__(settings, backbone.channels, backbone.strides, key)
+        names, self._as_map = self._names, backbone.as_map
+        self.blocks = nn.ModuleDict({name: backbone.blocks[name] for name in names})
+        if settings.tune_from:
+            _check_blocks(settings, "tune_from", [settings.tune_from], names)
+        frozen = names[: names.index(settings.tune_from)] if settings.tune_from else names
+        self._frozen = [self.blocks[name].requires_grad_(False) for name in frozen]
 
         # A step is a layer, and the name of the map that its result is, if it is one.
         self._steps: list[tuple[nn.Module, str | None]] = []
-        for name in names:
-            output = f"{key}_{name}" if name in outputs else None
-            block = self.blocks[name]
-            self._steps += [(block, None), (self.dropouts[name], output)] if name in dropped else [(block, output)]
-        first_dropout = min(map(names.index, dropped), default=None)
+        for name, block in self.blocks.items():
+            output = f"{key}_{name}" if name in settings.outputs else None
+            dropped = name in self.dropouts
+            self._steps += [(block, None), (self.dropouts[name], output)] if dropped else [(block, output)]
+        first_dropout = min(map(names.index, self.dropouts), default=None)
         self._trunk_end = len(self._steps) if first_dropout is None else first_dropout + 1
-        self._frozen_end = min(len(self._frozen_blocks), self._trunk_end)
-
-    @property
-    def has_frozen_part(self) -> bool:
-        return self._frozen_end > 0
+        self._frozen_end = min(len(frozen), self._trunk_end)
+        self.has_frozen_part = self._frozen_end > 0
 
     def frozen(self, images: Tensor) -> Features:
         return self._run({self._key: images}, 0, self._frozen_end)
@@ -98,23 +96,76 @@ class Encoder(nn.Module):
                 features[output] = self._as_map(x)
         return features if stop == len(self._steps) else {**features, self._key: x}
 
-    def train(self, mode: bool = True) -> Self:
-        """Frozen blocks keep their batch-norm statistics."""
-        super().train(mode)
-        for name in self._frozen_blocks:
-            self.blocks[name].eval()
-        return self
+
+class PyramidEncoder(Encoder):
+    """A backbone that runs in one piece: it is frozen or tuned whole, and dropout acts on the maps that are read."""
+
+    def __init__(self, settings: EncoderSettings, size: tuple[int, int], pretrained: bool, key: str) -> None:
+        from vision_uq.encoders.timm_models import Pyramid
+
+        pyramid = Pyramid(settings.bare_name, size, pretrained)
+        super().__init__(settings, pyramid.channels, pyramid.strides, key)
+        if settings.tune_from not in (None, "stem") or not {*settings.dropout_after} <= {*settings.outputs}:
+            raise ConfigError(
+                f"{settings.name} runs in one piece, so tune_from is stem or null, and dropout_after may name only "
+                "its outputs. ResNets and DINOv2 can be cut at any block."
+            )
+        self.pyramid, self.has_frozen_part = pyramid, settings.tune_from is None
+        self._frozen = [pyramid.requires_grad_(False)] if self.has_frozen_part else []
+
+    def frozen(self, images: Tensor) -> Features:
+        return self._maps(images) if self.has_frozen_part else {self._key: images}
+
+    def shared(self, features: Features) -> Features:
+        features = dict(features)
+        return features if self.has_frozen_part else self._maps(features.pop(self._key)) | features
+
+    def sampled(self, features: Features) -> Features:
+        dropouts = {f"{self._key}_{name}": dropout for name, dropout in self.dropouts.items()}
+        return features | {name: dropout(features[name]) for name, dropout in dropouts.items()}
+
+    def _maps(self, images: Tensor) -> Features:
+        maps = {f"{self._key}_{name}": x for name, x in self.pyramid(images).items()}
+        return {name: maps[name] for name in self.channels}
+
+
+def build_encoder(settings: EncoderSettings, size: tuple[int, int], pretrained: bool, key: str = "encoder") -> Encoder:
+    """For images of `size` (height, width), normalised as `normalisation` says."""
+    name = settings.bare_name
+    if name in dinov2.VARIANTS:
+        if settings.patch_stride < 4:
+            raise ConfigError(f"patch_stride must be at least 4, not {settings.patch_stride}.")
+        return ChainEncoder(settings, dinov2.dinov2(name, size, pretrained, settings.patch_stride), key)
+    if settings.patch_stride != dinov2.PATCH:
+        raise ConfigError(f"patch_stride is for DINOv2. To give {name} more pixels, raise input.short_side.")
+    if name == "small":
+        return ChainEncoder(settings, small_cnn(), key)
+    from vision_uq.encoders import timm_models  # importing timm takes seconds
+
+    if timm_models.is_resnet(name):
+        return ChainEncoder(settings, timm_models.resnet(name, pretrained), key)
+    return PyramidEncoder(settings, size, pretrained, key)
+
+
+def normalisation(settings: EncoderSettings) -> tuple[Colour, Colour]:
+    """The mean and standard deviation of RGB in [0, 1] that the encoder's weights were trained with."""
+    if settings.bare_name in ("small", *dinov2.VARIANTS):
+        return IMAGENET_MEAN, IMAGENET_STD
+    from vision_uq.encoders.timm_models import pretrained_config
+
+    config = pretrained_config(settings.bare_name)
+    return tuple(config.mean), tuple(config.std)
 
 
 def _blocks_in_use(settings: EncoderSettings, names: list[str]) -> list[str]:
-    def check(key: str, wanted: list[str]) -> None:
-        if unknown := [name for name in wanted if name not in names]:
-            raise ConfigError(f"{key}: {settings.name} has no block '{unknown[0]}' in use, only {', '.join(names)}.")
-
     if not settings.outputs:
         raise ConfigError(f"outputs: name at least one block of {settings.name}: {', '.join(names)}.")
-    check("outputs", settings.outputs)
+    _check_blocks(settings, "outputs", settings.outputs, names)
     names = names[: max(map(names.index, settings.outputs)) + 1]
-    check("dropout_after", settings.dropout_after)
-    check("tune_from", [settings.tune_from] if settings.tune_from else [])
+    _check_blocks(settings, "dropout_after", settings.dropout_after, names)
     return names
+
+
+def _check_blocks(settings: EncoderSettings, key: str, wanted: Sequence[str], names: Sequence[str]) -> None:
+    if unknown := [name for name in wanted if name not in names]:
+        raise ConfigError(f"{key}: {settings.name} has no block '{unknown[0]}' in use, only {', '.join(names)}.")

@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.encoders.encoder import Encoder, EncoderSettings
+from vision_uq.encoders.encoder import Encoder, build_encoder
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.relocalisation.models.base import (
     IDENTITY_AS_MATRIX,
     REGIONS,
@@ -36,7 +37,7 @@ class PatchVotesSettings:
     training_patches: int = 48
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "PatchVotesNet":
-        return PatchVotesNet(Encoder(self.encoder, size, pretrained), self)
+        return PatchVotesNet(build_encoder(self.encoder, size, pretrained), self)
 
 
 class PatchVotesNet(EncoderPoseNetwork):

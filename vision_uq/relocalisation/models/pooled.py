@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
-from vision_uq.encoders.encoder import Encoder, EncoderSettings
+from vision_uq.encoders.encoder import Encoder, build_encoder
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.relocalisation.models.base import IDENTITY_AS_MATRIX, EncoderPoseNetwork, PoseOutput
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
@@ -20,7 +21,7 @@ class PooledSettings:
     dropout: float = 0.1
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "PooledNet":
-        return PooledNet(Encoder(self.encoder, size, pretrained), self.width, self.dropout)
+        return PooledNet(build_encoder(self.encoder, size, pretrained), self.width, self.dropout)
 
 
 class PooledNet(EncoderPoseNetwork):

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from vision_uq.encoders.encoder import Encoder, EncoderSettings
+from vision_uq.encoders.encoder import build_encoder
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.errors import ConfigError
 from vision_uq.relocalisation.models.base import EncoderPoseNetwork
 
@@ -38,4 +39,4 @@ class GeometricSettings:
             raise ConfigError("model.least_inliers must be at least 6, and the dropout rates at least 0 and under 1.")
 
     def build(self, size: tuple[int, int], pretrained: bool) -> EncoderPoseNetwork:
-        return EncoderPoseNetwork(Encoder(self.encoder, size, pretrained))
+        return EncoderPoseNetwork(build_encoder(self.encoder, size, pretrained))

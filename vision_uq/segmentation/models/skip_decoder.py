@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_uq.encoders.backbones import conv_block
-from vision_uq.encoders.encoder import Encoder, EncoderSettings
+from vision_uq.encoders.encoder import build_encoder, normalisation
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.errors import ConfigError
 from vision_uq.network import Network
 from vision_uq.sampling.dropout import Dropout
@@ -38,12 +39,22 @@ class SkipDecoderSettings:
 class SkipDecoderNet(Network):
     """Each level projects the encoder maps of its stride, adds the coarser level's result, and convolves."""
 
+    detail_gain: Tensor
+    detail_offset: Tensor
+
     def __init__(self, settings: SkipDecoderSettings, classes: int, size: tuple[int, int], pretrained: bool) -> None:
         super().__init__()
         self._size, self._mirror = size, settings.mirror
-        self.encoder = Encoder(settings.encoder, size, pretrained)
-        self.detail = settings.detail_encoder and Encoder(settings.detail_encoder, size, pretrained, key="detail")
+        self.encoder = build_encoder(settings.encoder, size, pretrained)
+        self.detail = settings.detail_encoder and build_encoder(settings.detail_encoder, size, pretrained, key="detail")
         self._encoders = [encoder for encoder in (self.encoder, self.detail) if encoder]
+        # Photos come normalised for the first encoder. The second may have been trained otherwise.
+        (mean, std), (own_mean, own_std) = (
+            torch.tensor(normalisation(encoder or settings.encoder), device="cpu")[..., None, None]
+            for encoder in (settings.encoder, settings.detail_encoder)
+        )
+        self.register_buffer("detail_gain", std / own_std, persistent=False)
+        self.register_buffer("detail_offset", (mean - own_mean) / own_std, persistent=False)
         strides = {name: stride for encoder in self._encoders for name, stride in encoder.strides.items()}
         channels = {name: count for encoder in self._encoders for name, count in encoder.channels.items()}
         self._levels = [[name for name in strides if strides[name] == s] for s in sorted({*strides.values()})[::-1]]
@@ -71,7 +82,8 @@ class SkipDecoderNet(Network):
         return any(encoder.has_frozen_part for encoder in self._encoders)
 
     def frozen(self, images: Tensor) -> Features:
-        return {name: x for encoder in self._encoders for name, x in encoder.frozen(images).items()}
+        detail = self.detail.frozen(images * self.detail_gain + self.detail_offset) if self.detail else {}
+        return self.encoder.frozen(images) | detail
 
     def shared(self, features: Features) -> Features:
         for encoder in self._encoders:

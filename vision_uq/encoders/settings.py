@@ -1,0 +1,24 @@
+"""Which encoder, and where it is tuned, dropped and read."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class EncoderSettings:
+    # small, a DINOv2 such as dinov2-small or dinov2-with-registers-base, or any model of timm
+    name: str = "dinov2-small"
+    # The blocks whose outputs are read. Blocks past the deepest of them are left out.
+    outputs: list[str] = field(default_factory=lambda: ["block12"])
+    # The first block that is trained; earlier ones are frozen. None freezes all.
+    tune_from: str | None = None
+    dropout_after: list[str] = field(default_factory=list)
+    dropout: float = 0.2
+    # elements, channels or positions
+    dropout_kind: str = "channels"
+    # DINOv2 only: the input's pixels to a patch. Under 14, the photo is enlarged, which finds smaller things.
+    patch_stride: int = 14
+
+    @property
+    def bare_name(self) -> str:
+        """Without the publisher, which the model hub puts in front."""
+        return self.name.removeprefix("facebook/").removeprefix("timm/")
