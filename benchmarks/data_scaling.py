@@ -8,9 +8,9 @@ from pathlib import Path
 
 import vision_uq
 from benchmarks.measuring import hardware, in_new_process, peak_megabytes, print_header, print_row, seconds
+from vision_uq.data.checks import check_frames
 from vision_uq.data.readers.reading import Problems
 from vision_uq.data.street.writing import write_street
-from vision_uq.workflows.checks import check_frames
 
 EXPERIMENTS = {"segmentation": "street", "relocalisation": "street_pose"}
 

@@ -13,11 +13,11 @@ import numpy as np
 
 import vision_uq
 from benchmarks.measuring import hardware, print_header, print_row, seconds
-from vision_uq.progress import track
+from vision_uq.runtime.progress import track
 from vision_uq.segmentation.record import Estimator
 from vision_uq.segmentation.results import MEASURES
-from vision_uq.workflows.labelled import frames_for
-from vision_uq.workflows.settings import DataSettings
+from vision_uq.settings import DataSettings
+from vision_uq.tasks.labelled import frames_for
 
 SHORT = ["input.short_side=180", "train.steps=600", "train.validations=1", "loss.pixels=8192", "calibration.frames=20"]
 RATE, TIMED_FRAMES = 0.2, 7

@@ -12,8 +12,8 @@ import torch
 
 import vision_uq
 from benchmarks.measuring import hardware, print_header, print_row, seconds
+from vision_uq.settings import ExportSettings
 from vision_uq.workflows.export import export
-from vision_uq.workflows.settings import ExportSettings
 
 WITHOUT_TORCH = """
 import importlib.util, sys, time, numpy, onnxruntime

@@ -10,7 +10,7 @@ from scipy import stats
 import vision_uq
 from benchmarks.measuring import print_header, print_row
 from vision_uq.data.images import image_tree
-from vision_uq.progress import track
+from vision_uq.runtime.progress import track
 
 
 def verdict(model: vision_uq.Segmenter | vision_uq.Relocaliser, photo: Path | np.ndarray) -> tuple[float, float]:

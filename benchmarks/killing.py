@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 from benchmarks.measuring import print_header, print_row
 from vision_uq.data.street.writing import write_street
-from vision_uq.workflows.checkpoint import TrainingState
+from vision_uq.training.checkpoint import TrainingState
 
 RUN = ["experiment=street", "input.short_side=72", "train.checkpoint_minutes=0", "calibration.samples=8", "resume=true"]
 

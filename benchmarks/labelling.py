@@ -13,7 +13,7 @@ import numpy as np
 import vision_uq
 from benchmarks.measuring import print_header, print_row
 from vision_uq.data.dataset import Frame
-from vision_uq.progress import track
+from vision_uq.runtime.progress import track
 from vision_uq.segmentation.record import Estimator
 
 SHORT = ["input.short_side=180", "train.steps=400", "train.validations=1", "loss.pixels=8192", "calibration.samples=4"]

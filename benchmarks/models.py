@@ -14,7 +14,7 @@ from torchvision.models import resnet18, resnet34
 from vision_uq.encoders.backbones import conv_block
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
-from vision_uq.segmentation.models.segnet import SegNetSettings
+from vision_uq.segmentation.settings import SegNetSettings
 
 
 class PoseNet(nn.Module):

@@ -10,7 +10,7 @@ from vision_uq.data.readers.seven_scenes import RELATIVE_FOCAL
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import PATH_LENGTH, build_street, camera_pose
 from vision_uq.data.street.writing import write_posed_frame
-from vision_uq.progress import track
+from vision_uq.runtime.progress import track
 
 CAMERA = vision_uq.Camera.centred(192, 144, RELATIVE_FOCAL * 192)
 

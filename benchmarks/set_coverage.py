@@ -12,15 +12,11 @@ import torch
 
 import vision_uq
 from benchmarks.measuring import print_header, print_row
-from vision_uq.progress import track
-from vision_uq.segmentation.calibration import (
-    Evidence,
-    SegmentationCalibration,
-    SegmentationCalibrationSettings,
-    temper,
-)
+from vision_uq.runtime.progress import track
+from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration, temper
 from vision_uq.segmentation.decisions import Abstention, SetCoverage
 from vision_uq.segmentation.metrics import Reliability
+from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 
 HALVINGS, ERROR_RATE, VAL_FRAMES = 20, 0.02, 34
 

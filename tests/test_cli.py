@@ -8,8 +8,8 @@ from pathlib import Path
 import hydra
 import pytest
 
-from vision_uq.cli.compose import compose, options
 from vision_uq.cli.main import main
+from vision_uq.config import compose, options
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -80,8 +80,6 @@ def test_the_wheel_holds_every_file_and_finds_its_configs(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert shipped <= {name.replace("vision_uq/configs/", "configs/") for name in wheel.namelist()}
         wheel.extractall(tmp_path / "site")
-    program = (
-        "from vision_uq.cli import compose as c; print(c.config_folder(), c.compose('train', []).model.architecture)"
-    )
+    program = "from vision_uq import config as c; print(c.config_folder(), c.compose('train', []).model.architecture)"
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "site", text=True)
     assert output.split() == [str(tmp_path / "site/vision_uq/configs"), "skip_decoder"]

@@ -3,7 +3,7 @@ import math
 
 import pytest
 
-from vision_uq.files import replacing, write_csv
+from vision_uq.runtime.files import replacing, write_csv
 
 
 def test_a_failed_write_leaves_the_earlier_file_whole(tmp_path):

@@ -7,13 +7,13 @@ from torch import nn
 from torchvision.models.googlenet import Inception
 
 from tests.plain_loop import assert_close, plain_loop
-from vision_uq.cli.compose import compose, options
+from vision_uq.config import compose, options
 from vision_uq.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Sampler
 from vision_uq.segmentation.models.segnet import copy_vgg
-from vision_uq.workflows.fitting import recompute_batch_norm
-from vision_uq.workflows.tasks import MODEL_TASKS
+from vision_uq.tasks.registry import MODEL_TASKS
+from vision_uq.training.loop import recompute_batch_norm
 
 SIZE = (97, 101)
 

@@ -9,11 +9,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from vision_uq.api import evaluate, train
     from vision_uq.data.opening import open_dataset
-    from vision_uq.errors import VisionUQError
     from vision_uq.geometry.cameras import Camera
-    from vision_uq.loading import load
     from vision_uq.relocalisation.recognition import recognise_scene
     from vision_uq.relocalisation.relocaliser import Relocaliser
+    from vision_uq.runtime.errors import VisionUQError
     from vision_uq.sampling.dropout import Dropout
     from vision_uq.sampling.insertion import add_dropout
     from vision_uq.sampling.likelihood import (
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from vision_uq.sampling.mc_dropout import MCDropout
     from vision_uq.segmentation.segmenter import Segmenter
     from vision_uq.segmentation.selection import choose_to_label
+    from vision_uq.tasks.loading import load
 
 __all__ = [
     "Camera",
@@ -54,7 +54,7 @@ _HOMES = {
     "add_dropout": "sampling.insertion",
     "choose_to_label": "segmentation.selection",
     "evaluate": "api",
-    "load": "loading",
+    "load": "tasks.loading",
     "open_dataset": "data.opening",
     "precision_from_weight_decay": "sampling.likelihood",
     "predictive_log_likelihood": "sampling.likelihood",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vision_uq.cli.compose import compose
+from vision_uq.config import compose
 from vision_uq.workflows import evaluate as evaluate_workflow
 from vision_uq.workflows import train as train_workflow
 

@@ -7,8 +7,8 @@ import pytest
 
 import vision_uq
 from tests.released.make import RESUMABLE, summary
-from vision_uq.model_file import FORMAT_VERSION
-from vision_uq.workflows.checkpoint import CHECKPOINT_VERSION
+from vision_uq.core.model_file import FORMAT_VERSION
+from vision_uq.training.checkpoint import CHECKPOINT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

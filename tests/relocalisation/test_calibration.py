@@ -4,7 +4,8 @@ import torch
 from scipy import stats
 
 from vision_uq.errors import ConfigError
-from vision_uq.relocalisation.calibration import PoseCalibration, PoseCalibrationSettings, SpreadCalibration
+from vision_uq.relocalisation.calibration import PoseCalibration, SpreadCalibration
+from vision_uq.relocalisation.settings import PoseCalibrationSettings
 
 
 def frames(rng, count):

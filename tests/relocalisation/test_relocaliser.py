@@ -10,7 +10,7 @@ from tests.plain_loop import plain_loop
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street
 from vision_uq.errors import VisionUQWarning
-from vision_uq.relocalisation.calibration import PoseCalibrationSettings
+from vision_uq.relocalisation.settings import PoseCalibrationSettings
 
 
 @pytest.fixture(scope="module")

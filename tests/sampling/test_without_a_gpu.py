@@ -55,7 +55,7 @@ def test_a_foreign_model_stays_on_its_device():
 
 def test_the_own_models_stay_on_their_device(segmenter_file, relocaliser_file, monkeypatch):
     segmenter, relocaliser = (vision_uq.load(path, "cpu") for path in (segmenter_file, relocaliser_file))
-    monkeypatch.setattr("vision_uq.predictor.choose_device", torch.device)
+    monkeypatch.setattr("vision_uq.core.predictor.choose_device", torch.device)
     x = torch.ones(2, 3, 50, 70, dtype=torch.uint8, device=META)
     segmenter.to(META), relocaliser.to(META)
     with OneDevice():

@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from scipy import special, stats
 from sklearn import calibration, metrics
 
-from vision_uq.segmentation.loss import SegmentationLossSettings, SegmentationObjective, class_weights
+from vision_uq.segmentation.loss import SegmentationObjective, class_weights
 from vision_uq.segmentation.metrics import Ranking, SegmentationMetrics
+from vision_uq.segmentation.settings import SegmentationLossSettings
 
 
 @pytest.mark.parametrize("void", [255, 5])

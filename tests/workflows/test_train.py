@@ -11,10 +11,11 @@ import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK
 from vision_uq.cli.main import main
 from vision_uq.cli.sweep import expand
-from vision_uq.data.augmentation import Augmentation, AugmentationSettings
+from vision_uq.data.augmentation import Augmentation
 from vision_uq.errors import ConfigError, TrainingError
-from vision_uq.workflows.feature_cache import FeatureCache
-from vision_uq.workflows.views import Views
+from vision_uq.settings import AugmentationSettings
+from vision_uq.training.feature_cache import FeatureCache
+from vision_uq.training.views import Views
 
 FROZEN = ["model.encoder.tune_from=layer2"]
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from vision_uq import processes
 from vision_uq.cli import sweep
-from vision_uq.cli.compose import compose, options
+from vision_uq.config import compose, options
 from vision_uq.data import downloads
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
-from vision_uq.devices import choose_device
-from vision_uq.errors import ConfigError, DataError
+from vision_uq.runtime import processes
+from vision_uq.runtime.devices import choose_device
+from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.workflows import calibrate as calibrate_workflow
 from vision_uq.workflows import demo as demo_workflow
 from vision_uq.workflows import evaluate as evaluate_workflow

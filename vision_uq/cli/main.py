@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from vision_uq.errors import VisionUQError
+from vision_uq.runtime.errors import VisionUQError
 
 USAGE = """\
 usage: vision-uq demo [out=DIR]
@@ -34,8 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: unknown command '{command}'.\n{USAGE}", file=sys.stderr)
         return 2
     # These take seconds, which the usage above need not wait for.
-    from vision_uq import processes
     from vision_uq.cli import commands
+    from vision_uq.runtime import processes
 
     if processes.launched() > 1 and command not in ("train", "eval"):
         print(f"error: only train and eval share their work between processes. Run {command} alone.", file=sys.stderr)

@@ -9,12 +9,12 @@ from pathlib import Path
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from vision_uq import processes
-from vision_uq.cli.compose import PATH_KEYS, compose
-from vision_uq.errors import ConfigError, TrainingError, warn
-from vision_uq.files import write_csv
-from vision_uq.workflows.run_folder import RunFolder
-from vision_uq.workflows.settings import TrainSettings
+from vision_uq.config import PATH_KEYS, compose
+from vision_uq.runtime import processes
+from vision_uq.runtime.errors import ConfigError, TrainingError, warn
+from vision_uq.runtime.files import write_csv
+from vision_uq.settings import TrainSettings
+from vision_uq.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 

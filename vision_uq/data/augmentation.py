@@ -2,7 +2,7 @@
 
 import os
 import random
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -10,21 +10,11 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq.data.dataset import Sample
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.settings import AugmentationSettings
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or the import asks the network for its latest version
 import albumentations as A
-
-
-@dataclass
-class AugmentationSettings:
-    # Strength of the changes in brightness, contrast and saturation.
-    colour: float = 0.0
-    # Masks only, since they would falsify a pose: mirror half of the views; scale by a factor in this range.
-    flip: bool = False
-    zoom: tuple[float, float] = (1.0, 1.0)
-    # Poses only: turn the camera on the spot by up to this angle about each axis, and the pose with it.
-    turn_degrees: float = 0.0
 
 
 class Augmentation:

@@ -10,8 +10,8 @@ import numpy as np
 from vision_uq.data.images import read_header, read_image
 from vision_uq.data.masks import VOID, MaskCoding, MaskPixels
 from vision_uq.data.orientation import UPRIGHT, made_on_stored, turn_upright
-from vision_uq.errors import DataError
 from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.errors import DataError
 
 SEGMENTATION, RELOCALISATION = "segmentation", "relocalisation"
 SPLITS = ("train", "val", "test")

@@ -11,8 +11,8 @@ from pathlib import Path, PureWindowsPath
 
 from vision_uq.data.formats import READERS
 from vision_uq.data.images import subfolders
-from vision_uq.errors import ConfigError, DataError
-from vision_uq.progress import Progress, track
+from vision_uq.runtime.errors import ConfigError, DataError
+from vision_uq.runtime.progress import Progress, track
 
 logger = logging.getLogger(__name__)
 MEGABYTE, TIMEOUT_S = 10**6, 60

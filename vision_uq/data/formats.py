@@ -24,7 +24,7 @@ from vision_uq.data.readers import (
 from vision_uq.data.readers.pairing import holds_images
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Reading
-from vision_uq.errors import DataError, warn
+from vision_uq.runtime.errors import DataError, warn
 
 
 class Reader(Protocol):

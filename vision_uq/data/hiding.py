@@ -7,7 +7,7 @@ import numpy as np
 
 from vision_uq.data.dataset import Dataset, Frame, Sample
 from vision_uq.data.masks import VOID
-from vision_uq.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError
 
 
 @dataclass(frozen=True, eq=False, repr=False)

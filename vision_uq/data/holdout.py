@@ -9,9 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from vision_uq.data.dataset import Dataset
-from vision_uq.errors import ConfigError, DataError
+from vision_uq.runtime.errors import ConfigError, DataError
+from vision_uq.settings import HOLDOUT_SHARE, RUN_LENGTH
 
-TEST_SHARE, HOLDOUT_SHARE, RUN_LENGTH = 0.2, 0.12, 30
+TEST_SHARE = 0.2
 
 
 def hold_out_runs(data: Dataset, share: float, run_length: int) -> tuple[Dataset, Dataset]:

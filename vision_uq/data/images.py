@@ -9,9 +9,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from vision_uq.data.orientation import UPRIGHT, turn_upright
-from vision_uq.errors import DataError, warn
-from vision_uq.files import write_bytes
-from vision_uq.limits import MOST_PIXELS
+from vision_uq.runtime.errors import DataError, warn
+from vision_uq.runtime.files import write_bytes
+from vision_uq.runtime.limits import MOST_PIXELS
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 

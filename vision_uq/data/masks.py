@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from PIL import ImageOps
 
 from vision_uq.data.images import opened
-from vision_uq.errors import DataError, warn
+from vision_uq.runtime.errors import DataError, warn
 
 VOID = 255
 # A packed colour is 0xRRGGBB, so a grey level times this is its colour.

@@ -12,8 +12,8 @@ from vision_uq.data.holdout import make_splits
 from vision_uq.data.orientation import LABELS_ON
 from vision_uq.data.readers.poses import upright_frame, usable_frames
 from vision_uq.data.readers.reading import Problems, Reading
-from vision_uq.errors import ConfigError, DataError, warn
 from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.errors import ConfigError, DataError, warn
 
 
 def open_dataset(
@@ -35,7 +35,7 @@ def open_dataset(
     """
     reading = Reading(Path(root).expanduser(), tuple(classes) if classes else None, ignore_index)
     data = read_folder(reading, format, camera, labels_on)
-    reading.problems.settle()
+    reading.problems.raise_first()
     if data.made_splits:
         warn(describe_made_splits(data))
     return data if split is None else require_split(data, split)
@@ -55,7 +55,7 @@ def read_folder(reading: Reading, format: str | None, camera: Camera | None, lab
     except DataError as error:
         # An earlier fault is the likelier cause.
         problems.errors.append(str(error))
-        problems.settle()
+        problems.raise_first()
         raise
     data = replace(data, labels_on=labels_on or data.labels_on)
     if reading.ignore_index is not None and not data.coding.translates:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from vision_uq.errors import warn
 from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.errors import warn
 
 UPRIGHT = 1
 # What `data.labels_on` can be.

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_uq.data.dataset import Sample
-from vision_uq.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 

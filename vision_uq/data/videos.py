@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from vision_uq.data.images import check_size
-from vision_uq.errors import DataError
-from vision_uq.files import replacing
+from vision_uq.runtime.errors import DataError
+from vision_uq.runtime.files import replacing
 
 VIDEO_SUFFIXES = frozenset({".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm"})
 # Some containers only estimate their number of frames.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor, nn
 
-from vision_uq.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from vision_uq.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from vision_uq.encoders import dinov2
 from vision_uq.encoders.backbones import Backbone, small_cnn
 from vision_uq.encoders.settings import EncoderSettings
-from vision_uq.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 

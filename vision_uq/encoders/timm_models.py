@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_uq.encoders.backbones import Backbone, downloading
-from vision_uq.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError
 
 
 def pretrained_config(name: str) -> Any:

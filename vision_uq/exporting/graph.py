@@ -13,8 +13,8 @@ import torch
 from onnx import compose, helper, numpy_helper
 from torch import Tensor, nn
 
-from vision_uq.errors import ConfigError, SamplingError
 from vision_uq.exporting.stages import Stages
+from vision_uq.runtime.errors import ConfigError, SamplingError
 from vision_uq.sampling.dropout import Draw, drawing
 from vision_uq.sampling.masks import MaskStore, Site
 from vision_uq.sampling.sampler import NO_DROPOUT, Features

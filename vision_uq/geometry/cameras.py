@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vision_uq.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The kind of Relocaliser that a description calls for."""
 
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
-from vision_uq.relocalisation.models import GeometricSettings
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
+from vision_uq.relocalisation.settings import GeometricSettings
 
 
 def build_relocaliser(description: RelocaliserDescription, pretrained: bool = False) -> Relocaliser:

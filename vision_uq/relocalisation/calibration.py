@@ -8,8 +8,9 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
-from vision_uq.errors import ConfigError
 from vision_uq.geometry.poses import pose_offsets
+from vision_uq.relocalisation.settings import PoseCalibrationSettings
+from vision_uq.runtime.errors import ConfigError
 
 # Covariances are scaled until their ellipsoids of this probability hold this share of the held-out errors.
 ELLIPSOID_LEVEL = 0.9
@@ -18,19 +19,6 @@ POSITION, ROTATION = slice(0, 3), slice(3, 6)
 _TINY = 1e-30
 # Below this, novelty is the rounding of 16-bit descriptors.
 _LEAST_NOVELTY = 1e-4
-
-
-@dataclass
-class PoseCalibrationSettings:
-    samples: int = 40
-    # The threshold on the score is set so that this share of the held-out frames is trusted.
-    trusted_share: float = 0.95
-    # Widen the spread of a photo in proportion to how unlike every training view it looks.
-    by_novelty: bool = False
-
-    def __post_init__(self) -> None:
-        if self.samples < 4 or not 0 < self.trusted_share <= 1:
-            raise ConfigError("calibration.samples must be at least 4, and calibration.trusted_share in (0, 1].")
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Position error plus weighted rotation error."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import roma
 import torch
@@ -9,24 +8,12 @@ from torch import Tensor, nn
 
 from vision_uq.data.dataset import Sample
 from vision_uq.geometry.poses import pose_errors
-from vision_uq.objective import Objective, Verdict
 from vision_uq.relocalisation.scene import SceneFrame
+from vision_uq.relocalisation.settings import PoseLossSettings
 from vision_uq.sampling.sampler import Features
+from vision_uq.training.objective import Objective, Verdict
 
 SURPRISE_WEIGHT = 0.02
-
-
-@dataclass
-class PoseLossSettings:
-    # The weight of the rotation error, beside a position error counted in scene radii (see `SceneFrame`).
-    beta: float = 1.0
-    # Count the position error in the data's own units instead, as the published values of beta assume.
-    in_data_units: bool = False
-    # Learn both weights instead of using beta, from log-variances 0 and -3 (Kendall and Cipolla, arXiv 1704.00390).
-    learn_weights: bool = False
-    auxiliary_weight: float = 0.3
-    # The weight of the patches' own errors, in a model whose patches vote.
-    vote_weight: float = 0.5
 
 
 class PoseObjective(Objective):

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from vision_uq.errors import ConfigError
+from vision_uq.core.predictor import ImageSource, load_photo
 from vision_uq.geometry.cameras import Camera
-from vision_uq.predictor import ImageSource, load_photo
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import Localisation
+from vision_uq.runtime.errors import ConfigError
 
 
 @dataclass(frozen=True, eq=False)

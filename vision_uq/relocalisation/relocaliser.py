@@ -10,20 +10,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vision_uq.core.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo, take_group
 from vision_uq.data.dataset import RELOCALISATION, Dataset
 from vision_uq.data.preprocessing import Preprocessing, as_batch, unit_range
-from vision_uq.errors import ConfigError, warn
 from vision_uq.geometry.cameras import Camera
 from vision_uq.geometry.poses import mean_pose, pose_covariance
-from vision_uq.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo, take_group
-from vision_uq.progress import track
-from vision_uq.relocalisation.calibration import PoseCalibration, PoseCalibrationSettings
-from vision_uq.relocalisation.models import ModelSettings
+from vision_uq.relocalisation.calibration import PoseCalibration
 from vision_uq.relocalisation.models.base import PoseNetwork
 from vision_uq.relocalisation.references import ReferenceViews
 from vision_uq.relocalisation.results import Localisation, LocalisationBatch
 from vision_uq.relocalisation.scene import SceneFrame
-from vision_uq.sampling.sampler import Features, check_samples
+from vision_uq.relocalisation.settings import ModelSettings, PoseCalibrationSettings
+from vision_uq.runtime.errors import ConfigError, warn
+from vision_uq.runtime.limits import check_samples
+from vision_uq.runtime.progress import track
+from vision_uq.sampling.sampler import Features
 
 # A failed localisation's standard deviation, in scene radii.
 LOST_RADII = 10

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vision_uq.errors import ConfigError
 from vision_uq.relocalisation.calibration import POSITION, ROTATION, PoseCalibration
+from vision_uq.runtime.errors import ConfigError
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 

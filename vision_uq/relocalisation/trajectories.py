@@ -9,7 +9,7 @@ from urllib.parse import quote
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from vision_uq.files import write_text
+from vision_uq.runtime.files import write_text
 
 
 def write_tum(path: str | os.PathLike[str], timestamps: Iterable[float], poses: np.ndarray) -> None:

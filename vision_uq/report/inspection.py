@@ -10,8 +10,8 @@ from matplotlib.patches import Patch
 
 from vision_uq.data.dataset import SEGMENTATION, SPLITS, Dataset
 from vision_uq.drawing.overlays import blend_labels
+from vision_uq.geometry.ground import ground_plane
 from vision_uq.report.page import new_plot
-from vision_uq.report.trajectory import ground_plane
 
 PHOTOS, ARROWS_A_SPLIT, LONGEST_SIDE = 6, 80, 800
 

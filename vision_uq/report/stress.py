@@ -1,81 +1,14 @@
-"""The report's section on spoilt photos."""
+"""What both tasks' sections on corrupted photos share."""
 
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from matplotlib.ticker import StrMethodFormatter
+from vision_uq.report.page import Table
 
-from vision_uq.data.corruptions import LEVELS
-from vision_uq.report.page import Picture, Section, Table, new_plot
-
-_SEGMENTATION_COLUMNS = {
-    "amount": "amount",
-    "miou": "mean IoU",
-    "pixel_accuracy": "pixel accuracy",
-    "confidence": "mean confidence",
-    "ece": "calibration error",
-    "error_auroc": "error AUROC",
-    "score": "image score",
-    "mutual_information": "mutual information",
-}
-_POSE_COLUMNS = {
-    "amount": "amount",
-    "localised": "localised",
-    "trusted": "trusted",
-    "position_error": "position error",
-    "position_std": "its uncertainty",
-    "rotation_error": "rotation error (degrees)",
-    "rotation_std": "its uncertainty",
-}
+TITLE = "Spoilt photos"
 
 
-def segmentation_stress_section(figures: Mapping[str, Any]) -> Section:
-    """From the `stress` entry of the metrics."""
-    figure = new_plot(columns=len(figures), height=3.2)
-    styles = {"pixel_accuracy": "o-", "confidence": "s--", "miou": "o-", "score": "s--"}
-    for axes, (kind, found) in zip(figure.axes, figures.items(), strict=True):
-        for key, style in styles.items():
-            amounts, values = ([level[name] for level in found["levels"]] for name in ("amount", key))
-            axes.plot(amounts, values, style, markersize=4, label=_SEGMENTATION_COLUMNS[key])
-        axes.set(title=kind, xlabel=LEVELS[kind][0], ylim=(0, 1))
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    caption = "Solid lines are measured, and dashed ones are the model's own view. Confidence should follow accuracy."
-    return Section("Spoilt photos", "", [_table(figures, _SEGMENTATION_COLUMNS)], [Picture.of_plot(figure, caption)])
-
-
-def pose_stress_section(figures: Mapping[str, Any], units: str) -> Section:
-    """From the `stress` entry of the metrics."""
-    pooled = [[kind, found["spearman_position"], found["spearman_rotation"]] for kind, found in figures.items()]
-    return Section(
-        "Spoilt photos",
-        "Medians, with failures counted as infinite errors. Uncertainty is the root of the covariance trace.",
-        [
-            _table(figures, _POSE_COLUMNS),
-            Table(["Spearman, clean and spoilt frames together", "position", "rotation"], pooled),
-        ],
-        [_pose_plot(figures, "position", units), _pose_plot(figures, "rotation", "degrees")],
-    )
-
-
-def _table(figures: Mapping[str, Any], columns: Mapping[str, str]) -> Table:
+def level_table(figures: Mapping[str, Any], columns: Mapping[str, str]) -> Table:
+    """A row for each kind and amount, from the `stress` entry of the metrics."""
     rows = [[kind, *(level[key] for key in columns)] for kind, found in figures.items() for level in found["levels"]]
     return Table(["", *columns.values()], rows)
-
-
-def _pose_plot(figures: Mapping[str, Any], part: str, unit: str) -> Picture:
-    figure = new_plot(columns=len(figures), height=3.2)
-    for axes, (kind, found) in zip(figure.axes, figures.items(), strict=True):
-        amounts, errors, spreads = np.array(
-            [[level[key] for level in found["levels"]] for key in ("amount", f"{part}_error", f"{part}_std")]
-        )
-        axes.plot(amounts, errors, "o-", label="error")
-        axes.plot(amounts, spreads, "s--", label="uncertainty")
-        if spreads.min() > 0 and spreads.max() > 20 * spreads.min():
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        else:
-            axes.set_ylim(bottom=0)
-        axes.set(title=kind, xlabel=LEVELS[kind][0], ylabel=f"{part} ({unit})")
-        axes.legend()
-    return Picture.of_plot(figure, f"Median {part} error and uncertainty. The error ends where most frames fail.")

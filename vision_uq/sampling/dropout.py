@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import torch
 from torch import Tensor, nn
 
-from vision_uq.errors import SamplingError
+from vision_uq.runtime.errors import SamplingError
 from vision_uq.sampling.masks import MaskStore, Site, random_keep_mask
 
 KINDS = ("elements", "channels", "positions")

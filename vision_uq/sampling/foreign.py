@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 from torch.utils import _pytree as pytree
 
-from vision_uq.errors import SamplingError, warn
+from vision_uq.runtime.errors import SamplingError, warn
 from vision_uq.sampling.dropout import active_draw
 from vision_uq.sampling.interception import Interceptor, Observations
 

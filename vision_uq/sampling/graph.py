@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from vision_uq.errors import SamplingError
+from vision_uq.runtime.errors import SamplingError
 from vision_uq.sampling.dropout import active_draw, apply_masks, mask_shape
 from vision_uq.sampling.masks import Site
 from vision_uq.sampling.sampler import NO_DROPOUT, Features

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from vision_uq.errors import SamplingError
+from vision_uq.runtime.errors import SamplingError
 from vision_uq.sampling.dropout import Dropout
 
 Model = TypeVar("Model", bound=nn.Module)

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from vision_uq.errors import SamplingError
+from vision_uq.runtime.errors import SamplingError
 
 
 def precision_from_weight_decay(

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 
-from vision_uq.devices import choose_precision
-from vision_uq.errors import SamplingError
+from vision_uq.runtime.devices import choose_precision
+from vision_uq.runtime.errors import SamplingError
+from vision_uq.runtime.limits import check_samples
 from vision_uq.sampling.dropout import Draw, drawing
 from vision_uq.sampling.foreign import Arguments, ForeignModel, OutputChoice
 from vision_uq.sampling.likelihood import check_positive
@@ -16,7 +17,7 @@ from vision_uq.sampling.masks import MaskStore
 from vision_uq.sampling.moments import ClassMoments, Moments
 from vision_uq.sampling.planning import Plan, make_plan
 from vision_uq.sampling.results import Classification, Explanation, Regression
-from vision_uq.sampling.sampler import Features, Sampler, check_samples
+from vision_uq.sampling.sampler import Features, Sampler
 
 PLANS_KEPT = 8
 

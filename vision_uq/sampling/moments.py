@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from vision_uq.errors import SamplingError
+from vision_uq.runtime.errors import SamplingError
 from vision_uq.sampling.results import Classification
 
 ACTIVATIONS = ("softmax", "sigmoid", "none")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from vision_uq.errors import SamplingError
+from vision_uq.runtime.errors import SamplingError
 from vision_uq.sampling.foreign import ForeignModel, reporting_unsampled, untouched
 from vision_uq.sampling.graph import GraphSplit
 from vision_uq.sampling.sampler import Features, Sampler, Split

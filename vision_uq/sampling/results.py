@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from vision_uq.errors import SamplingError
+from vision_uq.runtime.errors import SamplingError
 
 
 class _Sampled:

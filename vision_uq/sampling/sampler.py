@@ -1,7 +1,6 @@
 """The engine: the trunk once, then the head in chunks of samples that fit a memory budget."""
 
 import logging
-import numbers
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -10,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from vision_uq.errors import SamplingError
-from vision_uq.limits import MOST_SAMPLES
+from vision_uq.runtime.errors import SamplingError
+from vision_uq.runtime.limits import check_samples
 from vision_uq.sampling.dropout import Draw, drawing
 from vision_uq.sampling.masks import MaskStore
 from vision_uq.sampling.moments import ClassMoments, Moments
@@ -40,15 +39,6 @@ class Split(Protocol):
     def trunk(self, *inputs: Any) -> Features: ...
 
     def head(self, features: Features) -> Tensor: ...
-
-
-def check_samples(samples: int) -> None:
-    if not isinstance(samples, numbers.Integral) or samples < 1:
-        raise SamplingError(f"samples must be a whole number of at least 1, not {samples!r}.")
-    if samples > MOST_SAMPLES:
-        raise SamplingError(
-            f"samples can be at most {MOST_SAMPLES:,}, not {samples:,}. A few dozen are usually enough."
-        )
 
 
 class Sampler:

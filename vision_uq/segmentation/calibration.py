@@ -14,7 +14,7 @@ import torch
 from scipy.interpolate import CubicSpline
 from torch import Tensor
 
-from vision_uq.errors import ConfigError, DataError, warn
+from vision_uq.runtime.errors import ConfigError, DataError, warn
 
 # Stored calibrations hold curves over these two grids, so they are part of the model format.
 # A class that is not the top one joins a set from this probability on; it can never have more than a half.
@@ -30,17 +30,6 @@ _TINY = 1e-30
 
 class NothingLabelled(DataError):
     """Every pixel of the calibration frames is void."""
-
-
-@dataclass
-class SegmentationCalibrationSettings:
-    samples: int = 40
-    # Use at most this many of the held-out frames, evenly spaced. Sets at level L need L / (1 - L) frames.
-    frames: int = 500
-
-    def __post_init__(self) -> None:
-        if min(self.samples, self.frames) < 1:
-            raise ConfigError("calibration.samples and calibration.frames must be at least 1.")
 
 
 def temper(probabilities: Tensor, temperature: float, dim: int = 1) -> Tensor:

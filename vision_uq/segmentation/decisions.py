@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from vision_uq.errors import VisionUQWarning
+from vision_uq.core.tally import Tally
+from vision_uq.runtime.errors import VisionUQWarning
 from vision_uq.segmentation.metrics import ratio
 from vision_uq.segmentation.results import Segmentation
-from vision_uq.segmentation.tally import Tally
 
 LEVELS = (0.9, 0.95, 0.99)
 ERROR_RATES = (0.01, 0.02, 0.05)

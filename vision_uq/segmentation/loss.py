@@ -1,7 +1,6 @@
 """Class-weighted cross-entropy, and the Lovasz loss, which aims at IoU itself."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,21 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_uq.data.dataset import Sample
-from vision_uq.errors import ConfigError, DataError
-from vision_uq.objective import Objective, Verdict
+from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.sampling.sampler import Features
 from vision_uq.segmentation.metrics import Confusion
-
-
-@dataclass
-class SegmentationLossSettings:
-    # median_frequency, or power: frequency ** -weight_power (0 weighs all classes alike)
-    class_weights: str = "power"
-    weight_power: float = 0.3
-    # Score this many random pixels of each image, which spares upsampling the logits. None scores all.
-    pixels: int | None = 16384
-    # The weight of the Lovasz loss beside cross-entropy.
-    lovasz: float = 0.0
+from vision_uq.segmentation.settings import SegmentationLossSettings
+from vision_uq.training.objective import Objective, Verdict
 
 
 def class_weights(counts: np.ndarray, settings: SegmentationLossSettings) -> np.ndarray:

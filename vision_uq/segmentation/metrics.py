@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from vision_uq.segmentation.tally import Tally
+from vision_uq.core.tally import Tally
 
 CALIBRATION_BINS, PATCH = 15, 4
 # Uncertainties are ranked in bins of equal width on a log scale: each is 0.2% wider than the one below.

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from vision_uq.core.tally import Tally
 from vision_uq.data.dataset import Sample
 from vision_uq.segmentation.decisions import ERROR_RATES, LEVELS, Abstention, SetCoverage
 from vision_uq.segmentation.metrics import Ranking, SegmentationMetrics, ratio
 from vision_uq.segmentation.results import MEASURES, Segmentation
 from vision_uq.segmentation.segmenter import SegmenterDescription
-from vision_uq.segmentation.tally import Tally
 
 SAMPLE_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 # The curves against the number of samples read every third row and column, or they would cost more than sampling.

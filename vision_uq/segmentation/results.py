@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vision_uq.drawing.colours import Colour, heat_map
 from vision_uq.drawing.overlays import blend_labels, panel
-from vision_uq.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.calibration import SegmentationCalibration
 
 MEASURES = {"entropy": "entropy (nats)", "mutual_information": "mutual information (nats)", "variance": "variance"}

@@ -12,24 +12,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vision_uq.core.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo
 from vision_uq.data.dataset import SEGMENTATION, Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.drawing.colours import Colour
-from vision_uq.errors import DataError, warn
-from vision_uq.limits import MOST_PROBABILITIES
-from vision_uq.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo
-from vision_uq.progress import track
+from vision_uq.runtime.errors import DataError, warn
+from vision_uq.runtime.limits import MOST_PROBABILITIES, check_samples
+from vision_uq.runtime.progress import track
 from vision_uq.sampling.moments import ClassMoments, entropy
 from vision_uq.sampling.results import Classification
-from vision_uq.sampling.sampler import Features, check_samples
-from vision_uq.segmentation.calibration import (
-    Evidence,
-    SegmentationCalibration,
-    SegmentationCalibrationSettings,
-    temper,
-)
-from vision_uq.segmentation.models import ModelSettings
+from vision_uq.sampling.sampler import Features
+from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration, temper
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch
+from vision_uq.segmentation.settings import ModelSettings, SegmentationCalibrationSettings
 from vision_uq.segmentation.tiling import TiledSegmentation, blend_tiles
 
 

@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from vision_uq.errors import ConfigError
-from vision_uq.predictor import ImageSource
-from vision_uq.progress import track
+from vision_uq.core.predictor import ImageSource
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.progress import track
 from vision_uq.segmentation.results import Segmentation
 from vision_uq.segmentation.segmenter import Segmenter
+from vision_uq.settings import DUPLICATE_CORRELATION
 
 THUMBNAIL = (16, 12)
-# Thumbnails that correlate this well show nearly the same view.
-DUPLICATE_CORRELATION = 0.95
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from vision_uq.data.preprocessing import as_batch
-from vision_uq.errors import ConfigError
-from vision_uq.progress import track
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.progress import track
 from vision_uq.sampling.moments import entropy
 from vision_uq.segmentation.calibration import temper
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from vision_uq.errors import ConfigError, warn
-from vision_uq.loading import load
-from vision_uq.workflows.labelled import frames_for
-from vision_uq.workflows.settings import CalibrateSettings
-from vision_uq.workflows.tasks import TASKS
+from vision_uq.runtime.errors import ConfigError, warn
+from vision_uq.settings import CalibrateSettings
+from vision_uq.tasks.labelled import frames_for
+from vision_uq.tasks.loading import load
+from vision_uq.tasks.registry import TASKS
 
 
 def calibrate(settings: CalibrateSettings) -> Path:

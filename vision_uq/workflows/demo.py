@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from vision_uq.data.street.writing import write_street
+from vision_uq.settings import EvalSettings, TrainSettings
+from vision_uq.training.run_folder import RunFolder
 from vision_uq.workflows.evaluate import evaluate, output_folder
-from vision_uq.workflows.run_folder import RunFolder
-from vision_uq.workflows.settings import EvalSettings, TrainSettings
 from vision_uq.workflows.train import train
 
 

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from vision_uq import processes
-from vision_uq.errors import ConfigError
-from vision_uq.files import undefined_as_none, write_csv, write_json, write_text
-from vision_uq.loading import load
 from vision_uq.report.page import render_page
-from vision_uq.workflows.labelled import frames_for
-from vision_uq.workflows.settings import EvalSettings
-from vision_uq.workflows.tasks import TASKS
+from vision_uq.runtime import processes
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, write_text
+from vision_uq.settings import EvalSettings
+from vision_uq.tasks.labelled import frames_for
+from vision_uq.tasks.loading import load
+from vision_uq.tasks.registry import TASKS
 
 REPORT_NAME = "report.html"
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from vision_uq.errors import ConfigError, needing_extra
 from vision_uq.exporting.stages import Stages
-from vision_uq.files import write_bytes
-from vision_uq.loading import load
-from vision_uq.progress import Progress
-from vision_uq.workflows.settings import ExportSettings
-from vision_uq.workflows.tasks import TASKS
+from vision_uq.runtime.errors import ConfigError, needing_extra
+from vision_uq.runtime.files import write_bytes
+from vision_uq.runtime.progress import Progress
+from vision_uq.settings import ExportSettings
+from vision_uq.tasks.loading import load
+from vision_uq.tasks.registry import TASKS
 
 # The mean difference allowed in any output, as a share of its mean size. Faults are gross, and rounding is not.
 TOLERANCE = 0.02

@@ -4,12 +4,12 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+from vision_uq.data.checks import check_frames, read_data
 from vision_uq.data.readers.reading import Problems
-from vision_uq.errors import VisionUQWarning
-from vision_uq.files import write_bytes
 from vision_uq.report.inspection import describe_data, picture_of_data
-from vision_uq.workflows.checks import check_frames, read_data
-from vision_uq.workflows.settings import InspectSettings
+from vision_uq.runtime.errors import VisionUQWarning
+from vision_uq.runtime.files import write_bytes
+from vision_uq.settings import InspectSettings
 
 
 @dataclass(frozen=True)

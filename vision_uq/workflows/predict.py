@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
+from vision_uq.core.task import Prediction
 from vision_uq.data.images import IMAGE_SUFFIXES, read_image, write_image
+from vision_uq.data.unlabelled import find_inputs, paths_of
 from vision_uq.data.videos import VIDEO_SUFFIXES, Video, writing_video
-from vision_uq.errors import ConfigError, DataError, warn
-from vision_uq.files import replacing, write_csv, write_json
-from vision_uq.loading import load
-from vision_uq.progress import Progress, track
-from vision_uq.workflows.settings import PredictSettings
-from vision_uq.workflows.task import Prediction
-from vision_uq.workflows.tasks import TASKS
-from vision_uq.workflows.unlabelled import find_inputs, paths_of
+from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.files import replacing, write_csv, write_json
+from vision_uq.runtime.progress import Progress, track
+from vision_uq.settings import PredictSettings
+from vision_uq.tasks.loading import load
+from vision_uq.tasks.registry import TASKS
 
 Predict = Callable[[np.ndarray], Prediction]
 _OUTPUTS = ("frames.csv", "overlays", "labels", "raw")

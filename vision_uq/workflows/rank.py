@@ -1,15 +1,15 @@
 """From a segmenter and a folder of unlabelled photos to a list of those to label next."""
 
 from vision_uq.data.images import IMAGE_SUFFIXES
-from vision_uq.errors import DataError, warn
-from vision_uq.files import write_csv
-from vision_uq.loading import load
-from vision_uq.progress import track
+from vision_uq.data.unlabelled import find_inputs, paths_of
+from vision_uq.runtime.errors import DataError, warn
+from vision_uq.runtime.files import write_csv
+from vision_uq.runtime.progress import track
 from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.segmentation.selection import Candidate, check_choice, choose
+from vision_uq.settings import RankSettings
+from vision_uq.tasks.loading import load
 from vision_uq.workflows.predict import Outcome
-from vision_uq.workflows.settings import RankSettings
-from vision_uq.workflows.unlabelled import find_inputs, paths_of
 
 
 def rank(settings: RankSettings) -> Outcome:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import torch
 
-from vision_uq import processes
+from vision_uq.core.predictor import Provenance
+from vision_uq.data.checks import check_frames, read_data
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.holdout import hold_out_runs
@@ -14,16 +15,15 @@ from vision_uq.data.opening import describe_made_splits, require_split
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.readers.reading import Problems
 from vision_uq.data.street.writing import write_street
-from vision_uq.devices import choose_device
-from vision_uq.errors import ConfigError, DataError, TrainingError, warn
-from vision_uq.predictor import Provenance
-from vision_uq.workflows.checks import check_frames, read_data
-from vision_uq.workflows.fine_tuning import create_from_saved
-from vision_uq.workflows.fitting import fit
-from vision_uq.workflows.learner import Diverged
-from vision_uq.workflows.run_folder import RunFolder
-from vision_uq.workflows.settings import InputSettings, TrainingDataSettings, TrainSettings
-from vision_uq.workflows.tasks import MODEL_TASKS, TASKS
+from vision_uq.runtime import processes
+from vision_uq.runtime.devices import choose_device
+from vision_uq.runtime.errors import ConfigError, DataError, TrainingError, warn
+from vision_uq.settings import InputSettings, TrainingDataSettings, TrainSettings
+from vision_uq.tasks.registry import MODEL_TASKS, TASKS
+from vision_uq.training.fine_tuning import create_from_saved
+from vision_uq.training.learner import Diverged
+from vision_uq.training.loop import fit
+from vision_uq.training.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -108,7 +108,7 @@ def _checked_data(source: TrainingDataSettings, task: str, out: Path) -> Dataset
     if data.task != task:
         raise DataError(f"{data.root} is {data.task} data, but the model is for {task}. Try experiment={data.task}.")
     check_frames(data.with_frames(frame for frame in data.frames if frame.split != "test"), problems)
-    problems.settle()
+    problems.raise_first()
     check_frames(data.split("test"), for_later)
     if for_later.errors:
         warn(f"{len(for_later.errors)} test frame(s) will stop an evaluation. {for_later.errors[0]}")

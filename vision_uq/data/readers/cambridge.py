@@ -13,7 +13,7 @@ from vision_uq.data.readers.paths import IMAGE_ENDING, child, frame_name
 from vision_uq.data.readers.pose_lists import has_rooted_paths, pose_lists, read_frames
 from vision_uq.data.readers.reading import Reading
 from vision_uq.data.readers.text import Line, read_lines
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 # The width of the photos that reconstruction.nvm was made from.
 NVM_WIDTH = 1920

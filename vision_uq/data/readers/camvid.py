@@ -12,7 +12,7 @@ from vision_uq.data.readers.labelling import labelled
 from vision_uq.data.readers.pairing import pair
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Reading
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 CLASSES = (
     "sky", "building", "pole", "road", "pavement", "tree", "sign", "fence", "car", "pedestrian", "bicyclist",

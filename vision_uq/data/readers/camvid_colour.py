@@ -13,7 +13,7 @@ from vision_uq.data.readers.class_lists import class_list, read_class_list
 from vision_uq.data.readers.labelling import named
 from vision_uq.data.readers.reading import Reading
 from vision_uq.data.readers.text import mentions
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 _GROUPS = {
     "sky": "Sky",

@@ -12,7 +12,7 @@ from vision_uq.data.masks import VOID, ByValue
 from vision_uq.data.readers.labelling import named
 from vision_uq.data.readers.paths import ImageFinder, child
 from vision_uq.data.readers.reading import Reading
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 
 def recognises(root: Path) -> bool:

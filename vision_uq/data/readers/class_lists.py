@@ -9,8 +9,8 @@ from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import Line, mentions, read_lines
 from vision_uq.drawing.colours import Colour
-from vision_uq.errors import DataError
-from vision_uq.limits import MOST_CLASSES
+from vision_uq.runtime.errors import DataError
+from vision_uq.runtime.limits import MOST_CLASSES
 
 _STEMS = (
     "classes", "class_names", "label_colors", "label_colours", "labelmap", "class_dict", "colors", "colours", "labels",

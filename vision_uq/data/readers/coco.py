@@ -20,7 +20,7 @@ from vision_uq.data.readers.labelling import named
 from vision_uq.data.readers.paths import ImageFinder, files, frame_name
 from vision_uq.data.readers.reading import Reading, split_called, split_within
 from vision_uq.data.readers.text import read_json
-from vision_uq.errors import DataError, needing_extra
+from vision_uq.runtime.errors import DataError, needing_extra
 
 # pycocotools takes memory in proportion to a polygon's length.
 _Coordinate = Annotated[float, pydantic.Field(gt=-1e6, lt=1e6)]

@@ -16,8 +16,8 @@ from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, fram
 from vision_uq.data.readers.poses import UNSCALED, as_camera, as_pose, rotation_from_wxyz
 from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.data.readers.text import Line, from_first, read_lines
-from vision_uq.errors import DataError, needing_extra, warn
 from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.errors import DataError, needing_extra, warn
 
 # Each camera model's parameters. Those past the principal point are in OpenCV's order.
 _MODELS = {

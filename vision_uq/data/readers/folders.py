@@ -12,7 +12,7 @@ from vision_uq.data.readers.labelling import labelled
 from vision_uq.data.readers.pairing import apply_split_lists, holds_images, pair
 from vision_uq.data.readers.paths import IMAGE_FOLDERS
 from vision_uq.data.readers.reading import Reading, split_called
-from vision_uq.errors import DataError, warn
+from vision_uq.runtime.errors import DataError, warn
 
 _MASK_FOLDERS = (
     "masks", "mask", "labels", "label", "annotations", "annotation", "annot", "ann_dir", "gt", "ground_truth",

@@ -10,8 +10,8 @@ from vision_uq.data.readers.mask_survey import MaskSurvey
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.drawing.colours import class_colours
-from vision_uq.errors import DataError, warn
-from vision_uq.limits import MOST_CLASSES
+from vision_uq.runtime.errors import DataError, warn
+from vision_uq.runtime.limits import MOST_CLASSES
 
 _VOID_NAMES = ("void", "ignore", "unlabeled", "unlabelled")
 # Without a colour table, more colours than this are taken for smoothing.

@@ -9,8 +9,8 @@ import numpy as np
 
 from vision_uq.data.masks import GREY, VOID, WHITE, MaskPixels
 from vision_uq.data.readers.reading import Problems
-from vision_uq.limits import MOST_CLASSES
-from vision_uq.progress import track
+from vision_uq.runtime.limits import MOST_CLASSES
+from vision_uq.runtime.progress import track
 
 _FULL_16_BIT = 2**16 - 1
 # Grey levels this far apart were chosen to be seen, and are no indices.

@@ -15,8 +15,8 @@ from vision_uq.data.readers.paths import ImageFinder, child, frame_name, run_of
 from vision_uq.data.readers.poses import UNSCALED, as_camera, pose_from_matrix
 from vision_uq.data.readers.reading import Reading
 from vision_uq.data.readers.text import read_json
-from vision_uq.errors import warn
 from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.errors import warn
 
 
 class _Intrinsics(pydantic.BaseModel):

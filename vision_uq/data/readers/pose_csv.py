@@ -14,7 +14,7 @@ from vision_uq.data.readers.poses import as_camera, as_pose, rotation_from_wxyz
 from vision_uq.data.readers.reading import Reading, split_called, split_within
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import Line, mentions, read_lines
-from vision_uq.errors import DataError, warn
+from vision_uq.runtime.errors import DataError, warn
 
 _POSE, _INTRINSICS = ("x", "y", "z", "qw", "qx", "qy", "qz"), ("fx", "fy", "cx", "cy")
 _NAMES = [

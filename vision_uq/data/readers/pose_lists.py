@@ -9,7 +9,7 @@ from vision_uq.data.readers.paths import IMAGE_ENDING, ImageFinder, child, files
 from vision_uq.data.readers.poses import as_pose, rotation_from_wxyz
 from vision_uq.data.readers.reading import Reading, split_within
 from vision_uq.data.readers.text import Line, from_first, mentions, read_lines
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 _ROW = IMAGE_ENDING + r"([ \t;,]+[-+.,\w]+){7}\s*$"
 

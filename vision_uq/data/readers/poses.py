@@ -10,8 +10,8 @@ from vision_uq.data.dataset import Frame
 from vision_uq.data.images import read_header
 from vision_uq.data.orientation import QUARTER_TURNS, UPRIGHT, made_on_stored, turn_camera
 from vision_uq.data.readers.reading import Problems
-from vision_uq.errors import ConfigError, DataError
 from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.errors import ConfigError, DataError
 
 UNSCALED = "scene units"
 # Beyond any map's coordinates, in millimetres.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from vision_uq.errors import DataError, warn
+from vision_uq.runtime.errors import DataError, warn
 
 Item = TypeVar("Item")
 Parsed = TypeVar("Parsed")
@@ -43,7 +43,7 @@ class Problems:
                 parsed.append(parse(item))
         return parsed
 
-    def settle(self) -> None:
+    def raise_first(self) -> None:
         """Raise the first error, or else give one warning for each reason that frames were left out for."""
         if self.errors:
             others = len(set(self.errors)) - 1

@@ -12,7 +12,7 @@ from vision_uq.data.readers.labelling import labelled
 from vision_uq.data.readers.paths import IMAGE_ENDING, ImageFinder, child, frame_name
 from vision_uq.data.readers.reading import Reading
 from vision_uq.data.readers.text import Line, from_first, mentions, read_lines
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 _ROW = rf'"?(.+?{IMAGE_ENDING})"?[ \t,;]+"?(.+?{IMAGE_ENDING})"?[,;]*'
 

@@ -10,7 +10,7 @@ from vision_uq.data.readers.paths import child, files
 from vision_uq.data.readers.poses import pose_from_matrix
 from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.data.readers.text import Line, read_lines
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 # That of the colour camera. The often quoted 585 is the depth camera's.
 RELATIVE_FOCAL = 525 / 640

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from vision_uq.data.readers.text import Line
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 _SEPARATORS = (",", ";", "\t", " ")
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import pydantic
 
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 Schema = TypeVar("Schema")
 

@@ -14,7 +14,7 @@ from vision_uq.data.readers.paths import ImageFinder, child, frame_name, run_of
 from vision_uq.data.readers.poses import as_pose, rotation_from_wxyz
 from vision_uq.data.readers.reading import Reading
 from vision_uq.data.readers.text import Line, from_first, read_lines
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 LARGEST_GAP_S = 0.02
 _COLUMNS = "timestamp tx ty tz qx qy qz qw"

@@ -7,7 +7,7 @@ from vision_uq.data.readers.labelling import labelled
 from vision_uq.data.readers.pairing import apply_split_lists, pair
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Reading
-from vision_uq.errors import DataError
+from vision_uq.runtime.errors import DataError
 
 CLASSES = (
     "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable",

@@ -9,9 +9,9 @@ from vision_uq.data.images import write_image
 from vision_uq.data.readers.seven_scenes import RELATIVE_FOCAL
 from vision_uq.data.street.renderer import Renderer, Rendering
 from vision_uq.data.street.scene import CLASSES, build_street, drive
-from vision_uq.files import write_text
 from vision_uq.geometry.cameras import Camera
-from vision_uq.progress import track
+from vision_uq.runtime.files import write_text
+from vision_uq.runtime.progress import track
 
 LANES = {"train": (-1.4, 0.2, 1.4, -0.6, 1.0, -1.0, 0.6, -0.2), "test": (-0.8, 0.4)}
 OCCLUDED_EVERY = 4

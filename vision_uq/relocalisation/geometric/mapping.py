@@ -11,8 +11,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from vision_uq.geometry.triangulation import inverse_depths
-from vision_uq.progress import track
 from vision_uq.relocalisation.geometric.keypoints import Keypoints, match
+from vision_uq.runtime.progress import track
 
 # Partners come from this many of the nearest views, which bounds the work for a view in any size of scene.
 NEIGHBOURS = 256

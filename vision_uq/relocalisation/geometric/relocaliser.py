@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vision_uq.core.predictor import take_group
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import unit_range
-from vision_uq.errors import ConfigError, DataError
 from vision_uq.geometry.cameras import Camera
 from vision_uq.geometry.poses import pose_offsets
-from vision_uq.predictor import take_group
-from vision_uq.progress import track
 from vision_uq.relocalisation.geometric.keypoints import Keypoints, find_keypoints
 from vision_uq.relocalisation.geometric.mapping import SceneMap, build_map
 from vision_uq.relocalisation.geometric.solver import Matches
 from vision_uq.relocalisation.models.base import REGIONS
-from vision_uq.relocalisation.models.retrieval import GeometricSettings
 from vision_uq.relocalisation.relocaliser import Estimate, Relocaliser, RelocaliserDescription
+from vision_uq.relocalisation.settings import GeometricSettings
+from vision_uq.runtime.errors import ConfigError, DataError
+from vision_uq.runtime.progress import track
 from vision_uq.sampling.masks import keep_mask
 from vision_uq.sampling.sampler import Features
 

@@ -5,9 +5,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.encoders.encoder import Encoder
+from vision_uq.core.network import Network
+from vision_uq.encoders.encoder import build_encoder
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.geometry.poses import nearest_rotation
-from vision_uq.network import Network
 from vision_uq.sampling.sampler import Features
 
 # Evidence that lies close together errs together, so a sample drops it by regions: this many rows and columns.
@@ -29,10 +30,10 @@ class PoseNetwork(Network):
 class EncoderPoseNetwork(PoseNetwork):
     """A pose network on the deepest map of a configurable encoder."""
 
-    def __init__(self, encoder: Encoder) -> None:
+    def __init__(self, encoder: EncoderSettings, size: tuple[int, int], pretrained: bool) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.channels = encoder.channels[encoder.deepest]
+        self.encoder = build_encoder(encoder, size, pretrained)
+        self.channels = self.encoder.channels[self.encoder.deepest]
 
     @property
     def has_frozen_part(self) -> bool:

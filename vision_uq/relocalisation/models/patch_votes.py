@@ -4,14 +4,10 @@ A sample thus leaves out *evidence*, and the spread of the samples measures how 
 the error far better than noise on pooled features does.
 """
 
-from dataclasses import dataclass, field
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.encoders.encoder import Encoder, build_encoder
-from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.relocalisation.models.base import (
     IDENTITY_AS_MATRIX,
     REGIONS,
@@ -19,32 +15,18 @@ from vision_uq.relocalisation.models.base import (
     PoseOutput,
     pool_descriptor,
 )
+from vision_uq.relocalisation.settings import PatchVotesSettings
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
 LOG_SCALE_LIMIT = 10.0
 
 
-@dataclass
-class PatchVotesSettings:
-    architecture: str = "patch_votes"
-    pretrained: bool = True
-    encoder: EncoderSettings = field(default_factory=EncoderSettings)
-    width: int = 384
-    # The share of regions that a sample leaves out.
-    dropout: float = 0.5
-    # Training reads this many random patches of each view. Many views of few patches learn fastest.
-    training_patches: int = 48
-
-    def build(self, size: tuple[int, int], pretrained: bool) -> "PatchVotesNet":
-        return PatchVotesNet(build_encoder(self.encoder, size, pretrained), self)
-
-
 class PatchVotesNet(EncoderPoseNetwork):
     """A vote is 14 numbers: a pose, and the logs of the position and rotation errors that the patch expects."""
 
-    def __init__(self, encoder: Encoder, settings: PatchVotesSettings) -> None:
-        super().__init__(encoder)
+    def __init__(self, settings: PatchVotesSettings, size: tuple[int, int], pretrained: bool) -> None:
+        super().__init__(settings.encoder, size, pretrained)
         width, self._training_patches = settings.width, settings.training_patches
         self.appearance, self.place = nn.Linear(self.channels, width), nn.Linear(2, width)
         self.voter = nn.Sequential(

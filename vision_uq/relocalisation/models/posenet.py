@@ -1,13 +1,11 @@
 """Bayesian PoseNet (Kendall and Cipolla, arXiv 1509.05909), on torchvision's GoogLeNet."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
 from vision_uq.encoders.backbones import downloading
-from vision_uq.errors import ConfigError
 from vision_uq.relocalisation.models.base import IDENTITY_AS_QUATERNION, PoseNetwork, PoseOutput, pool_descriptor
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
@@ -19,25 +17,14 @@ _PARTS = (
 )
 
 
-@dataclass
-class PoseNetSettings:
-    architecture: str = "posenet"
-    # Start from torchvision's ImageNet weights.
-    pretrained: bool = True
-    dropout: float = 0.5
-
-    def build(self, size: tuple[int, int], pretrained: bool) -> "PoseNet":
-        if min(size) < 96:
-            raise ConfigError(f"PoseNet needs an input of at least 96 pixels a side, not {size}.")
-        return PoseNet(self.dropout, pretrained)
-
-
 class PoseNet(PoseNetwork):
     """Dropout follows the ninth inception block and a 2048-wide layer. Two auxiliary heads help in training only."""
 
-    def __init__(self, p: float, pretrained: bool) -> None:
+    def __init__(self, size: tuple[int, int], p: float, pretrained: bool) -> None:
         from torchvision.models import GoogLeNet, googlenet
 
+        if min(size) < 96:
+            raise ConfigError(f"PoseNet needs an input of at least 96 pixels a side, not {size}.")
         super().__init__()
         with downloading("GoogLeNet"):
             net = googlenet(weights="IMAGENET1K_V1") if pretrained else GoogLeNet(aux_logits=False, init_weights=False)

@@ -1,14 +1,13 @@
 """Bayesian SegNet and Bayesian SegNet-Basic (Kendall, Badrinarayanan and Cipolla, arXiv 1511.02680)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vision_uq.core.network import Network
 from vision_uq.encoders.backbones import conv_block, downloading
-from vision_uq.network import Network
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
@@ -68,27 +67,6 @@ def _stage(widths: Sequence[int]) -> nn.Sequential:
     return nn.Sequential(*(conv_block(inputs, outputs) for inputs, outputs in pairwise(widths)))
 
 
-@dataclass
-class SegNetSettings:
-    """VGG16 with batch norm and its mirror image: 13 + 13 convolutions, of which the last classifies."""
-
-    architecture: str = "segnet"
-    # Start the encoder from torchvision's ImageNet weights.
-    pretrained: bool = True
-    dropout: float = 0.5
-
-    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> SegNet:
-        encoders = [_stage(widths) for widths in _VGG16]
-        decoders = [_stage((64, 64)), *(_stage(widths[::-1]) for widths in _VGG16[1:])]
-        network = SegNet(encoders, decoders, nn.Conv2d(64, classes, 3, padding=1), self.dropout)
-        if pretrained:
-            from torchvision.models import vgg16_bn
-
-            with downloading("VGG16"):
-                copy_vgg(vgg16_bn(weights="IMAGENET1K_V1").features, network.encoders)
-        return network
-
-
 def copy_vgg(source: nn.Module, encoders: nn.Module) -> None:
     """Copy torchvision's VGG16-BN features. Our convolutions have no bias, so it moves into the batch norm's mean."""
     theirs, ours = (
@@ -100,16 +78,19 @@ def copy_vgg(source: nn.Module, encoders: nn.Module) -> None:
         ours[index + 1].load_state_dict({**norm, "running_mean": norm["running_mean"] - convolution["bias"]})
 
 
-@dataclass
-class SegNetBasicSettings:
-    """Four and four stages of one 7x7x64 convolution, no ReLU in the decoder, and a 1x1 classifier."""
+def segnet(classes: int, p: float, pretrained: bool) -> SegNet:
+    encoders = [_stage(widths) for widths in _VGG16]
+    decoders = [_stage((64, 64)), *(_stage(widths[::-1]) for widths in _VGG16[1:])]
+    network = SegNet(encoders, decoders, nn.Conv2d(64, classes, 3, padding=1), p)
+    if pretrained:
+        from torchvision.models import vgg16_bn
 
-    architecture: str = "segnet_basic"
-    # There are no pretrained weights for this model.
-    pretrained: bool = False
-    dropout: float = 0.5
+        with downloading("VGG16"):
+            copy_vgg(vgg16_bn(weights="IMAGENET1K_V1").features, network.encoders)
+    return network
 
-    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> SegNet:
-        encoders = [conv_block(inputs, 64, kernel=7) for inputs in (3, 64, 64, 64)]
-        decoders = [conv_block(64, 64, kernel=7, relu=False) for _ in encoders]
-        return SegNet(encoders, decoders, nn.Conv2d(64, classes, 1), self.dropout)
+
+def segnet_basic(classes: int, p: float) -> SegNet:
+    encoders = [conv_block(inputs, 64, kernel=7) for inputs in (3, 64, 64, 64)]
+    decoders = [conv_block(64, 64, kernel=7, relu=False) for _ in encoders]
+    return SegNet(encoders, decoders, nn.Conv2d(64, classes, 1), p)

@@ -1,39 +1,20 @@
 """The default segmenter: pretrained encoders, and a light decoder that adds their maps from coarse to fine."""
 
-from dataclasses import dataclass, field
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vision_uq.core.network import Network
 from vision_uq.encoders.backbones import conv_block
 from vision_uq.encoders.encoder import build_encoder, normalisation
-from vision_uq.encoders.settings import EncoderSettings
-from vision_uq.errors import ConfigError
-from vision_uq.network import Network
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
+from vision_uq.segmentation.settings import SkipDecoderSettings
 
 _MIRRORED = "mirrored "
-
-
-@dataclass
-class SkipDecoderSettings:
-    architecture: str = "skip_decoder"
-    pretrained: bool = True
-    encoder: EncoderSettings = field(default_factory=EncoderSettings)
-    # A second encoder, for fine skips beside a transformer's coarse patches.
-    detail_encoder: EncoderSettings | None = None
-    # The decoder's channels at each size of feature map, from coarse to fine.
-    widths: list[int] = field(default_factory=lambda: [128])
-    # Channel dropout after every decoder level but the finest.
-    decoder_dropout: float = 0.1
-    # In use, every pass averages the probabilities of the photo and of its mirror image, at twice the cost.
-    mirror: bool = False
-
-    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "SkipDecoderNet":
-        return SkipDecoderNet(self, classes, size, pretrained)
 
 
 class SkipDecoderNet(Network):

@@ -1,0 +1,62 @@
+"""The one-file model format: a safetensors file with a JSON description. Reading it runs no code."""
+
+import json
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from vision_uq.runtime.errors import ModelFileError
+from vision_uq.runtime.files import write_bytes
+
+FORMAT_VERSION = 1
+# The task of a file that holds an unfinished training run.
+CHECKPOINT = "checkpoint"
+_KEY = "vision_uq"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    task: str
+    description: Mapping[str, Any]
+    tensors: Mapping[str, Tensor]
+
+
+def write_model_file(path: Path, model: ModelFile) -> None:
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.tensors.items()}
+    header = {"format_version": FORMAT_VERSION, "task": model.task, "crc32": _checksum(tensors), **model.description}
+    write_bytes(path, safetensors.torch.save(tensors, {_KEY: json.dumps(header, allow_nan=False)}), durable=True)
+
+
+def read_model_file(path: Path) -> ModelFile:
+    if not path.is_file():
+        raise ModelFileError(f"There is no model file at {path}. Training writes one, as OUT/model.safetensors.")
+    try:
+        with safetensors.safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            if _KEY not in metadata:
+                raise ModelFileError(f"{path} holds weights, but is not a vision-uq model.")
+            header = json.loads(metadata[_KEY])
+            if header["format_version"] > FORMAT_VERSION:
+                raise ModelFileError(f"{path} has format version {header['format_version']}. Upgrade vision-uq.")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        task, checksum = header.pop("task"), header.pop("crc32")
+    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        raise ModelFileError(f"{path} is damaged or is not a model file ({error}). Copy it again.") from error
+    if checksum != _checksum(tensors):
+        raise ModelFileError(f"{path} is damaged: its weights fail their checksum. Copy it again.")
+    del header["format_version"]
+    return ModelFile(task, header, tensors)
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> int:
+    crc = 0
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return crc

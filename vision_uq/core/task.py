@@ -1,0 +1,68 @@
+"""The few things that each task offers, so that workflows need not ask which task they serve."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from vision_uq.core.predictor import Predictor, Provenance
+from vision_uq.data.dataset import Dataset
+from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.exporting.stages import Stages
+from vision_uq.report.page import Section
+from vision_uq.settings import EvalSettings, PredictSettings, TrainSettings
+from vision_uq.training.objective import Objective
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """What goes into `metrics.json`, `frames.csv` and `report.html`."""
+
+    metrics: dict[str, Any]
+    rows: list[dict[str, Any]]
+    sections: list[Section]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """For one unlabelled frame: its cells of `frames.csv`, its picture (RGB uint8), and what else is to be written.
+
+    `labels` (H, W) are uint8. `raw` holds named arrays.
+    """
+
+    row: dict[str, Any]
+    overlay: np.ndarray | None
+    labels: np.ndarray | None = None
+    raw: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class Task(Protocol):
+    """A module of `workflows`. Where a model is passed, it is the kind that `create` returns."""
+
+    @property
+    def LossSettings(self) -> type: ...
+
+    @property
+    def ExportStages(self) -> Callable[[Any, int], Stages]: ...
+
+    def create(
+        self, settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
+    ) -> tuple[Predictor, Objective]:
+        """An untrained model for these training frames, and what to train it towards."""
+
+    def finish(self, model: Any, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
+        """Whatever follows gradient descent, such as calibration if there are `held_out` frames."""
+
+    def recalibrate(self, model: Any, frames: Dataset, samples: int) -> None:
+        """Fit a trained model's calibration anew."""
+
+    def suit(self, model: Any, data: Dataset) -> Dataset:
+        """A whole data set as the model should see it. Raise or warn where it does not suit the model."""
+
+    def evaluate(self, model: Any, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
+        """Run the model on the frames, each process on its share. Files that only this task has go into `out`."""
+
+    def predictor(self, model: Any, settings: PredictSettings) -> Callable[[np.ndarray], Prediction]:
+        """Check the settings, and return the function for one photo, RGB uint8 (H, W, 3)."""

@@ -1,0 +1,77 @@
+"""Reading every frame of a data set once, to find all that is wrong with it. `inspect` and training share this."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from vision_uq.data.dataset import Dataset, Frame
+from vision_uq.data.opening import read_folder
+from vision_uq.data.readers.reading import Problems, Reading
+from vision_uq.runtime.background import read_ahead
+from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.settings import DataSettings
+
+# Rounding a resized photo's sides changes its shape by less than this.
+SHAPE_TOLERANCE = 0.02
+
+
+@dataclass
+class Findings:
+    """`frames` are those that can be read. `pixels` counts, by split, each class's pixels and then the void ones."""
+
+    frames: list[Frame] = field(default_factory=list)
+    sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
+    pixels: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def read_data(source: DataSettings, problems: Problems) -> Dataset:
+    """The folder's frames, as the settings ask for them. Faults of single frames go into `problems`."""
+    if source.root is None:
+        raise ConfigError("Say where the data is, with data.root=DIR.")
+    classes = tuple(source.classes) if source.classes else None
+    reading = Reading(Path(source.root).expanduser(), classes, source.ignore_index, problems)
+    return read_folder(reading, source.format, source.parsed_camera(), source.labels_on)
+
+
+def check_frames(data: Dataset, problems: Problems) -> Findings:
+    findings, misshapen = Findings(), []
+    for frame, found in zip(data.frames, read_ahead(_Looks(data), "Checking the frames"), strict=True):
+        if isinstance(found, DataError):
+            problems.errors.append(str(found))
+            continue
+        (width, height), counts = found
+        findings.frames.append(frame)
+        findings.sizes[width, height] += 1
+        if counts is not None:
+            findings.pixels[frame.split] = findings.pixels.get(frame.split, 0) + counts
+        if (camera := frame.camera) and abs(camera.width * height / (camera.height * width) - 1) > SHAPE_TOLERANCE:
+            misshapen.append(f"{frame.image_path} is {width}x{height}, and its camera {camera.width}x{camera.height}")
+    if misshapen:
+        warn(f"{len(misshapen)} photo(s) have another shape than their intrinsics. Were they cropped? {misshapen[0]}.")
+    if "train" in findings.pixels:
+        counts = findings.pixels["train"]
+        if absent := [
+            name for index, name in enumerate(data.classes) if not counts[index] and index != data.ignore_index
+        ]:
+            warn(f"{len(absent)} class(es) never occur in the training masks, such as {', '.join(absent[:10])}.")
+    return findings
+
+
+class _Looks:
+    """Each frame's (width, height) and pixel counts, or why it cannot be read."""
+
+    def __init__(self, data: Dataset) -> None:
+        self._data = data
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def __getitem__(self, index: int) -> tuple[tuple[int, int], np.ndarray | None] | DataError:
+        try:
+            sample = self._data[index]
+        except DataError as error:
+            return DataError(str(error))  # without the traceback, which holds the pixels
+        counts = None if sample.mask is None else self._data.pixel_counts(sample.mask)
+        return (sample.image.shape[1], sample.image.shape[0]), counts

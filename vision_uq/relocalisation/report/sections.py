@@ -1,0 +1,77 @@
+"""The sections of a relocalisation report."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from vision_uq.data.dataset import Dataset
+from vision_uq.relocalisation.record import PARTS, PoseRecord
+from vision_uq.relocalisation.report import plots
+from vision_uq.relocalisation.report.trajectory import trajectory_plot
+from vision_uq.report.page import Picture, Section, Table
+
+FRAMES_SHOWN = 4
+_ACCURACY = {
+    "median_position_m": "median position error (m)",
+    "median_position_scene_units": "median position error (scene units)",
+    "median_rotation_deg": "median rotation error (degrees)",
+    "within_5cm_5deg": "share within 5 cm and 5 degrees",
+}
+_UNCERTAINTY = {
+    "spearman_{}": "Spearman, covariance trace against error",
+    "spearman_{}_localised": "the same, localised frames only",
+    "spearman_{}_raw": "the same, from the uncalibrated samples alone",
+    "pearson_{}": "Pearson, localised frames only",
+    "coverage_90_{}": "share inside the 90% radius",
+}
+
+
+def relocalisation_sections(
+    record: PoseRecord, metrics: Mapping[str, Any], training_poses: np.ndarray, distances: np.ndarray
+) -> list[Section]:
+    columns = [
+        metrics,
+        metrics["single_pass"],
+        metrics["baselines"]["nearest_image"],
+        metrics["baselines"]["mean_pose"],
+    ]
+    accuracy = [[label, *(column[key] for column in columns)] for key, label in _ACCURACY.items() if key in metrics]
+    uncertainty = [
+        [label, *(metrics.get(key.format(part) + end, math.nan) for part in PARTS for end in ("", "_interval"))]
+        for key, label in _UNCERTAINTY.items()
+    ]
+    return [
+        Section(
+            "Accuracy",
+            f"{metrics['localised']:.1%} of the frames were localised and {metrics['trusted']:.1%} trusted. A frame "
+            "that was not localised counts as a failure in every figure. The single pass has dropout off.",
+            [Table(["", "sampled", "single pass", "nearest training image", "mean pose"], accuracy)],
+        ),
+        Section(
+            "Does the uncertainty follow the error?",
+            f"Intervals are 95%, from resampling the {len(set(record.runs))} run(s) of frames.",
+            [Table(["", "position", "interval", "rotation", "interval"], uncertainty)],
+            [
+                plots.uncertainty_against_error(record),
+                plots.error_against_share_kept(record),
+                plots.promised_against_observed(record),
+                plots.uncertainty_against_distance(record, distances),
+            ],
+        ),
+        Section("Trajectory", pictures=[trajectory_plot(record, training_poses)]),
+    ]
+
+
+def extreme_frames_section(record: PoseRecord, frames: Dataset) -> Section:
+    order = np.lexsort((record.trace("position"), record.column("score"))).tolist()
+    pictures = []
+    for kind, chosen in (("Most", order[:FRAMES_SHOWN]), ("Least", order[::-1][:FRAMES_SHOWN])):
+        for index in chosen:
+            sample, result = frames[index], record.results[index]
+            position, rotation = (record.error(part)[index] for part in PARTS)
+            outcome = f"off by {position:.3f} {record.units} and {rotation:.1f}°" if result.localised else "failed"
+            caption = f"{kind} certain: {sample.name}, score {result.score:.2f}, {outcome}"
+            pictures.append(Picture.of_photo(sample.image, caption, small=True))
+    return Section("The most and least certain frames", pictures=pictures)

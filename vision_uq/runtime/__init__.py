@@ -1,0 +1,1 @@
+"""Devices, processes, progress, files, errors and limits."""

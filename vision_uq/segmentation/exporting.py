@@ -1,0 +1,44 @@
+"""The stages of a segmentation model's ONNX file."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vision_uq.exporting.stages import Stages, photo_as_batch
+from vision_uq.sampling.moments import entropy
+from vision_uq.sampling.results import Classification
+from vision_uq.sampling.sampler import Features
+from vision_uq.segmentation.segmenter import Segmenter
+
+
+class SegmenterStages(Stages):
+    OUTPUTS = ("labels", "probabilities", "raw_probabilities", "entropy", "mutual_information", "variance", "score")
+    model: Segmenter
+
+    def __init__(self, model: Segmenter, samples: int) -> None:
+        super().__init__(model, samples)
+        self.facts = {"classes": model.classes, "colours": model.description.colours}
+
+    def start(self, output: Tensor) -> list[Tensor]:
+        return [torch.zeros(x.shape) for x in (output, output[:, 0], output[:, 0])]
+
+    def fold(self, statistics: list[Tensor], output: Tensor, count: Tensor) -> list[Tensor]:
+        """Welford's update. The softmax is spelt out, since onnxruntime's would transpose every sample twice."""
+        (mean, squares, entropies), logits = statistics, output - output.amax(dim=1, keepdim=True)
+        weights = logits.exp()
+        total = weights.sum(dim=1, keepdim=True)
+        p = weights / total
+        shift = p - mean
+        return [
+            mean + shift / count,
+            squares + (shift * shift).mean(dim=1) * (1 - 1 / count),
+            entropies + total[:, 0].log() - (p * logits).sum(dim=1),
+        ]
+
+    def after(self, photo: Tensor, features: Features, statistics: list[Tensor]) -> Any:
+        mean, squares, entropies = statistics
+        total = entropy(mean, dim=1)
+        information = (total - entropies / self.samples).clamp_min(0)
+        found = Classification(mean.clamp(0, 1), total, information, squares / self.samples, (self.samples,))
+        return self.model.summarise(found, photo_as_batch(photo))

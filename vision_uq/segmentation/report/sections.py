@@ -1,0 +1,128 @@
+"""The sections of a segmentation report."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from vision_uq.report.page import Cell, Section, Table
+from vision_uq.segmentation.record import CURVE_STRIDE, SegmentationRecord
+from vision_uq.segmentation.report import plots
+
+_UP, _DOWN = "\N{UPWARDS ARROW}", "\N{DOWNWARDS ARROW}"
+_FIGURES = {
+    "miou": f"mean IoU {_UP}",
+    "pixel_accuracy": f"pixel accuracy {_UP}",
+    "class_accuracy": f"class accuracy {_UP}",
+    "nll": f"negative log-likelihood {_DOWN}",
+    "brier": f"Brier score {_DOWN}",
+    "ece": f"expected calibration error {_DOWN}",
+    "ause": f"area under the sparsification error {_DOWN}",
+    "error_auroc": f"error AUROC, by 1 - top probability {_UP}",
+    "error_auroc_entropy": f"error AUROC, by entropy {_UP}",
+    "error_auroc_mutual_information": f"error AUROC, by mutual information {_UP}",
+    "error_auroc_variance": f"error AUROC, by variance {_UP}",
+    "pavpu": f"PAvPU: patches that are right and sure, or wrong and unsure {_UP}",
+    "accurate_when_certain": f"sure patches that are right {_UP}",
+    "uncertain_when_inaccurate": f"wrong patches that are unsure {_UP}",
+}
+Metrics = Mapping[str, Any]
+
+
+def segmentation_sections(record: SegmentationRecord, metrics: Metrics, gallery: Section) -> list[Section]:
+    """`metrics` are the record's figures."""
+    columns = [metrics, metrics["single_pass"], metrics["baselines"]["commonest_class"]]
+    figures = [[label, *(column.get(key, math.nan) for column in columns)] for key, label in _FIGURES.items()]
+    return [
+        Section(
+            "Figures",
+            "The single pass has dropout off. Arrows point the better way.",
+            [Table(["", "sampled", "single pass", "commonest class everywhere"], figures)],
+        ),
+        gallery,
+        _belief(record, metrics),
+        _abstention(record, metrics),
+        *([_unknown(record, metrics)] if "unknown" in metrics else []),
+        Section(
+            "Is sampling worth its cost?",
+            f"Without the temperature, and over one pixel in {CURVE_STRIDE**2}.",
+            pictures=[plots.by_samples(metrics["by_samples"])],
+        ),
+        _classes(record, metrics),
+    ]
+
+
+def _belief(record: SegmentationRecord, metrics: Metrics) -> Section:
+    title, pictures, calibration = "Can the confidence be believed?", [plots.reliability(record)], record.calibration
+    if calibration is None:
+        return Section(title, "The model holds no calibration. vision-uq calibrate adds one.", pictures=pictures)
+    keys = ("ece", "nll", "brier")
+    scaling: list[list[Cell]] = [
+        [name, temperature, *(found[key] for key in keys)]
+        for name, temperature, found in (
+            ("sampled", calibration.temperature, metrics),
+            ("sampled, raw", 1.0, metrics["uncalibrated"]),
+            ("single pass", calibration.single_pass_temperature, metrics["single_pass"]),
+            ("single pass, raw", 1.0, metrics["single_pass"]["uncalibrated"]),
+        )
+    ]
+    sets = [
+        [_set_name(found), *(found[key] for key in ("coverage", "classes_a_pixel", "frames_under_level"))]
+        for found in metrics["prediction_sets"]
+    ]
+    tables = [Table(["", "temperature", "calibration error", "negative log-likelihood", "Brier score"], scaling)]
+    if sets:
+        tables.append(Table(["prediction sets", "mean coverage", "classes a pixel", "frames under the level"], sets))
+    text = (
+        f"Calibrated on {calibration.frames[0]} frames. A set's level is an average over images like those, not a "
+        "promise for each pixel or image. Levels that need more calibration frames are left out."
+    )
+    return Section(title, text, tables, pictures)
+
+
+def _abstention(record: SegmentationRecord, metrics: Metrics) -> Section:
+    percentiles = metrics["accuracy_above_percentile"]
+    tables = [Table(["confidence above percentile", *percentiles], [["pixel accuracy", *percentiles.values()]])]
+    if rows := [[f"{found['asked']:.0%}", found["error_rate"], found["kept"]] for found in metrics["abstention"]]:
+        tables.append(Table(["abstaining for an error rate of", "error rate reached", "share of pixels kept"], rows))
+    return Section("Which pixels should go to a fallback?", "", tables, [plots.risk(record)])
+
+
+def _unknown(record: SegmentationRecord, metrics: Metrics) -> Section:
+    rows = [
+        [f"{name}, {plots.MEASURE_NAMES[measure]}", *found.values()]
+        for name, figures in (("sampled", metrics), ("single pass", metrics["single_pass"]))
+        for measure, found in figures["unknown"].items()
+    ]
+    known, unknown = record.sampled.unknown["entropy"].counts.sum(axis=0)
+    return Section(
+        "Does it notice what it was never taught?",
+        f"Classes that were hidden from training are the positives, and void in every other figure. They are "
+        f"{unknown / max(1, known + unknown):.2%} of the labelled pixels, which is the average precision of a guess.",
+        [Table(["", f"AUROC {_UP}", f"average precision {_UP}", f"false alarms at 95% found {_DOWN}"], rows)],
+    )
+
+
+def _classes(record: SegmentationRecord, metrics: Metrics) -> Section:
+    counts, uncertainty = record.sampled.metrics.confusion.counts, metrics["class_uncertainty"]
+    # The highest level that both kinds of set have.
+    level = max((found["level"] for found in metrics["prediction_sets"] if found["by_class"]), default=0.95)
+    columns = {
+        "share of pixels": counts.sum(axis=1) / max(1, counts.sum()),
+        "IoU, sampled": metrics["iou"].values(),
+        "IoU, single pass": record.single.metrics.confusion.iou,
+        "mean entropy": uncertainty["entropy"].values(),
+        "mean mutual information": uncertainty["mutual_information"].values(),
+        **{
+            f"coverage, {_set_name(found)}": found["class_coverage"].values()
+            for found in metrics["prediction_sets"]
+            if found["level"] == level
+        },
+    }
+    table = Table(["", *columns], list(zip(record.classes, *columns.values(), strict=True)))
+    return Section(
+        "Classes", "Pixels count under their true class.", [table], [plots.confusion(counts, record.classes)]
+    )
+
+
+def _set_name(found: Metrics) -> str:
+    return f"{found['level']:.0%}" + (" by class" if found["by_class"] else "")

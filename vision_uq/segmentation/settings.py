@@ -1,0 +1,86 @@
+"""The `model`, `loss` and `calibration` settings of segmentation. A model's code is imported when it is built."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from vision_uq.encoders.settings import EncoderSettings
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.settings import NetworkSettings
+
+if TYPE_CHECKING:
+    from vision_uq.core.network import Network
+
+
+@dataclass
+class SkipDecoderSettings(NetworkSettings):
+    architecture: str = "skip_decoder"
+    pretrained: bool = True
+    encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    # A second encoder, for fine skips beside a transformer's coarse patches.
+    detail_encoder: EncoderSettings | None = None
+    # The decoder's channels at each size of feature map, from coarse to fine.
+    widths: list[int] = field(default_factory=lambda: [128])
+    # Channel dropout after every decoder level but the finest.
+    decoder_dropout: float = 0.1
+    # In use, every pass averages the probabilities of the photo and of its mirror image, at twice the cost.
+    mirror: bool = False
+
+    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "Network":
+        from vision_uq.segmentation.models.skip_decoder import SkipDecoderNet
+
+        return SkipDecoderNet(self, classes, size, pretrained)
+
+
+@dataclass
+class SegNetSettings(NetworkSettings):
+    """VGG16 with batch norm and its mirror image: 13 + 13 convolutions, of which the last classifies."""
+
+    architecture: str = "segnet"
+    # Start the encoder from torchvision's ImageNet weights.
+    pretrained: bool = True
+    dropout: float = 0.5
+
+    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "Network":
+        from vision_uq.segmentation.models.segnet import segnet
+
+        return segnet(classes, self.dropout, pretrained)
+
+
+@dataclass
+class SegNetBasicSettings(NetworkSettings):
+    """Four and four stages of one 7x7x64 convolution, no ReLU in the decoder, and a 1x1 classifier."""
+
+    architecture: str = "segnet_basic"
+    # There are no pretrained weights for this model.
+    pretrained: bool = False
+    dropout: float = 0.5
+
+    def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "Network":
+        from vision_uq.segmentation.models.segnet import segnet_basic
+
+        return segnet_basic(classes, self.dropout)
+
+
+ModelSettings = SkipDecoderSettings | SegNetSettings | SegNetBasicSettings
+
+
+@dataclass
+class SegmentationLossSettings:
+    # median_frequency, or power: frequency ** -weight_power (0 weighs all classes alike)
+    class_weights: str = "power"
+    weight_power: float = 0.3
+    # Score this many random pixels of each image, which spares upsampling the logits. None scores all.
+    pixels: int | None = 16384
+    # The weight of the Lovasz loss beside cross-entropy.
+    lovasz: float = 0.0
+
+
+@dataclass
+class SegmentationCalibrationSettings:
+    samples: int = 40
+    # Use at most this many of the held-out frames, evenly spaced. Sets at level L need L / (1 - L) frames.
+    frames: int = 500
+
+    def __post_init__(self) -> None:
+        if min(self.samples, self.frames) < 1:
+            raise ConfigError("calibration.samples and calibration.frames must be at least 1.")

@@ -1,0 +1,298 @@
+"""Every setting of the commands. Each task's `settings.py` adds those of its models, loss and calibration.
+
+The Hydra configs fill these in, so a mistyped key is an error. None of them imports torch, so that error comes at once.
+"""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.files import undefined_as_none
+from vision_uq.runtime.limits import MOST_PIXELS, check_samples
+
+HOLDOUT_SHARE, RUN_LENGTH = 0.12, 30
+# Thumbnails that correlate this well show nearly the same view.
+DUPLICATE_CORRELATION = 0.95
+
+
+def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
+    """Settings, or their nested dicts, by dotted key and with the values that JSON would give back."""
+    flat: dict[str, Any] = {}
+    for key, value in (settings if isinstance(settings, dict) else asdict(settings)).items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+    return json.loads(json.dumps(undefined_as_none(flat)))
+
+
+def _require_positive(group: str, settings: object, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not value > 0:
+            raise ConfigError(f"{group}{name} must be positive, not {value}.")
+
+
+@dataclass
+class DataSettings:
+    # The data set's folder. Evaluation defaults to the one that the model was trained on.
+    root: str | None = None
+    # Recognised from the folder unless given.
+    format: str | None = None
+    # The mask value that is void, where it is not the format's own.
+    ignore_index: int | None = None
+    # [width, height, fx, fy, cx, cy], then any distortion coefficients, where the format's own do not hold.
+    camera: list[float] | None = None
+    # The classes' names, from that of value 0 on, where the data gives none or others.
+    classes: list[str] | None = None
+    # Whether the labels of photos with an EXIF orientation were made on the upright or the stored pixels.
+    labels_on: str | None = None
+
+    def parsed_camera(self) -> Camera | None:
+        if self.camera is None:
+            return None
+        if len(self.camera) < 6:
+            raise ConfigError("data.camera is [width,height,fx,fy,cx,cy], followed by any distortion coefficients.")
+        width, height, fx, fy, cx, cy, *distortion = self.camera
+        return Camera(int(width), int(height), fx, fy, cx, cy, tuple(distortion))
+
+
+@dataclass
+class TrainingDataSettings(DataSettings):
+    # Without a root, render the street and train on that.
+    street: bool = False
+    # Without a val split, this share of the training frames is held out, in runs of about `holdout_run` frames.
+    holdout: float = HOLDOUT_SHARE
+    holdout_run: int = RUN_LENGTH
+    # With false, frames are held out even where there is a val split, such as one that is too like the training frames.
+    use_val: bool = True
+    # Classes that the model is not taught. Evaluation then measures how well uncertainty finds them.
+    hidden_classes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class InputSettings:
+    # Photos are scaled so that their short side has this many pixels, in the shape of the first training photo.
+    short_side: int = 360
+    # The side of a square crop: random in training, central in use.
+    crop: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.short_side**2 > MOST_PIXELS:
+            raise ConfigError(f"input.short_side={self.short_side} is over the limit of {MOST_PIXELS:,} pixels.")
+
+
+@dataclass
+class AugmentationSettings:
+    # Strength of the changes in brightness, contrast and saturation.
+    colour: float = 0.0
+    # Masks only, since they would falsify a pose: mirror half of the views; scale by a factor in this range.
+    flip: bool = False
+    zoom: tuple[float, float] = (1.0, 1.0)
+    # Poses only: turn the camera on the spot by up to this angle about each axis, and the pose with it.
+    turn_degrees: float = 0.0
+
+
+@dataclass(kw_only=True)
+class NetworkSettings:
+    """What the settings of every built-in model have."""
+
+    # An ensemble of this many heads, on one frozen trunk. Each starts from weights and sees batches of its own.
+    members: int = 1
+
+    def __post_init__(self) -> None:
+        _require_positive("model.", self, "members")
+
+
+@dataclass
+class CacheSettings:
+    # Views of each frame whose frozen features are cached. With 0, or nothing frozen, augmentation is live.
+    views: int = 0
+    # Features past this many gigabytes go to disk.
+    memory_gb: float = 4.0
+    # Store features in 16 bits even where training computes in 32.
+    half: bool = False
+    # Keep all features in this folder, for later runs.
+    folder: str | None = None
+
+
+@dataclass
+class OptimisationSettings:
+    steps: int = 1000
+    # Of all processes together.
+    batch_size: int = 8
+    # adamw, sgd (with momentum 0.9) or adagrad
+    optimiser: str = "adamw"
+    learning_rate: float = 2e-3
+    # The learning rate of tuned encoder blocks, as a share of the above.
+    encoder_rate: float = 1.0
+    weight_decay: float = 0.01
+    # cosine (after a short warm-up) or constant
+    schedule: str = "cosine"
+    clip_gradient: float | None = None
+    # How often to validate. The best weights are kept.
+    validations: int = 5
+    # Afterwards, recompute the batch-norm statistics over the training frames with dropout off.
+    recompute_batch_norm: bool = False
+    # auto (16 bits where the hardware has them), float32, bf16 or fp16
+    precision: str = "auto"
+    # Processes that load data. None takes none beside a CPU, which training itself fills, and up to 8 beside a GPU.
+    workers: int | None = None
+    # The time between checkpoints. With 0, every step writes one.
+    checkpoint_minutes: float = 2.0
+
+    def __post_init__(self) -> None:
+        _require_positive("train.", self, "steps", "batch_size", "learning_rate", "validations", "clip_gradient")
+        for name, choices in (("optimiser", ("adamw", "sgd", "adagrad")), ("schedule", ("cosine", "constant"))):
+            if getattr(self, name) not in choices:
+                raise ConfigError(f"Unknown train.{name} '{getattr(self, name)}'. Choose from: {', '.join(choices)}.")
+        if min(self.weight_decay, self.encoder_rate, self.workers or 0, self.checkpoint_minutes) < 0:
+            raise ConfigError("train.weight_decay, encoder_rate, workers and checkpoint_minutes cannot be negative.")
+
+
+@dataclass
+class TrainSettings:
+    out: str = "runs/train"
+    seed: int = 0
+    device: str = "auto"
+    # Replace a finished model or an unfinished run in `out`.
+    overwrite: bool = False
+    data: TrainingDataSettings = field(default_factory=TrainingDataSettings)
+    input: InputSettings = field(default_factory=InputSettings)
+    augment: AugmentationSettings = field(default_factory=AugmentationSettings)
+    cache: CacheSettings = field(default_factory=CacheSettings)
+    train: OptimisationSettings = field(default_factory=OptimisationSettings)
+    # The settings of one of the task's models, of its loss and of its calibration.
+    model: Any = None
+    loss: Any = None
+    calibration: Any = None
+    # Go on from the checkpoint in `out`, if there is one.
+    resume: bool = False
+    # A model file to fine-tune. Its classes may differ from the data's.
+    init: str | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**32:
+            raise ConfigError(f"seed must be between 0 and {2**32 - 1}, not {self.seed}.")
+
+
+@dataclass
+class StressSettings:
+    # Repeat the test under growing amounts of each of these: blur, noise, fog, darkness; for poses, occlusion too.
+    kinds: list[str] = field(default_factory=list)
+    # Use every nth frame, since each kind repeats the test four times.
+    every: int = 1
+    # A folder of photos to occlude with. The default is other frames of the split, mirrored.
+    occluders: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive("stress.", self, "every")
+
+
+@dataclass
+class EvalSettings:
+    checkpoint: str | None = None
+    # The default is a folder named after the split, beside the checkpoint.
+    out: str | None = None
+    data: DataSettings = field(default_factory=DataSettings)
+    # train, val, test, all, or holdout: the training frames that were kept for validation
+    split: str = "test"
+    samples: int = 40
+    seed: int = 0
+    device: str = "auto"
+    # float32, bf16, fp16 or auto. Statistics are float32 or better in any case.
+    precision: str = "float32"
+    # For the activations of a chunk of samples and the cached masks.
+    memory_budget_mb: int | None = None
+    # Segmentation: write pictures of every frame, with this heat map (entropy, mutual_information or variance).
+    overlays: bool = True
+    measure: str = "entropy"
+    stress: StressSettings = field(default_factory=StressSettings)
+
+    def __post_init__(self) -> None:
+        _require_positive("", self, "samples", "memory_budget_mb")
+        check_samples(self.samples)
+
+
+@dataclass
+class CalibrateSettings:
+    checkpoint: str | None = None
+    # The new model file.
+    out: str | None = None
+    overwrite: bool = False
+    # Labelled frames that the model was not trained on. `split=all` takes every frame of the folder.
+    data: DataSettings = field(default_factory=DataSettings)
+    split: str = "val"
+    samples: int = 40
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        _require_positive("", self, "samples")
+
+
+@dataclass
+class UnlabelledSettings:
+    checkpoint: str | None = None
+    # A photo, a video, or a folder tree of them.
+    input: str | None = None
+    out: str | None = None
+    samples: int = 40
+    seed: int = 0
+    device: str = "auto"
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        check_samples(self.samples)
+
+
+@dataclass
+class PredictSettings(UnlabelledSettings):
+    # Start afresh, in a folder that holds the results of another model, input or settings.
+    overwrite: bool = False
+    overlays: bool = True
+    # Segmentation: the heat map; the raw maps too, at full precision; tiles at the photo's own scale.
+    measure: str = "entropy"
+    raw: bool = False
+    tiled: bool = False
+    overlap: float = 0.25
+    # Relocalisation: as data.camera, where it is not the training camera.
+    camera: list[float] | None = None
+
+
+@dataclass
+class RankSettings(UnlabelledSettings):
+    count: int = 50
+    # Photos whose thumbnails correlate this well are near-duplicates. Above 1, none is.
+    duplicate: float = DUPLICATE_CORRELATION
+
+
+@dataclass
+class ExportSettings:
+    checkpoint: str | None = None
+    # The ONNX file.
+    out: str | None = None
+    overwrite: bool = False
+    # Both are fixed in the file.
+    samples: int = 40
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_samples(self.samples)
+
+
+@dataclass
+class InspectSettings:
+    data: DataSettings = field(default_factory=DataSettings)
+    # The folder for the picture.
+    out: str = "runs/inspect"
+
+
+@dataclass
+class DownloadSettings:
+    # camvid, seven_scenes or cambridge
+    name: str | None = None
+    # One scene of the last two.
+    scene: str | None = None
+    # The data lands in OUT/NAME, or OUT/NAME/SCENE.
+    out: str = "data"
+    # A mirror of the zip file.
+    url: str | None = None

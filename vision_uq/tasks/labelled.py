@@ -1,0 +1,65 @@
+"""The labelled frames that a trained model is evaluated or calibrated on."""
+
+import logging
+from dataclasses import astuple, replace
+from pathlib import Path
+
+from vision_uq.core.predictor import Predictor, Provenance
+from vision_uq.data.checks import read_data
+from vision_uq.data.dataset import Dataset
+from vision_uq.data.opening import require_split
+from vision_uq.data.readers.reading import Problems
+from vision_uq.runtime.errors import DataError
+from vision_uq.settings import DataSettings
+from vision_uq.tasks.registry import TASKS
+
+logger = logging.getLogger(__name__)
+
+
+def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
+    """One split, or `all`, of data that suits the model."""
+    trained_on = model.description.trained_on
+    data = _open_data(source, trained_on)
+    if data.task != model.task:
+        raise DataError(f"{data.root} is {data.task} data, but the model is for {model.task}.")
+    return _choose_frames(TASKS[model.task].suit(model, data), split, trained_on)
+
+
+def _open_data(source: DataSettings, trained_on: Provenance) -> Dataset:
+    """The folder asked for, or else the training data, read as it was in training."""
+    root = Path(source.root or trained_on.root).expanduser()
+    if not source.root and not root.is_dir():
+        raise DataError(f"The model's data is no longer at {root}. Say where it is, with data.root=DIR.")
+    same = root.resolve() == Path(trained_on.root)
+    filled = replace(
+        source,
+        root=str(root),
+        format=source.format or (trained_on.format if same else None),
+        ignore_index=trained_on.ignore_index if source.ignore_index is None else source.ignore_index,
+        classes=source.classes or (list(trained_on.classes) if same and trained_on.classes else None),
+        labels_on=source.labels_on or trained_on.labels_on,
+    )
+    if same and trained_on.camera and not source.camera:
+        *intrinsics, distortion = astuple(trained_on.camera)
+        filled.camera = [*intrinsics, *distortion]
+    problems = Problems()
+    data = read_data(filled, problems)
+    problems.raise_first()
+    return data
+
+
+def _choose_frames(data: Dataset, split: str, trained_on: Provenance) -> Dataset:
+    """Frames that were held out of training are not `train` but `holdout`, and also `val` where the data has none."""
+    if data.made_splits and split != "all":
+        tested, names = set(trained_on.test_frames), {frame.name for frame in data.frames}
+        # Names such as 0001 recur in other folders, so elsewhere every one of them must be there.
+        if not (tested & names if str(data.root.resolve()) == trained_on.root else tested and tested <= names):
+            logger.info("%s gives no splits and is new to the model, so all %d frames are used.", data.root, len(data))
+            return data
+        logger.info("%s gives no splits, so those of the model's training are used. split=all takes all.", data.root)
+        data = data.with_frames(replace(x, split="test" if x.name in tested else "train") for x in data.frames)
+    held_out, training = set(trained_on.held_out), data.split("train").frames
+    own = split in ("train", "holdout") or (split == "val" and not data.split("val"))
+    if own and any(frame.name in held_out for frame in training):
+        return data.with_frames(frame for frame in training if (frame.name in held_out) == (split != "train"))
+    return data if split == "all" else require_split(data, split)

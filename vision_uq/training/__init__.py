@@ -1,0 +1,1 @@
+"""Gradient descent, with its feature cache, checkpoints and logs."""

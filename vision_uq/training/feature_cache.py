@@ -1,0 +1,101 @@
+"""The outputs of a network's frozen part, computed once for each view: in memory, and on disk past a limit."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from vision_uq.core.predictor import Predictor
+from vision_uq.runtime.files import write_bytes
+from vision_uq.runtime.progress import track
+from vision_uq.sampling.sampler import Features
+from vision_uq.training.views import Example, Views
+
+BATCH = 4
+
+
+class FeatureCache:
+    """Entries are keyed by the view's pixels, the frozen weights, the preprocessing and the precision.
+
+    With `keep`, every entry is also left in `folder`, where later runs find it. With `half`, entries take 16 bits.
+    """
+
+    def __init__(
+        self,
+        model: Predictor,
+        precision: torch.dtype,
+        memory_bytes: float,
+        folder: Path,
+        keep: bool,
+        half: bool = False,
+    ) -> None:
+        self._model, self._precision, self._folder, self._keep = model, precision, folder, keep
+        self._room = memory_bytes
+        self._stored = torch.float16 if half and precision == torch.float32 else precision
+        self._memory: dict[str, Features] = {}
+        # What the frozen part makes of a fixed picture stands for its layers and weights.
+        size = model.description.preprocessing.input_size
+        probe = torch.randint(256, (3, *size), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+        self._identity = hashlib.blake2b(safetensors.torch.save(self._compute([probe])[0])).digest()
+
+    def examples(self, views: Views, count: int, title: str) -> "CachedExamples":
+        """Cache the first `count` views of every frame."""
+        wanted = [(frame, view) for view in range(count) for frame in range(len(views))]
+        keys, targets = [], []
+        for start in track(range(0, len(wanted), BATCH), title):
+            batch = [views.example(*which) for which in wanted[start : start + BATCH]]
+            keys += self._add([inputs["pixels"] for inputs, _ in batch])
+            targets += [target for _, target in batch]
+        return CachedExamples(self, keys, targets)
+
+    def get(self, key: str) -> Features:
+        stored = self._memory.get(key) or safetensors.torch.load_file(self._path(key))
+        return {name: x.permute(2, 0, 1).to(self._precision) for name, x in stored.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Loader processes read entries and need no model.
+        return {name: value for name, value in vars(self).items() if name != "_model"}
+
+    def _add(self, images: list[Tensor]) -> list[str]:
+        keys = [hashlib.blake2b(x.numpy().tobytes(), digest_size=16, key=self._identity).hexdigest() for x in images]
+        new = {
+            key: x
+            for key, x in zip(keys, images, strict=True)
+            if key not in self._memory and not self._path(key).exists()
+        }
+        for key, features in zip(new, self._compute(list(new.values())) if new else [], strict=True):
+            size = sum(x.nbytes for x in features.values())
+            if size <= self._room:
+                self._memory[key] = features
+                self._room -= size
+            if self._keep or key not in self._memory:
+                write_bytes(self._path(key), safetensors.torch.save(features))
+        return keys
+
+    def _compute(self, images: list[Tensor]) -> list[Features]:
+        """Each image's features as (h, w, C), the layout that the networks compute in."""
+        model, reduced = self._model, self._precision != torch.float32
+        with torch.no_grad(), torch.autocast(model.device.type, self._precision if reduced else None, enabled=reduced):
+            batch = model.network.frozen(
+                model.description.preprocessing.normalise(torch.stack(images).to(model.device))
+            )
+        batch = {name: x.permute(0, 2, 3, 1).to("cpu", self._stored).contiguous() for name, x in batch.items()}
+        return [{name: x[index].clone() for name, x in batch.items()} for index in range(len(images))]
+
+    def _path(self, key: str) -> Path:
+        return self._folder / f"{key}.safetensors"
+
+
+class CachedExamples(Sequence[Example]):
+    def __init__(self, cache: FeatureCache, keys: list[str], targets: list[Tensor]) -> None:
+        self._cache, self._keys, self._targets = cache, keys, targets
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, index: int) -> Example:  # type: ignore[override]
+        return self._cache.get(self._keys[index]), self._targets[index]

@@ -1,0 +1,38 @@
+"""Starting a training run from a saved model."""
+
+import json
+import logging
+from dataclasses import replace
+
+from vision_uq.core.predictor import Predictor, Provenance
+from vision_uq.data.dataset import Dataset
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.settings import TrainSettings, flatten
+from vision_uq.tasks.loading import load
+from vision_uq.tasks.registry import TASKS
+from vision_uq.training.objective import Objective
+
+logger = logging.getLogger(__name__)
+
+
+def create_from_saved(
+    task: str, settings: TrainSettings, frames: Dataset, provenance: Provenance
+) -> tuple[Predictor, Objective]:
+    """The model of the settings, with the weights and the input size of `settings.init`."""
+    saved = load(settings.init or "", "cpu")
+    if saved.task != task:
+        raise ConfigError(f"{settings.init} is a {saved.task} model, and cannot be fine-tuned for {task}.")
+    preprocessing = saved.description.preprocessing
+    without_downloads = replace(settings, model=replace(settings.model, pretrained=False))
+    model, objective = TASKS[task].create(without_downloads, frames, preprocessing, provenance)
+    theirs, ours = (flatten(one.description.model, "model.") for one in (saved, model))  # type: ignore[attr-defined]
+    try:
+        model.take_weights(saved)
+    except RuntimeError as error:
+        unlike = [key for key in theirs if theirs[key] != ours.get(key) and key != "model.pretrained"]
+        listed = " ".join(f"{key}={json.dumps(theirs[key], separators=(',', ':'))}" for key in unlike[:6])
+        raise ConfigError(
+            f"The weights of {settings.init} do not fit this model. Use the experiment that made it, with {listed}."
+        ) from error
+    logger.info("Starting from %s, at its input size of %dx%d.", settings.init, *preprocessing.size[::-1])
+    return model, objective
