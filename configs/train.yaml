@@ -3,4 +3,5 @@ defaults:
   - vision_uq_schema@_global_: train
   - _self_
   - model: null
+  - logger: null
   - experiment: street

@@ -15,6 +15,11 @@ settings.load_profile("quick")
 QUICK = ["device=cpu", "input.short_side=72", "train.precision=float32"]
 # Segmentation only.
 FEW_SAMPLES = "calibration.samples=8"
+# A segmenter that trains in a moment, and learns nothing.
+TINY = [
+    *QUICK, "input.short_side=32", "train.steps=2", "train.validations=1", "calibration.samples=2",
+    "model.encoder.outputs=[layer1]", "model.encoder.dropout_after=[layer1]", "model.widths=[8]",
+]  # fmt: skip
 
 
 @pytest.fixture(autouse=True)

@@ -83,3 +83,14 @@ def test_the_wheel_holds_every_file_and_finds_its_configs(tmp_path):
     program = "from vision_uq import config as c; print(c.config_folder(), c.compose('train', []).model.architecture)"
     output = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path / "site", text=True)
     assert output.split() == [str(tmp_path / "site/vision_uq/configs"), "skip_decoder"]
+
+
+def test_help_and_a_mistyped_key_do_not_wait_for_torch():
+    program = (
+        "import sys; from vision_uq.cli.main import main; "
+        "lines = ('train --help', 'train trian.steps=1', 'eval smaples=1', 'train -m sed=1,2'); "
+        "codes = [main(line.split()) for line in lines]; "
+        "print(codes, 'torch' in sys.modules)"
+    )
+    output = subprocess.run([sys.executable, "-c", program], cwd=CHECKOUT, text=True, capture_output=True).stdout
+    assert output.endswith("[0, 1, 1, 1] False\n")

@@ -1,5 +1,7 @@
 """Every model config, held to one contract; and the published models, held to their papers."""
 
+from functools import partial
+
 import pytest
 import torch
 import torchvision
@@ -8,12 +10,14 @@ from torchvision.models.googlenet import Inception
 
 from tests.plain_loop import assert_close, plain_loop
 from vision_uq.config import compose, options
+from vision_uq.core.network import Network
 from vision_uq.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Sampler
+from vision_uq.sampling.tiles import scale_maps
 from vision_uq.segmentation.models.segnet import copy_vgg
 from vision_uq.tasks.registry import MODEL_TASKS
-from vision_uq.training.loop import recompute_batch_norm
+from vision_uq.training.batch_norm import recompute_batch_norm
 
 SIZE = (97, 101)
 
@@ -38,6 +42,10 @@ VARIANTS = [
     *([name] for name in options("model") if name != "geometric"),  # whose network is not sampled
     ["dinov2_decoder", "model.encoder.dropout_after=[block9,block11]", "model.detail_encoder.dropout_after=[layer1]"],
     ["dinov2_votes", "model.encoder.dropout_after=[block10]", "model.encoder.tune_from=block12"],
+    ["resnet_decoder", "model.encoder.name=timm/convnext_atto.d2_in1k"],
+    ["resnet_decoder", "model.encoder.name=mobilenetv3_small_050", "model.encoder.tune_from=null"],
+    ["resnet_decoder", "model.encoder.name=swin_tiny_patch4_window7_224", "model.encoder.tune_from=null"],
+    ["dinov2_votes", "model.encoder.name=vit_tiny_patch16_224", "model.encoder.outputs=[layer3]"],
 ]
 
 
@@ -48,10 +56,11 @@ def test_the_sampler_agrees_with_whole_passes_and_every_trained_weight_gets_a_gr
         network, x = network.double(), x.double()[..., :37, :53]
     sampler = Sampler(network.eval(), chunk_size=2)
     features = sampler.trunk(x)
-    samples = torch.cat(list(sampler.draws(features, 3, seed=5)))
-    assert_close(samples, plain_loop(network, x, samples=3, seed=5))
+    samples, whole = torch.cat(list(sampler.draws(features, 3, seed=5))), plain_loop(network, x, samples=3, seed=5)
+    scaled = partial(scale_maps, size=whole.shape[3:]) if whole.ndim == 5 else torch.clone
+    assert_close(scaled(samples), whole)
     assert not torch.equal(samples[0], samples[1])
-    assert_close(sampler.single_pass(features), network(x).detach())
+    assert_close(scaled(sampler.single_pass(features)), network(x).detach())
 
     frozen = network.train().frozen(x)
     assert not any(feature.requires_grad for feature in frozen.values())
@@ -122,8 +131,21 @@ def test_the_published_schedules_are_in_the_configs():
     assert (posenet.input.short_side, posenet.input.crop, posenet.loss.auxiliary_weight) == (256, 224, 0.3)
 
 
-def test_batch_norm_is_recomputed_with_dropout_off():
-    network, x = nn.Sequential(Dropout(0.5), nn.BatchNorm2d(3)), 5 + 2 * torch.randn(40, 3, 8, 8)
-    recompute_batch_norm(network, iter(x.split(10)))
-    torch.testing.assert_close(network[1].running_mean, x.mean((0, 2, 3)))
-    torch.testing.assert_close(network[1].running_var, x.var((0, 2, 3)), rtol=0.01, atol=0)
+def test_batch_norm_is_recomputed_in_float32_with_dropout_off():
+    class Normalising(Network):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(Dropout(0.5), nn.Conv2d(3, 3, 1), nn.BatchNorm2d(3))
+
+        def shared(self, features):
+            return features
+
+        def head(self, features):
+            return self.layers(features["images"])
+
+    network, x = Normalising(), 1e6 * (5 + 2 * torch.randn(40, 3, 8, 8))  # past the range of float16
+    with torch.autocast("cpu", torch.float16):
+        recompute_batch_norm(network, iter(x.split(10)))
+    _, convolution, norm = network.layers
+    torch.testing.assert_close(norm.running_mean, convolution(x).mean((0, 2, 3)), rtol=1e-4, atol=0)
+    torch.testing.assert_close(norm.running_var, convolution(x).var((0, 2, 3)), rtol=0.01, atol=0)

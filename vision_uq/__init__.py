@@ -7,11 +7,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vision_uq.api import evaluate, train
+    from vision_uq.api import compare, evaluate, export, train
     from vision_uq.data.opening import open_dataset
     from vision_uq.geometry.cameras import Camera
     from vision_uq.relocalisation.recognition import recognise_scene
     from vision_uq.relocalisation.relocaliser import Relocaliser
+    from vision_uq.relocalisation.wrapping import wrap_relocaliser
     from vision_uq.runtime.errors import VisionUQError
     from vision_uq.sampling.dropout import Dropout
     from vision_uq.sampling.insertion import add_dropout
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from vision_uq.sampling.mc_dropout import MCDropout
     from vision_uq.segmentation.segmenter import Segmenter
     from vision_uq.segmentation.selection import choose_to_label
+    from vision_uq.segmentation.wrapping import wrap_segmenter
     from vision_uq.tasks.loading import load
 
 __all__ = [
@@ -34,7 +36,9 @@ __all__ = [
     "VisionUQError",
     "add_dropout",
     "choose_to_label",
+    "compare",
     "evaluate",
+    "export",
     "load",
     "open_dataset",
     "precision_from_weight_decay",
@@ -42,6 +46,8 @@ __all__ = [
     "recognise_scene",
     "train",
     "weight_decay_from_precision",
+    "wrap_relocaliser",
+    "wrap_segmenter",
 ]
 
 _HOMES = {
@@ -53,7 +59,9 @@ _HOMES = {
     "VisionUQError": "errors",
     "add_dropout": "sampling.insertion",
     "choose_to_label": "segmentation.selection",
+    "compare": "api",
     "evaluate": "api",
+    "export": "api",
     "load": "tasks.loading",
     "open_dataset": "data.opening",
     "precision_from_weight_decay": "sampling.likelihood",
@@ -61,6 +69,8 @@ _HOMES = {
     "recognise_scene": "relocalisation.recognition",
     "train": "api",
     "weight_decay_from_precision": "sampling.likelihood",
+    "wrap_relocaliser": "relocalisation.wrapping",
+    "wrap_segmenter": "segmentation.wrapping",
 }
 
 

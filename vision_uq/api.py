@@ -1,45 +1,120 @@
-"""`train` and `evaluate` as library calls. They take the same overrides as the commands."""
+"""The commands as library calls. `overrides` are as on the command line, such as `["train.steps=500"]`."""
 
+import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vision_uq.config import compose
+from vision_uq import config
+from vision_uq.core.predictor import Frames, Predictor
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.settings import CompareSettings, DataSettings, EvalSettings
+from vision_uq.tasks.loading import sampling_options
+from vision_uq.workflows import compare as compare_workflow
 from vision_uq.workflows import evaluate as evaluate_workflow
-from vision_uq.workflows import train as train_workflow
+from vision_uq.workflows import export as export_workflow
 
 PathLike = str | os.PathLike[str]
 
 
 def train(
-    experiment: str = "street", data: PathLike | None = None, out: PathLike | None = None, overrides: Sequence[str] = ()
+    experiment: str = "street",
+    data: PathLike | None = None,
+    out: PathLike | None = None,
+    overrides: Sequence[str] = (),
+    *,
+    config_dir: PathLike | None = None,
+    loggers: Sequence[Any] = (),
 ) -> Path:
     """Train an experiment on the folder `data`, and return the path of `out/model.safetensors`.
 
-    `overrides` are words of the command line, such as `["train.steps=500"]`.
+    `config_dir` holds your own `experiment/NAME.yaml`. `loggers` are any of Lightning's.
     """
-    given = {"experiment": experiment, "data.root": data, "out": out}
-    return train_workflow.train(compose("train", _words(given, overrides)))
+    from vision_uq.workflows import train as train_workflow  # only training waits for Lightning
+
+    given = {"--config-dir": config_dir, "experiment": experiment, "data.root": data, "out": out}
+    return train_workflow.train(_compose("train", given, overrides), loggers)
 
 
 def evaluate(
-    checkpoint: PathLike,
+    checkpoint: PathLike | Predictor,
     out: PathLike | None = None,
-    data: PathLike | None = None,
+    data: PathLike | Frames | None = None,
     split: str = "test",
     samples: int = 40,
     seed: int = 0,
     overrides: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Evaluate a model file, write the report into `out`, and return the content of `metrics.json`.
+    """Evaluate a model or its file, write the report into `out`, and return the content of `metrics.json`.
 
-    `data` defaults to the folder that the model was trained on, and `out` to one beside the model.
+    `data` is a folder, an opened data set or a sequence of (photo, label) pairs, and defaults to the folder that the
+    model was trained on. `out` defaults to a folder beside the file. A `test` leaves out the frames that the model
+    has used, which `split="all"` keeps. A model in memory samples as it is set to, unless `overrides` say otherwise.
     """
-    given = {"checkpoint": checkpoint, "out": out, "data.root": data, "split": split, "samples": samples, "seed": seed}
-    return evaluate_workflow.evaluate(compose("eval", _words(given, overrides)))
+    model, path = (checkpoint, None) if isinstance(checkpoint, Predictor) else (None, _path(checkpoint))
+    folder, frames = (data, None) if data is None or isinstance(data, str | os.PathLike) else (None, data)
+    given = {"checkpoint": path, "out": out, "data.root": folder, "split": split, "samples": samples, "seed": seed}
+    settings = _compose("eval", given, overrides)
+    if frames is not None and settings.data != DataSettings():
+        raise ConfigError("The data.* overrides are for reading a folder. Give them to open_dataset instead.")
+    with _set_as_asked(model, settings) as model:
+        return evaluate_workflow.evaluate(settings, model, frames)
 
 
-def _words(given: dict[str, Any], overrides: Sequence[str]) -> list[str]:
+def export(
+    model: PathLike | Predictor,
+    out: PathLike,
+    samples: int = 40,
+    seed: int = 0,
+    *,
+    size: tuple[int, int] | None = None,
+    overwrite: bool = False,
+) -> Path:
+    """Write a model or its file as one ONNX file, with these samples inside, and return its path.
+
+    A network that was wrapped without a size gets `size` (height, width), or else that of its calibration frames.
+    """
+    loaded, path = (model, None) if isinstance(model, Predictor) else (None, _path(model))
+    given = {"checkpoint": path, "out": out, "samples": samples, "seed": seed, "overwrite": overwrite}
+    return export_workflow.export(_compose("export", given | {"size": size and list(size)}), loaded)
+
+
+def compare(
+    runs: Sequence[PathLike], out: PathLike, names: Sequence[str] | None = None, overwrite: bool = False
+) -> Path:
+    """Set the evaluations in the folders `runs` side by side, and return the path of `out/report.html`."""
+    settings = CompareSettings(
+        [os.fspath(run) for run in runs], list(names) if names else None, os.fspath(out), overwrite
+    )
+    return compare_workflow.compare(settings)
+
+
+def _compose(name: str, given: dict[str, Any], overrides: Sequence[str] = ()) -> Any:
     extra = [overrides] if isinstance(overrides, str) else overrides
-    return [*(f"{key}={value}" for key, value in given.items() if value is not None), *extra]
+    return config.compose(name, [*(f"{key}={value}" for key, value in given.items() if value is not None), *extra])
+
+
+def _path(model: object) -> PathLike:
+    if not isinstance(model, str | os.PathLike):
+        raise ConfigError(
+            f"Expected a model or the path of its file, not {type(model).__name__}. Make a model of your own network "
+            "with wrap_segmenter or wrap_relocaliser."
+        )
+    return model
+
+
+@contextmanager
+def _set_as_asked(model: Predictor | None, settings: EvalSettings) -> Iterator[Predictor | None]:
+    """A twin of a model in memory, so that the overrides hold for this call alone."""
+    options = sampling_options(settings)
+    if model and settings.module:
+        raise ConfigError("module= is for a model file, and this model is in memory.")
+    if model is None or not (options or settings.device != "auto"):
+        yield model
+        return
+    try:
+        yield copy.copy(model).to(model.device if settings.device == "auto" else settings.device, **options)
+    finally:
+        model.network.to(model.device)

@@ -1,18 +1,22 @@
-"""From `key=value` words to typed settings."""
+"""From `key=value` overrides to typed settings, by Hydra."""
 
+import csv
 import difflib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
 
 from vision_uq.relocalisation.settings import ModelSettings as PoseModel
 from vision_uq.relocalisation.settings import PoseCalibrationSettings, PoseLossSettings
@@ -21,6 +25,7 @@ from vision_uq.segmentation.settings import ModelSettings as SegmentationModel
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
 from vision_uq.settings import (
     CalibrateSettings,
+    CompareSettings,
     DownloadSettings,
     EvalSettings,
     ExportSettings,
@@ -31,7 +36,20 @@ from vision_uq.settings import (
 )
 
 # Hydra's grammar gives meaning to commas, brackets and `=`, so these keys bypass it and take any path as typed.
-PATH_KEYS = ("out", "checkpoint", "init", "input", "data.root", "cache.folder", "stress.occluders", "url")
+PATH_KEYS = (
+    "out",
+    "checkpoint",
+    "init",
+    "input",
+    "data.root",
+    "cache.folder",
+    "stress.occluders",
+    "url",
+    "module",
+    "augment.pipeline",
+)
+LIST_KEYS = ("runs", "names")
+_GROUPS = ("experiment", "model", "logger")
 _SCHEMAS: dict[str, Any] = {
     "train": TrainSettings,
     "eval": EvalSettings,
@@ -39,6 +57,7 @@ _SCHEMAS: dict[str, Any] = {
     "predict": PredictSettings,
     "rank": RankSettings,
     "export": ExportSettings,
+    "compare": CompareSettings,
     "inspect": InspectSettings,
     "download": DownloadSettings,
     "segmentation_calibration": SegmentationCalibrationSettings,
@@ -55,48 +74,96 @@ def config_folder() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def options(group: str) -> list[str]:
-    return sorted(path.stem for path in (config_folder() / group).glob("*.yaml"))
+def options(group: str, folders: Sequence[Path] = ()) -> list[str]:
+    """The choices in a group of configs, with those in the user's own `folders`."""
+    paths = (path.relative_to(x / group) for x in (config_folder(), *folders) for path in (x / group).rglob("*.yaml"))
+    return sorted({path.with_suffix("").as_posix() for path in paths})
 
 
-def compose(name: str, words: Sequence[str]) -> Any:
-    """The settings of `configs/NAME.yaml` with `key=value` overrides."""
-    paths, overrides = {}, []
-    for word in words:
-        key, equals, value = word.partition("=")
-        if not equals:
-            raise ConfigError(f"Expected key=value, not '{word}'. Quote a path that has spaces: 'out=my runs'.")
-        if key in PATH_KEYS and (name, key) != ("train", "input"):
-            unquoted = value[1:-1] if re.fullmatch(r"(['\"]).*\1", value) else value
-            if not unquoted:
-                raise ConfigError(f"{key}= needs a path.")
-            paths[key] = None if value == "null" else unquoted.replace("${", r"\${")
-        elif name == "train" and key in ("experiment", "model") and value not in options(key):
-            raise ConfigError(f"Unknown {key} '{value}'. Choose from: {', '.join(options(key))}.")
-        else:
-            overrides.append(word)
-    try:
-        with _own_hydra():
-            groups = [word for word in overrides if word.startswith(("experiment=", "model="))]
-            _check_keys(hydra.compose(name, groups if name == "train" else []), [*paths, *overrides], groups)
-            config = hydra.compose(name, overrides)
-        for key, path in paths.items():
-            OmegaConf.update(config, key, path)
-        return OmegaConf.to_object(config)
-    except OverrideParseException as error:
-        raise ConfigError(
-            f"Cannot read '{error.override}'. Write lists as key=[a,b], and quote text as key=\"'a b'\"."
-        ) from error
-    except (HydraException, OmegaConfBaseException, MissingConfigException) as error:
-        lines = [str(cause).splitlines()[0] for cause in (error, error.__cause__) if cause]
-        raise ConfigError(": ".join(lines)) from error
+@dataclass(frozen=True)
+class Overrides:
+    """A command line, sorted into what Hydra reads and what bypasses its grammar."""
+
+    hydra: list[str]
+    paths: dict[str, Any]
+    config_folders: list[Path]
+
+    @classmethod
+    def parse(cls, name: str, arguments: Sequence[str]) -> "Overrides":
+        """For `configs/NAME.yaml`, from `key=value` and `--config-dir DIR`."""
+        parsed, remaining = cls([], {}, []), iter(arguments)
+        for argument in remaining:
+            key, equals, value = argument.partition("=")
+            if key in ("--config-dir", "-cd"):
+                parsed.config_folders.append(_config_dir(value if equals else next(remaining, "")))
+            elif not equals:
+                raise ConfigError(f"Expected key=value, not '{argument}'. Quote a path that has spaces: 'out=my runs'.")
+            elif key in PATH_KEYS and (name, key) != ("train", "input"):
+                parsed.paths[key] = None if value == "null" else _as_typed(key, value)
+            elif key in LIST_KEYS and name == "compare":
+                items = next(csv.reader([value.removeprefix("[").removesuffix("]")], skipinitialspace=True))
+                parsed.paths[key] = [_as_typed(key, item.strip()) for item in items]
+            else:
+                parsed.hydra.append(argument)
+        return parsed
+
+    @property
+    def for_hydra(self) -> list[str]:
+        folders = ",".join(quoted(f"file://{folder}") for folder in self.config_folders)
+        return [*self.hydra, *([f"hydra.searchpath=[{folders}]"] if folders else [])]
 
 
-def _check_keys(config: DictConfig, words: list[str], groups: list[str]) -> None:
+def compose(name: str, arguments: Sequence[str]) -> Any:
+    """The settings of `configs/NAME.yaml` with overrides, as `Overrides.parse` reads them."""
+    overrides = Overrides.parse(name, arguments)
+    groups = [x for x in overrides.hydra if name == "train" and x.lstrip("+").partition("=")[0] in _GROUPS]
+    for key, _, value in (group.lstrip("+").partition("=") for group in groups):
+        known = options(key, overrides.config_folders)
+        if value not in known and not (key == "logger" and value.startswith(("[", "null"))):
+            raise ConfigError(f"Unknown {key} '{value}'. Choose from: {', '.join(known)}.")
+    # Hydra's own habit is to add a group, and these are there already.
+    overrides = replace(overrides, hydra=[x.lstrip("+") if x in groups else x for x in overrides.hydra])
+    with own_hydra():
+        defaults = hydra.compose(name, replace(overrides, hydra=[x.lstrip("+") for x in groups]).for_hydra)
+        _check_keys(defaults, [*overrides.paths, *overrides.hydra])
+        return as_settings(hydra.compose(name, overrides.for_hydra), overrides.paths)
+
+
+def as_settings(config: DictConfig, paths: dict[str, Any]) -> Any:
+    for key, path in paths.items():
+        OmegaConf.update(config, key, path)
+    return OmegaConf.to_object(config)
+
+
+def quoted(text: str) -> str:
+    """As a value in Hydra's grammar."""
+    return QuotedString(literal(text), Quote.single).with_quotes()
+
+
+def literal(text: str) -> str:
+    """So that OmegaConf interpolates nothing in it."""
+    return text.replace("${", r"\${")
+
+
+def _as_typed(key: str, value: str) -> str:
+    if not (unquoted := value[1:-1] if re.fullmatch(r"(['\"]).*\1", value) else value):
+        raise ConfigError(f"{key}= needs a path.")
+    return literal(unquoted)
+
+
+def _config_dir(name: str) -> Path:
+    if not (name and (folder := Path(name).expanduser()).is_dir()):
+        raise ConfigError(f"--config-dir needs a folder that holds experiment/NAME.yaml, and '{name}' is none.")
+    return folder.resolve()
+
+
+def _check_keys(config: DictConfig, overrides: list[str]) -> None:
     """Hydra's own message would suggest adding a mistyped key."""
-    known = list(_keys(OmegaConf.to_container(config)))
-    for key in (word.partition("=")[0].lstrip("+~") for word in words if word not in groups):
-        if key not in known:
+    known = [*_keys(OmegaConf.to_container(config)), *(_GROUPS if "model" in config else ())]
+    for key in (override.partition("=")[0].lstrip("+~") for override in overrides):
+        if key.startswith(("hydra.", "hydra/")):
+            raise ConfigError(f"'{key}' is for sweeps. Add --multirun.")
+        if key not in known and not (key.startswith("logger.") and "logger" in known):
             close = difflib.get_close_matches(key, known, n=1)
             raise ConfigError(
                 f"Unknown setting '{key}'. " + (f"Did you mean '{close[0]}'?" if close else "--help lists them.")
@@ -110,14 +177,24 @@ def _keys(node: Any, prefix: str = "") -> Iterator[str]:
 
 
 @contextmanager
-def _own_hydra() -> Iterator[None]:
-    """Hydra is a singleton, and the caller may be a Hydra program too."""
+def own_hydra() -> Iterator[Any]:
+    """Yield a Hydra on our configs, whose errors become one line. It is a singleton, which the caller may use too."""
     for name, schema in _SCHEMAS.items():
         ConfigStore.instance().store(name=name, group="vision_uq_schema", node=schema)
     callers = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
         with hydra.initialize_config_dir(str(config_folder()), version_base="1.3"):
-            yield
+            yield GlobalHydra.instance().hydra
+    except OverrideParseException as error:
+        raise ConfigError(
+            f"Cannot read '{error.override}'. Write lists as key=[a,b], and quote text as key=\"'a b'\"."
+        ) from error
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        lines = [str(cause).splitlines()[0] for cause in (error, error.__cause__) if cause]
+        hint = " An experiment's first line must be '# @package _global_'." if "Key 'experiment" in str(error) else ""
+        raise ConfigError(
+            " ".join(str(error).split()) if isinstance(error, YAMLError) else ": ".join(lines) + hint
+        ) from error
     finally:
         GlobalHydra.instance().hydra = callers

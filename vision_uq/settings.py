@@ -77,6 +77,8 @@ class InputSettings:
     crop: int | None = None
 
     def __post_init__(self) -> None:
+        if min(self.short_side, self.crop or self.short_side) < 32:
+            raise ConfigError("input.short_side and input.crop must be at least 32 pixels.")
         if self.short_side**2 > MOST_PIXELS:
             raise ConfigError(f"input.short_side={self.short_side} is over the limit of {MOST_PIXELS:,} pixels.")
 
@@ -90,6 +92,8 @@ class AugmentationSettings:
     zoom: tuple[float, float] = (1.0, 1.0)
     # Poses only: turn the camera on the spot by up to this angle about each axis, and the pose with it.
     turn_degrees: float = 0.0
+    # Your own albumentations pipeline, which runs before the above: a JSON or YAML file, or package.file:function.
+    pipeline: str | None = None
 
 
 @dataclass(kw_only=True)
@@ -135,7 +139,7 @@ class OptimisationSettings:
     recompute_batch_norm: bool = False
     # auto (16 bits where the hardware has them), float32, bf16 or fp16
     precision: str = "auto"
-    # Processes that load data. None takes none beside a CPU, which training itself fills, and up to 8 beside a GPU.
+    # Threads that load data. None takes none beside a CPU, which training itself fills, and up to 8 beside a GPU.
     workers: int | None = None
     # The time between checkpoints. With 0, every step writes one.
     checkpoint_minutes: float = 2.0
@@ -169,6 +173,8 @@ class TrainSettings:
     resume: bool = False
     # A model file to fine-tune. Its classes may differ from the data's.
     init: str | None = None
+    # Lightning's loggers by name, each a `_target_` and its arguments. configs/logger/ has some.
+    logger: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**32:
@@ -188,34 +194,47 @@ class StressSettings:
         _require_positive("stress.", self, "every")
 
 
-@dataclass
-class EvalSettings:
+@dataclass(kw_only=True)
+class ModelFileSettings:
     checkpoint: str | None = None
+    # For a wrapped network: package.file:function, which returns it or the list of an ensemble's members.
+    module: str | None = None
+
+
+@dataclass(kw_only=True)
+class SamplingSettings(ModelFileSettings):
+    samples: int = 40
+    seed: int = 0
+    device: str = "auto"
+    # float32, bf16, fp16 or auto. None is float32, or auto with `fast`. Statistics are float32 or better in any case.
+    precision: str | None = None
+    # 16 bits where the hardware has them, and a segmenter's statistics at its decoder's stride.
+    fast: bool = False
+    # Photos in a pass. None is 1 on a CPU and 8 on a GPU.
+    batch_size: int | None = None
+    # For the activations of a chunk of samples and the cached masks.
+    memory_budget_mb: int | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive("", self, "samples", "batch_size", "memory_budget_mb")
+        check_samples(self.samples)
+
+
+@dataclass
+class EvalSettings(SamplingSettings):
     # The default is a folder named after the split, beside the checkpoint.
     out: str | None = None
     data: DataSettings = field(default_factory=DataSettings)
     # train, val, test, all, or holdout: the training frames that were kept for validation
     split: str = "test"
-    samples: int = 40
-    seed: int = 0
-    device: str = "auto"
-    # float32, bf16, fp16 or auto. Statistics are float32 or better in any case.
-    precision: str = "float32"
-    # For the activations of a chunk of samples and the cached masks.
-    memory_budget_mb: int | None = None
     # Segmentation: write pictures of every frame, with this heat map (entropy, mutual_information or variance).
     overlays: bool = True
     measure: str = "entropy"
     stress: StressSettings = field(default_factory=StressSettings)
 
-    def __post_init__(self) -> None:
-        _require_positive("", self, "samples", "memory_budget_mb")
-        check_samples(self.samples)
-
 
 @dataclass
-class CalibrateSettings:
-    checkpoint: str | None = None
+class CalibrateSettings(ModelFileSettings):
     # The new model file.
     out: str | None = None
     overwrite: bool = False
@@ -230,18 +249,10 @@ class CalibrateSettings:
 
 
 @dataclass
-class UnlabelledSettings:
-    checkpoint: str | None = None
+class UnlabelledSettings(SamplingSettings):
     # A photo, a video, or a folder tree of them.
     input: str | None = None
     out: str | None = None
-    samples: int = 40
-    seed: int = 0
-    device: str = "auto"
-    precision: str = "float32"
-
-    def __post_init__(self) -> None:
-        check_samples(self.samples)
 
 
 @dataclass
@@ -266,17 +277,28 @@ class RankSettings(UnlabelledSettings):
 
 
 @dataclass
-class ExportSettings:
-    checkpoint: str | None = None
+class ExportSettings(ModelFileSettings):
     # The ONNX file.
     out: str | None = None
     overwrite: bool = False
     # Both are fixed in the file.
     samples: int = 40
     seed: int = 0
+    # [height, width] to scale photos to, for a wrapped network that has no size of its own.
+    size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         check_samples(self.samples)
+
+
+@dataclass
+class CompareSettings:
+    # Folders that eval wrote, or that hold its `test` folder.
+    runs: list[str] = field(default_factory=list)
+    # What to call them. The default is the part in which their paths differ.
+    names: list[str] | None = None
+    out: str | None = None
+    overwrite: bool = False
 
 
 @dataclass

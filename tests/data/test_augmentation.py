@@ -1,8 +1,6 @@
 import cv2
 import numpy as np
 import pytest
-import torch
-from torch.utils.data import DataLoader
 
 from vision_uq import Camera, open_dataset
 from vision_uq.data.augmentation import Augmentation
@@ -12,7 +10,7 @@ from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.errors import ConfigError
 from vision_uq.settings import AugmentationSettings
-from vision_uq.training.views import LiveViews, Schedule, Views
+from vision_uq.training.views import LiveViews, Schedule, Views, load_batches
 
 
 def augmentation(size=(72, 96), **settings):
@@ -24,8 +22,8 @@ def test_views_differ_across_workers_and_epochs_and_repeat_for_a_seed(street):
     identical = data.with_frames([data.frames[0]] * 4)
 
     def views(seed, workers):
-        source = LiveViews(Views(identical, augmentation(zoom=(1.1, 1.8), colour=0.3), lambda _: torch.zeros(1), seed))
-        loader = DataLoader(Schedule(source, 4, 8, seed), num_workers=workers)
+        source = LiveViews(Views(identical, augmentation(zoom=(1.1, 1.8), colour=0.3), lambda _: np.zeros(1), seed))
+        loader = load_batches(Schedule(source, 4, 8, seed), 1, workers)
         return [inputs["pixels"].numpy().tobytes() for inputs, _ in loader]
 
     first = views(0, workers=2)

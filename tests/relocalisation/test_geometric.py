@@ -124,7 +124,7 @@ def test_the_scene_whose_model_is_surest_is_recognised(model, path, scene, tmp_p
         copies.append(
             replace(frame, image_path=tmp_path / f"{index}.png", camera_to_world=flip @ frame.camera_to_world @ flip)
         )
-    mirrored.remember(frames.with_frames(copies))
+    mirrored.fit_references(frames.with_frames(copies))
     models, photo = {"street": model, "mirrored": mirrored}, render(POSES[0])
     assert vision_uq.recognise_scene(models, photo, samples=10).scene == "street"
     other = vision_uq.recognise_scene(models, 255 - photo[:, ::-1], samples=10)

@@ -10,7 +10,7 @@ from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import PoseLossSettings
 
 SCENE = SceneFrame(tuple(map(tuple, np.eye(4))), radius=2.0)
-TRUTH = torch.eye(4, dtype=torch.float64)[None]
+TRUTH = np.eye(4)[None]
 # 0.5 radii and a quaternion distance of 0.1 from the truth, on the far side of the sign flip.
 OUTPUT = torch.tensor([[0.3, 0.4, 0, 0.1, 0, 0, -1]])
 

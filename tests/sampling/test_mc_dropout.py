@@ -85,6 +85,9 @@ WIRINGS = {
     "batch folded away": (lambda n, x: n.drop(n.a(x).flatten(0, 1)).unflatten(0, (-1, 4)), True, False),
     "batch of one only": (lambda n, x: n.drop(n.a(x).view(1, 4 * 6 * 5)), True, False),
     "normalised as a whole": (lambda n, x: (y := n.drop(n.a(x))) / y.std(), True, False),
+    "batch statistics": (lambda n, x: F.batch_norm(n.drop(n.a(x)), None, None, training=True), True, False),
+    "instance statistics": (lambda n, x: F.instance_norm(n.drop(n.a(x))), True, True),
+    "scaled up": (lambda n, x: F.interpolate(n.drop(n.a(x)), scale_factor=2, mode="bilinear"), True, True),
     "branching": (branching, False, False),
     "opaque": (opaque, False, True),
 }
@@ -139,6 +142,16 @@ def test_output_picks_from_a_tuple_or_dict(pack, choice):
         MCDropout(model).sample(x, 2)
     model.wiring = skip
     assert_close(picked, plain_loop(model, x, samples=2))
+
+
+@pytest.mark.parametrize(
+    "scaling", [{"size": (150, 131)}, {"scale_factor": 2.3}, {"scale_factor": 4, "align_corners": True}]
+)
+def test_classify_gives_the_statistics_of_a_model_that_ends_by_scaling_up(scaling):
+    model, x = Net(lambda n, x: F.interpolate(skip(n, x), mode="bilinear", **scaling)), images(2, (31, 25))
+    result, p = MCDropout(model).classify(x, 6), plain_loop(model, x, samples=6).softmax(2)
+    assert_close(result.probabilities, p.mean(0))
+    assert_close(result.variance, p.var(0, correction=0).mean(1))
 
 
 def test_classify_and_regress_summarise_the_samples():

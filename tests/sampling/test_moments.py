@@ -66,3 +66,16 @@ def test_half_precision_samples_have_float32_statistics():
 def test_meaningless_requests_are_refused(options, cause):
     with pytest.raises(SamplingError, match=cause):
         ClassMoments(**options).add(torch.zeros(2, 3, 1))
+
+
+@pytest.mark.parametrize("gain", [3, 300])  # the second would underflow between pixels
+@pytest.mark.parametrize(("small", "size"), [((23, 30), (92, 120)), ((17, 40), (101, 133)), ((3, 4), (7, 9))])
+def test_logits_that_are_scaled_tile_by_tile_give_the_statistics_of_scaled_logits(small, size, gain):
+    logits = gain * torch.randn(9, 2, 5, *small)
+    large = torch.stack([torch.nn.functional.interpolate(x.double(), size, mode="bilinear") for x in logits])
+    p = special.softmax(large.numpy(), axis=2)
+    result = folded(ClassMoments(size=size, scratch_bytes=5 * logits[0].nbytes), logits, 2).result()
+    information = stats.entropy(p.mean(0), axis=1) - stats.entropy(p, axis=2).mean(0)
+    np.testing.assert_allclose(result.probabilities, p.mean(0), atol=2e-6 * gain)
+    np.testing.assert_allclose(result.mutual_information, information, atol=1e-5 * gain)
+    np.testing.assert_allclose(result.variance, p.var(0).mean(1), atol=1e-6 * gain)

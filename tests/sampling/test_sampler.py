@@ -7,6 +7,7 @@ from vision_uq.errors import SamplingError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.moments import Moments
 from vision_uq.sampling.sampler import Sampler
+from vision_uq.sampling.samples import DropoutSamples
 
 
 class Recording:
@@ -63,7 +64,7 @@ def test_folding_holds_on_to_no_earlier_chunk(samples):
             outputs.append(weakref.ref(output))
             return output
 
-    Sampler(Watching(), chunk_size=4).fold(Moments(), {"x": torch.ones(1, 5)}, samples, seed=0)
+    DropoutSamples(Sampler(Watching(), chunk_size=4), {"x": torch.ones(1, 5)}).fold(Moments(), samples, seed=0)
     assert alive == [0] * (samples // 4)
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy import optimize, special
 
 from vision_uq.errors import ConfigError, DataError, VisionUQWarning
@@ -18,7 +19,9 @@ def image(rng, too_sure=2.0):
 
 
 def fit(images):
-    return SegmentationCalibration.fit((Evidence.of_image(p, p, truth, VOID) for p, truth in images), 40)
+    return SegmentationCalibration.fit(
+        (Evidence.of_image(*torch.tensor(p).expand(2, -1, -1, -1), y, VOID) for p, y in images), 40
+    )
 
 
 def result(p, calibration):

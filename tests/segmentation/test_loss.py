@@ -21,6 +21,6 @@ def test_the_lovasz_loss_of_probabilities_is_that_averaged_over_thresholds():
 
 def test_an_all_void_batch_has_no_loss_and_no_gradient():
     logits = torch.randn(2, 3, 4, 4, requires_grad=True)
-    loss = SegmentationObjective(np.ones(3), 255, None, lovasz=1.0)({"logits": logits}, torch.full((2, 4, 4), 255))
+    loss = SegmentationObjective(np.ones(3), 255, None, lovasz=1.0)({"logits": logits}, np.full((2, 4, 4), 255))
     loss.backward()
     assert (loss.item(), logits.grad.abs().max().item()) == (0, 0)

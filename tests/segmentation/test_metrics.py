@@ -6,8 +6,14 @@ from scipy import special, stats
 from sklearn import calibration, metrics
 
 from vision_uq.segmentation.loss import SegmentationObjective, class_weights
-from vision_uq.segmentation.metrics import Ranking, SegmentationMetrics
+from vision_uq.segmentation.metrics import Ranking, SegmentationMetrics, Truth
 from vision_uq.segmentation.settings import SegmentationLossSettings
+
+
+def count(found, p, truth, void, **maps):
+    """One image, from arrays."""
+    maps = {name: torch.tensor(x)[None] for name, x in maps.items()}
+    found.add(torch.tensor(p)[None], Truth.of(torch.tensor(truth)[None], void), maps)
 
 
 @pytest.mark.parametrize("void", [255, 5])
@@ -19,11 +25,11 @@ def test_figures_agree_with_scikit_learn(void):
     probabilities = special.softmax(logits, axis=1).astype(np.float32)
     ours = SegmentationMetrics(6, void)
     for p, mask in zip(probabilities, truth, strict=True):
-        ours.add(p, mask, {"entropy": stats.entropy(p)})
+        count(ours, p, mask, void, entropy=stats.entropy(p))
 
     p, y = probabilities.transpose(0, 2, 3, 1)[truth != void], truth[truth != void]
     labels, confidence = p.argmax(1), p.max(1)
-    wrong, count = labels != y, np.arange(1, len(y) + 1)
+    wrong, kept = labels != y, np.arange(1, len(y) + 1)
     accuracy, mean_confidence = calibration.calibration_curve(~wrong, confidence, n_bins=15)
     sizes = np.histogram(confidence, 15, (0, 1))[0]
     exact = {
@@ -33,7 +39,7 @@ def test_figures_agree_with_scikit_learn(void):
         "nll": metrics.log_loss(y, p, labels=range(6)),
         "ece": np.average(abs(accuracy - mean_confidence), weights=sizes[sizes > 0]),
         "error_auroc": metrics.roc_auc_score(wrong, 1 - confidence),
-        "ause": np.mean((np.cumsum(wrong[np.argsort(-confidence)]) - np.cumsum(np.sort(wrong))) / count),
+        "ause": np.mean((np.cumsum(wrong[np.argsort(-confidence)]) - np.cumsum(np.sort(wrong))) / kept),
         "error_auroc_entropy": metrics.roc_auc_score(wrong, stats.entropy(p, axis=1)),
     }
     assert {key: ours.figures()[key] for key in exact} == pytest.approx(exact, abs=1e-4)
@@ -41,10 +47,10 @@ def test_figures_agree_with_scikit_learn(void):
 
 def test_an_all_void_mask_leaves_every_figure_undefined_and_the_loss_finite():
     ours = SegmentationMetrics(2, 255)
-    ours.add(np.full((2, 4, 4), 0.5), np.full((4, 4), 255), {})
+    count(ours, np.full((2, 4, 4), 0.5), np.full((4, 4), 255), 255)
     assert np.isnan(list(ours.figures().values())).all()
     objective = SegmentationObjective(np.ones(2), 255, None)
-    assert objective({"logits": torch.randn(1, 2, 4, 4)}, torch.full((1, 4, 4), 255)) == 0
+    assert objective({"logits": torch.randn(1, 2, 4, 4)}, np.full((1, 4, 4), 255)) == 0
 
 
 def test_median_frequency_counts_only_the_images_that_hold_a_class():
@@ -58,8 +64,8 @@ def test_the_loss_on_random_pixels_estimates_the_full_one():
     fine = F.interpolate(logits, (80, 120), mode="bilinear")
     targets = fine.argmax(1)
     exact = F.cross_entropy(fine, targets, torch.tensor(weights).float(), reduction="none").mean()
-    assert SegmentationObjective(weights, 255, None)({"logits": logits}, targets) == pytest.approx(exact)
-    assert SegmentationObjective(weights, 255, 9000)({"logits": logits}, targets) == pytest.approx(
+    assert SegmentationObjective(weights, 255, None)({"logits": logits}, targets.numpy()) == pytest.approx(exact)
+    assert SegmentationObjective(weights, 255, 9000)({"logits": logits}, targets.numpy()) == pytest.approx(
         float(exact), rel=0.03
     )
 
@@ -68,7 +74,7 @@ def test_detection_figures_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     positive = rng.random(20_000) < 0.05
     scores, ranking = np.exp(rng.normal(size=20_000) + 2 * positive - 6), Ranking()
-    ranking.add(scores, positive)
+    ranking.add(torch.tensor(scores), torch.tensor(positive), torch.tensor(True))
     false, true, _ = metrics.roc_curve(positive, scores)
     assert ranking.detection() == pytest.approx(
         {
@@ -85,7 +91,7 @@ def test_brier_and_pavpu_agree_with_plain_loops():
     p = rng.dirichlet([0.3] * 3, (42, 61)).transpose(2, 0, 1).astype(np.float32)
     truth = np.where(rng.random((42, 61)) < 0.4, rng.integers(4, size=(42, 61)), p.argmax(0))
     truth[:6], entropy, found = 3, rng.random((42, 61)), SegmentationMetrics(3, ignore_index=3)
-    found.add(p, truth, {"entropy": entropy})
+    count(found, p, truth, 3, entropy=entropy)
     known, patches = truth != 3, []
     for top, left in np.ndindex(10, 15):
         window = np.s_[4 * top : 4 * top + 4, 4 * left : 4 * left + 4]

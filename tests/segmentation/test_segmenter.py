@@ -1,15 +1,22 @@
+import copy
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from PIL import Image
 from scipy import ndimage, stats
 
 import vision_uq
 from tests.plain_loop import plain_loop
 from vision_uq.drawing.colours import heat_map
 from vision_uq.errors import DataError, VisionUQWarning
+from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration
+from vision_uq.settings import DataSettings
+from vision_uq.tasks.labelled import frames_for
 
 
 @pytest.fixture(scope="module")
@@ -88,12 +95,72 @@ def test_heat_maps_share_one_scale(model, frames):
     assert np.array_equal(heat_map(np.array([[0.1, 0.2]]), 2)[0, 0], heat_map(np.array([[0.1, 1.9]]), 2)[0, 0])
 
 
-@pytest.mark.parametrize(
-    "image", [np.zeros((8, 8), np.uint8), np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), None]
-)
+@pytest.mark.parametrize("image", [np.zeros(8, np.uint8), np.zeros((8, 8, 3)), np.zeros((3, 8, 8), np.uint8), None])
 def test_what_is_no_photo_is_refused(model, image):
     with pytest.raises(DataError, match="RGB uint8"):
         model.predict(image)
+
+
+def test_pil_images_and_grey_arrays_are_photos(model, frames):
+    grey = frames[0].image[..., 1]
+    expected = model.predict(np.dstack([grey] * 3), 2).entropy
+    turned = Image.fromarray(np.rot90(grey))
+    turned.getexif()[0x0112] = 6
+    forms = [
+        grey,
+        grey[..., None],
+        turned,
+        Image.fromarray(grey).convert("RGBA"),
+        Image.fromarray(grey * np.uint16(257)),
+    ]
+    assert all(np.array_equal(result.entropy, expected) for result in model.predict(forms, 2))
+
+
+def test_moving_a_model_keeps_its_settings(segmenter_file, frames):
+    model = vision_uq.load(segmenter_file, "cpu", precision="bf16", chunk_size=3)
+    before = model.predict(frames[0].image, 4).entropy
+    assert np.array_equal(model.to("cpu").predict(frames[0].image, 4).entropy, before)
+    assert not np.array_equal(model.to("cpu", precision="float32").predict(frames[0].image, 4).entropy, before)
+
+
+def test_fast_takes_the_statistics_at_the_decoder_s_stride_under_a_calibration_of_its_own(
+    model, segmenter_file, frames
+):
+    fast = vision_uq.load(segmenter_file, "cpu", fast=True, precision="float32")
+    x = model.description.preprocessing(torch.tensor(frames[0].image).permute(2, 0, 1)[None])
+    network = copy.deepcopy(model.network)
+    network.__class__ = type("Coarse", (type(network),), {"forward": lambda self, x: self.head(self.trunk(x))})
+    coarse = plain_loop(network, x, samples=6).softmax(2).mean(0)
+    result = fast.predict(frames[0].image, 6)
+    np.testing.assert_allclose(result.raw_probabilities, F.interpolate(coarse, (72, 96), mode="bilinear")[0], atol=1e-5)
+    assert result.calibration == model.description.fast_calibration != model.description.calibration
+
+    held_out = frames_for(fast, DataSettings(), "holdout")
+    raw = [result.raw_probabilities for result in fast.predict([sample.image for sample in held_out], 8)]
+    evidence = (Evidence.of_image(*[torch.tensor(p)] * 2, x.mask, 255) for p, x in zip(raw, held_out, strict=True))
+    assert SegmentationCalibration.fit(evidence, 8).temperature == pytest.approx(
+        result.calibration.temperature, rel=2e-3
+    )
+
+
+def test_an_older_file_keeps_the_statistics_that_its_calibration_is_for(model, frames, tmp_path):
+    older = copy.copy(model)
+    older.description = replace(model.description, fast_calibration=None)
+    older.save(path := tmp_path / "older.safetensors")
+    with pytest.warns(VisionUQWarning, match="vision-uq calibrate"):
+        fast = vision_uq.load(path, "cpu", fast=True, precision="float32")
+    expected = model.predict(frames[0].image)
+    assert np.array_equal(fast.predict(frames[0].image).probabilities, expected.probabilities)
+    fast.calibrate(frames[:2])
+    assert fast.coarse
+
+
+def test_threads_with_their_own_seeds_get_what_they_would_get_alone(model, segmenter_file, frames):
+    fresh, photo = vision_uq.load(segmenter_file, "cpu", chunk_size=2), frames[0].image
+    with ThreadPoolExecutor(8) as pool:
+        found = list(pool.map(lambda seed: fresh.predict(photo, 8, seed).entropy, [*range(8)] * 3))
+    expected = [fresh.predict(photo, 8, seed).entropy for seed in range(8)]
+    np.testing.assert_array_equal(found, expected * 3)
 
 
 def test_floats_outside_the_unit_range_are_refused(model):

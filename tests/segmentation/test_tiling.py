@@ -16,7 +16,7 @@ def as_batch(raw):
 @pytest.mark.parametrize("size", [(97, 150), (5, 200), (32, 48), (1, 1)])
 def test_for_a_model_of_single_pixels_tiles_change_nothing(size, overlap):
     photo = np.random.default_rng(0).integers(1, 256, (*size, 3), np.uint8)
-    maps = blend_tiles(photo, (32, 48), overlap, 3, lambda tile: as_batch(tile / tile.sum(1, keepdim=True)))
+    maps = blend_tiles(photo, (32, 48), overlap, lambda tile: as_batch(tile / tile.sum(1, keepdim=True)))
     expected = np.moveaxis(photo / photo.sum(-1, keepdims=True), -1, 0)
     np.testing.assert_allclose(maps["raw_probabilities"], expected, atol=1e-6)
     np.testing.assert_allclose([maps["mutual_information"], maps["variance"]], expected[:2], atol=1e-6)
@@ -26,9 +26,7 @@ def test_for_a_model_of_single_pixels_tiles_change_nothing(size, overlap):
 def test_tiles_that_disagree_fade_into_each_other():
     def steepest(overlap):
         photo = np.zeros((150, 150, 3), np.uint8)
-        maps = blend_tiles(
-            photo, (64, 64), overlap, 2, lambda _: as_batch(torch.rand(1, 2, 1, 1).expand(-1, -1, 64, 64))
-        )
+        maps = blend_tiles(photo, (64, 64), overlap, lambda _: as_batch(torch.rand(1, 2, 1, 1).expand(-1, -1, 64, 64)))
         return max(np.abs(np.diff(maps["variance"], axis=axis)).max() for axis in (0, 1))
 
     assert steepest(0.25) < 0.1 < steepest(0)

@@ -9,11 +9,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from torch.utils._pytree import tree_flatten
 
 import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK
+from vision_uq.cli.main import main
 
 
 def in_two_processes(*words):
@@ -65,3 +67,21 @@ def test_two_processes_train_and_evaluate_as_one(experiment, task, photo, words,
         [line.partition(",")[0] for line in (out / run / "frames.csv").read_text().split()] for run in ("one", "two")
     ]
     assert (files[0], names[0]) == (files[1], names[1])
+
+
+def test_two_processes_predict_and_rank_as_one(segmenter_file, street, tmp_path):
+    source = tmp_path / "in"
+    source.mkdir()
+    for path in sorted((street / "segmentation/test").iterdir())[::5]:
+        shutil.copy(path, source)
+    for command, table in (("predict", "frames.csv"), ("rank", "to_label.csv")):
+        common = [command, f"checkpoint={segmenter_file}", f"input={source}", "samples=4", "device=cpu"]
+        (tmp_path / "command.py").write_text("from vision_uq.cli.main import main\nraise SystemExit(main())")
+        assert (
+            in_two_processes(tmp_path / "command.py", *common, f"out={tmp_path / 'two'}").count("5 file(s) done") == 1
+        )
+        assert main([*common, f"out={tmp_path / 'one'}"]) == 0
+        one, two = (np.genfromtxt(tmp_path / x / table, delimiter=",", dtype=str) for x in ("one", "two"))
+        assert one[:, :2].tolist() == two[:, :2].tolist()
+        np.testing.assert_allclose(two[1:, -1].astype(float), one[1:, -1].astype(float), atol=1e-3)
+    assert len(list((tmp_path / "two/labels").iterdir())) == 5

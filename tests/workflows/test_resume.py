@@ -40,10 +40,10 @@ def interrupt(monkeypatch):
     def arrange(step, action):
         training_step, pending = Learner.training_step, [action]
 
-        def interrupted(self, batch, index):
+        def interrupted(self, batch):
             if self.state.step == step and pending:
                 pending.pop()()
-            return training_step(self, batch, index)
+            return training_step(self, batch)
 
         monkeypatch.setattr(Learner, "training_step", interrupted)
 

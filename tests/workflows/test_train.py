@@ -99,10 +99,17 @@ def test_a_pose_model_is_fine_tuned_from_a_saved_one(relocaliser_file, segmenter
     torch.testing.assert_close(list(new.parameters()), list(old.parameters()))
 
 
-def test_a_sweep_gives_each_run_a_folder(street, tmp_path):
+@pytest.mark.parametrize(
+    "launcher", [[], ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]], ids=["basic", "joblib"]
+)
+def test_a_sweep_gives_each_run_a_folder_and_its_metrics(launcher, street, tmp_path):
+    tmp_path /= "a, é=${b}"
     words = ["experiment=street", f"data.root={street / 'segmentation'}", f"out={tmp_path}", *QUICK, FEW_SAMPLES]
-    assert main(["train", "--multirun", *words, "train.steps=2", "seed=3,4"]) == 0
-    assert (tmp_path / "sweep.csv").read_text().split() == ["folder,seed", "0,3", "1,4"]
+    assert main(["train", "--multirun", *words, "train.steps=2", "seed=3,4", *launcher]) == 0
+    table = list(csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines()))
+    assert [(row["folder"], row["seed"]) for row in table] == [("0", "3"), ("1", "4")]
+    scored = vision_uq.evaluate(tmp_path / "1/model.safetensors", tmp_path / "again", split="holdout", samples=8)
+    assert float(table[1]["miou"]) == pytest.approx(scored["miou"], abs=1e-3)
     assert [json.loads((tmp_path / f"{run}/settings.json").read_text())["seed"] for run in (0, 1)] == [3, 4]
     assert expand(["a=range(2)", "b=[1,2]", "out=x,y"]) == [[f"a={a}", "b=[1,2]", "out=x,y"] for a in (0, 1)]
 
@@ -123,7 +130,7 @@ def test_the_cache_is_keyed_by_pixels_and_weights(train, street, tmp_path):
     model, folder = vision_uq.load(train("run", *FROZEN), "cpu"), tmp_path / "cache"
     preprocessing, frames = model.description.preprocessing, vision_uq.open_dataset(street / "segmentation")[:3]
     views = Views(
-        frames, Augmentation(AugmentationSettings(zoom=(1.2, 1.5)), preprocessing, 255), lambda _: torch.ones(1), 0
+        frames, Augmentation(AugmentationSettings(zoom=(1.2, 1.5)), preprocessing, 255), lambda _: np.ones(1), 0
     )
 
     def entries():

@@ -1,1 +1,1 @@
-"""The command line, and Hydra's composition of settings."""
+"""The command line: arguments in, messages out."""

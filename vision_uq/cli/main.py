@@ -1,6 +1,7 @@
 """`vision-uq COMMAND key=value ...`"""
 
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -11,35 +12,37 @@ from vision_uq.runtime.errors import VisionUQError
 USAGE = """\
 usage: vision-uq demo [out=DIR]
        vision-uq train experiment=NAME data.root=DIR out=DIR [model=NAME] [train.steps=N] [seed=0]
-                       [resume=true] [init=FILE] [--multirun]
-       vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [seed=0]
+                       [resume=true] [init=FILE] [--config-dir DIR] [--multirun]
+       vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [fast=true]
        vision-uq predict checkpoint=FILE input=IMAGE|FOLDER|VIDEO out=DIR [samples=40] [raw=true] [tiled=true]
        vision-uq export checkpoint=FILE out=FILE.onnx [samples=40]
        vision-uq rank checkpoint=FILE input=FOLDER out=DIR [count=50]
        vision-uq calibrate checkpoint=FILE out=FILE [data.root=DIR] [split=val] [samples=40]
+       vision-uq compare runs=[DIR,DIR] out=DIR
        vision-uq inspect data.root=DIR [out=DIR]
        vision-uq download name=camvid|seven_scenes|cambridge [scene=NAME] [out=data]
 
+A wrapped network's checkpoint also needs module=package.file:function.
 Add --help to a command to see all of its settings."""
-COMMANDS = ("demo", "train", "eval", "predict", "export", "rank", "calibrate", "inspect", "download")
+COMMANDS = ("demo", "train", "eval", "predict", "export", "rank", "calibrate", "compare", "inspect", "download")
+SHARED = ("train", "eval", "predict", "rank")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code. A user's mistake is one message, without a traceback."""
-    command, *words = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    command, *overrides = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("--help", "-h"):
         print(USAGE)
         return 0
     if command not in COMMANDS:
         print(f"error: unknown command '{command}'.\n{USAGE}", file=sys.stderr)
         return 2
-    # These take seconds, which the usage above need not wait for.
-    from vision_uq.cli import commands
-    from vision_uq.runtime import processes
-
-    if processes.launched() > 1 and command not in ("train", "eval"):
-        print(f"error: only train and eval share their work between processes. Run {command} alone.", file=sys.stderr)
+    if "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1 and command not in SHARED:
+        print(
+            f"error: only {', '.join(SHARED)} share their work between processes. Run {command} alone.", file=sys.stderr
+        )
         return 2
+    from vision_uq.cli import commands  # the usage above need not wait for Hydra
 
     logger, handler = logging.getLogger("vision_uq"), logging.StreamHandler()
     logger.setLevel(logging.INFO)
@@ -47,11 +50,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            if {"--help", "-h"} & {*words}:
+            if {"--help", "-h"} & {*overrides}:
                 print(USAGE.rpartition("\n\n")[0], end="\n\n")
-                commands.show_settings(command, [word for word in words if not word.startswith("-")])
+                commands.show_settings(command, [x for x in overrides if x not in ("--help", "-h", "--multirun", "-m")])
             else:
-                getattr(commands, "evaluate" if command == "eval" else command)(words)
+                getattr(commands, "evaluate" if command == "eval" else command)(overrides)
     except (VisionUQError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1

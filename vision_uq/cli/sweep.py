@@ -1,64 +1,85 @@
-"""`--multirun`: one training run for every combination of the values given, in Hydra's grammar for sweeps."""
+"""`--multirun`: Hydra sweeps over the values given, and its launcher says where each run trains."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
+from omegaconf import DictConfig
 
-from vision_uq.config import PATH_KEYS, compose
-from vision_uq.runtime import processes
+from vision_uq.config import Overrides, as_settings, compose, literal, own_hydra, quoted
 from vision_uq.runtime.errors import ConfigError, TrainingError, warn
-from vision_uq.runtime.files import write_csv
 from vision_uq.settings import TrainSettings
-from vision_uq.training.run_folder import RunFolder
-
-logger = logging.getLogger(__name__)
 
 FLAGS = ("--multirun", "-m")
+# A run has its settings.json and its own logging.
+_QUIET = ("hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.job.chdir=false")
 
 
-def expand(words: Sequence[str]) -> list[list[str]]:
-    """The words of each run. A path is never a sweep, since it may hold commas."""
-    return [list(run) for run in product(*map(_choices, words))]
+def expand(arguments: Sequence[str]) -> list[list[str]]:
+    """The overrides of each run, without Hydra's own. A path is never a sweep, since it may hold commas."""
+    swept = Overrides.parse("train", arguments).hydra
+    with own_hydra():
+        parsed = OverridesParser.create().parse_overrides([x for x in swept if not _is_hydra_s(x)])
+        (runs,) = BasicSweeper.split_arguments(parsed, None)
+    return [[*run, *(x for x in arguments if x not in swept)] for run in runs]
 
 
-def sweep(words: Sequence[str], train: Callable[[TrainSettings], object]) -> Path:
-    """Train into `out/0`, `out/1` and so on, and return the table of runs. If one diverges, the rest go on."""
-    runs = expand(words)
-    composed = [compose("train", run) for run in runs]
-    table = Path(composed[0].out).expanduser() / "sweep.csv"
-    composed = [replace(settings, out=str(table.parent / str(number))) for number, settings in enumerate(composed)]
-    for settings in composed:
+def planned_runs(arguments: Sequence[str]) -> list[TrainSettings]:
+    """Their settings, with `out/0`, `out/1` and so on as folders. A mistake in any is found here."""
+    runs = [compose("train", run) for run in expand(arguments)]
+    return [replace(settings, out=str(Path(settings.out, str(number)))) for number, settings in enumerate(runs)]
+
+
+def sweep(arguments: Sequence[str]) -> Path:
+    """Return the table of the runs' settings and metrics. If one diverges, the rest go on."""
+    from vision_uq.runtime import processes
+    from vision_uq.runtime.files import write_csv
+    from vision_uq.training.run_folder import RunFolder
+
+    overrides, runs = Overrides.parse("train", arguments), planned_runs(arguments)
+    if processes.count() > 1 and any(x.startswith("hydra/launcher") for x in overrides.hydra):
+        raise ConfigError("Under torchrun all processes work on each run in turn. Leave hydra/launcher unset.")
+    for settings in runs:
         RunFolder(settings)  # refuses to replace a model before any work is done
-    varied = [dict(word.split("=", 1) for word in run if word not in words) for run in runs]
+    folder = Path(runs[0].out).expanduser().parent.resolve()
+    with own_hydra() as hydra:
+        (jobs,) = hydra.multirun(
+            "train",
+            partial(_job, overrides.paths, folder),
+            [*_QUIET, f"hydra.sweep.dir={quoted(str(folder))}", *overrides.for_hydra],
+            with_log_configuration=False,
+        )
+    given = [dict(override.split("=", 1) for override in job.overrides) for job in jobs]
+    varied = [key for key in given[0] if len({run[key] for run in given}) > 1]
+    results = [job.return_value for job in jobs]
+    columns = dict.fromkeys(key for result in results for key in result)
+    rows = [
+        {"folder": number} | {key: run[key] for key in varied} | {key: result.get(key) for key in columns}
+        for number, (run, result) in enumerate(zip(given, results, strict=True))
+    ]
     if processes.is_first():
-        write_csv(table, ({"folder": number, **values} for number, values in enumerate(varied)))
-    diverged = 0
-    for settings, values in zip(composed, varied, strict=True):
-        logger.info("Run %s: %s", settings.out, " ".join(map("=".join, values.items())))
-        try:
-            train(settings)
-        except TrainingError as error:
-            warn(str(error))
-            diverged += 1
-    if diverged:
-        raise TrainingError(f"{diverged} of the {len(runs)} runs in {table} diverged, as said above.")
-    return table
+        write_csv(folder / "sweep.csv", rows)
+    if failed := [result["error"] for result in results if "error" in result]:
+        raise TrainingError(f"{len(failed)} of the {len(jobs)} runs in {folder / 'sweep.csv'} diverged. {failed[0]}")
+    return folder / "sweep.csv"
 
 
-def _choices(word: str) -> list[str]:
-    key, equals, _ = word.partition("=")
-    if key in PATH_KEYS or not equals:
-        return [word]
+def _job(paths: dict[str, Any], folder: Path, config: DictConfig) -> dict[str, Any]:
+    """One run, in whichever process the launcher starts for it."""
+    from vision_uq.workflows.sweep import train_and_validate
+
+    out = literal(str(folder / str(HydraConfig.get().job.num)))
     try:
-        (override,) = OverridesParser.create().parse_overrides([word])
-        choices = [f"{key}={x}" for x in override.sweep_string_iterator()] if override.is_sweep_override() else [word]
-    except HydraException:
-        choices = []
-    if not choices:
-        raise ConfigError(f"Cannot sweep '{word}'. Write key=a,b or key='range(3)'.")
-    return choices
+        return train_and_validate(as_settings(config, paths | {"out": out}))
+    except TrainingError as error:
+        warn(str(error))
+        return {"error": str(error)}
+
+
+def _is_hydra_s(override: str) -> bool:
+    return override.lstrip("+~").startswith(("hydra.", "hydra/"))

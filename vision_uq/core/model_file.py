@@ -29,7 +29,11 @@ class ModelFile:
 
 
 def write_model_file(path: Path, model: ModelFile) -> None:
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in model.tensors.items()}
+    # Copies, since safetensors refuses the tied weights that a user's network may have.
+    tensors = {
+        name: x.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, x in model.tensors.items()
+    }
     header = {"format_version": FORMAT_VERSION, "task": model.task, "crc32": _checksum(tensors), **model.description}
     write_bytes(path, safetensors.torch.save(tensors, {_KEY: json.dumps(header, allow_nan=False)}), durable=True)
 

@@ -1,7 +1,11 @@
 """What every network of the project offers to the sampler and to training."""
 
+from collections.abc import Callable, Sequence
+
 from torch import Tensor, nn
 
+from vision_uq.encoders.encoder import Encoder
+from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
 
@@ -16,6 +20,15 @@ class Network(nn.Module):
     def has_frozen_part(self) -> bool:
         return False
 
+    @property
+    def has_dropout(self) -> bool:
+        return any(isinstance(layer, Dropout) and layer.p > 0 for layer in self.modules())
+
+    @property
+    def members(self) -> list["Network"]:
+        """The networks that are trained and sampled, all on the output of this one's `frozen`."""
+        return [self]
+
     def frozen(self, images: Tensor) -> Features:
         """Take normalised images (B, 3, H, W)."""
         return {"images": images}
@@ -26,8 +39,20 @@ class Network(nn.Module):
     def head(self, features: Features) -> Tensor:
         raise NotImplementedError
 
+    def views(self, images: Tensor) -> list[Tensor]:
+        """What `frozen` is run on in prediction, such as the images and their mirror images."""
+        return [images]
+
+    def finish_trunk(self, frozen: Sequence[Features]) -> Features:
+        """The head's input, from the output of `frozen` for each of the `views`."""
+        return self.shared(frozen[0])
+
     def trunk(self, images: Tensor) -> Features:
-        return self.shared(self.frozen(images))
+        return self.finish_trunk([self.frozen(view) for view in self.views(images)])
+
+    def describe(self, features: Features) -> Tensor:
+        """A unit vector (B, D) for finding similar views, from the trunk's features, with dropout off."""
+        raise NotImplementedError
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.trunk(images))
@@ -39,3 +64,34 @@ class Network(nn.Module):
     def pretrained_parameters(self) -> list[nn.Parameter]:
         """The weights that may take a gentler learning rate than the rest."""
         return []
+
+
+class HeadEnsemble(Network):
+    """Networks of one architecture that share the first one's frozen part. Called as a module, it is that first one."""
+
+    def __init__(self, members: Sequence[Network]) -> None:
+        super().__init__()
+        self._members, self.heads = list(members), nn.ModuleList(members)
+        for encoder in (layer for layer in self.heads[1:].modules() if isinstance(layer, Encoder)):
+            encoder.release_frozen()
+
+    @property
+    def has_frozen_part(self) -> bool:
+        return self._members[0].has_frozen_part
+
+    @property
+    def members(self) -> list[Network]:
+        return self._members
+
+    def frozen(self, images: Tensor) -> Features:
+        return self._members[0].frozen(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self._members[0](images)
+
+    def pretrained_parameters(self) -> list[nn.Parameter]:
+        return [weight for member in self._members for weight in member.pretrained_parameters()]
+
+
+def build_network(build: Callable[[], Network], members: int) -> Network:
+    return build() if members == 1 else HeadEnsemble([build() for _ in range(members)])

@@ -1,52 +1,41 @@
 """What a Segmenter and a Relocaliser have in common."""
 
+import logging
 import os
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, get_args
 
-import numpy as np
 import pydantic
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from vision_uq.core.model_file import ModelFile, write_model_file
-from vision_uq.core.network import Network
+from vision_uq.core.provenance import Provenance, SplitRecord, digests_of, screen
+from vision_uq.core.sources import SampleSource
 from vision_uq.data.dataset import Dataset
-from vision_uq.data.images import check_size, read_image
-from vision_uq.data.preprocessing import Preprocessing, as_batch
-from vision_uq.geometry.cameras import Camera
-from vision_uq.runtime.devices import choose_device, choose_precision
+from vision_uq.data.images import check_size
+from vision_uq.data.photos import describe
+from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.runtime.devices import choose_device, choose_precision, to_device
 from vision_uq.runtime.errors import DataError
-from vision_uq.sampling.sampler import Sampler
+from vision_uq.sampling.sampler import SamplingOptions
+from vision_uq.sampling.samples import Samples
 
-ImageSource = str | os.PathLike[str] | np.ndarray
+logger = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Provenance:
-    """The data that a model was trained on, and the `data.*` settings that it was read with.
-
-    `held_out` names the training frames that were kept for validation. Where the data gave no splits, `test_frames`
-    names those set aside for testing, so that they stay the same when the folder grows.
-    """
-
-    root: str
-    format: str
-    frames: int
-    held_out: tuple[str, ...] = ()
-    ignore_index: int | None = None
-    camera: Camera | None = None
-    hidden_classes: tuple[str, ...] = ()
-    classes: tuple[str, ...] | None = None
-    labels_on: str | None = None
-    test_frames: tuple[str, ...] = ()
+# An opened data set, or any sequence of (photo, label) pairs.
+Frames = Dataset | Sequence[Any]
 
 
 class Description(Protocol):
     """All that a model file says about a model, apart from tensors. It is a dataclass."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def model(self) -> Any: ...
 
     @property
     def preprocessing(self) -> Preprocessing: ...
@@ -68,36 +57,70 @@ def by_architecture(union: Any) -> pydantic.PlainValidator:
 
 
 class Predictor:
-    """A network with what it takes to use it on photos."""
+    """A source of samples, with what it takes to use it on photos."""
 
     task: ClassVar[str]
 
-    def __init__(self, network: Network, description: Description) -> None:
-        self.network, self.description = network, description
-        self.to("cpu")
+    def __init__(self, source: SampleSource, description: Description, device: str | torch.device = "cpu") -> None:
+        self.source, self.description = source, description
+        self.options, self.fast = SamplingOptions(), False
+        self._chosen_precision: str | None = None
+        self._told_of_one_pass = False
+        self.to(device)
+
+    @property
+    def network(self) -> nn.Module:
+        """The module that holds the weights."""
+        return self.source.module
 
     def to(
         self,
         device: str | torch.device,
         *,
-        precision: str = "float32",
+        precision: str | None = None,
         memory_budget: int | None = None,
         chunk_size: int | None = None,
+        fast: bool | None = None,
     ) -> Self:
-        """Move to a device, and set how to sample there. The options are those of `vision_uq.load`."""
-        self.device = choose_device(device)
-        self.network.to(self.device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        dtype = choose_precision(precision, self.device)
-        self.sampler = Sampler(self.network, memory_budget=memory_budget, chunk_size=chunk_size, precision=dtype)
+        """Move to a device. The options are those of `vision_uq.load`, and each that is not given stays as it was."""
+        device, fast = choose_device(device), self.fast if fast is None else fast
+        chosen = precision or self._chosen_precision
+        options = SamplingOptions(
+            chosen or ("auto" if fast else "float32"),
+            self.options.memory_budget if memory_budget is None else memory_budget,
+            self.options.chunk_size if chunk_size is None else chunk_size,
+        )
+        self.precision = choose_precision(options.precision, device)
+        self.source = self.source.on(device, options)
+        self.device, self.options, self.fast, self._chosen_precision = device, options, fast, chosen
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole model to one file."""
-        write_model_file(Path(path), ModelFile(self.task, asdict(self.description), self.tensors()))
+        """Write the whole model to one file. Of a wrapped network that is the weights, and not the code."""
+        write_model_file(Path(path).expanduser(), ModelFile(self.task, asdict(self.description), self.tensors()))
 
-    def calibrate(self, frames: Dataset, settings: Any = None) -> None:
-        """Fit the calibration on labelled frames that the model was not trained on."""
-        raise NotImplementedError
+    def calibrate(self, frames: Frames, settings: Any = None) -> None:
+        """Fit the calibration on an opened data set or on (photo, label) pairs. Those that trained it are left out."""
+        record = self.description.trained_on.record
+        frames = screen(self.as_dataset(frames), record, ["trained"], "calibration").frames
+        if used := self._fit_calibration(frames, settings):
+            self._set_record(replace(record, calibrated=tuple(digests_of(used))))
+
+    def record_training(self, frames: Frames) -> None:
+        """Note that these frames trained the network, so that calibration and tests leave them out.
+
+        Training does this itself. It is for a wrapped network, and for a model file that has no split record.
+        """
+        record = self.description.trained_on.record
+        trained = dict.fromkeys([*record.trained, *digests_of(self.as_dataset(frames))])
+        self._set_record(replace(record, trained=tuple(trained)))
+
+    def as_dataset(self, frames: Frames) -> Dataset:
+        """A data set, or (photo, label) pairs, as this model reads them. Those that do not suit it are an error."""
+        data = frames if isinstance(frames, Dataset) else self._from_pairs(frames)
+        if data.task != self.task:
+            raise DataError(f"{data.root} is {data.task} data, but the model is for {self.task}.")
+        return data
 
     def take_weights(self, other: "Predictor") -> None:
         """Start from those of a model of the same architecture."""
@@ -111,35 +134,35 @@ class Predictor:
         """The reverse of `tensors`."""
         self.network.load_state_dict(take_group(tensors, "network"))
 
+    def _from_pairs(self, pairs: Frames) -> Dataset:
+        raise NotImplementedError
+
+    def _fit_calibration(self, frames: Dataset, settings: Any) -> Dataset | None:
+        """Return the frames that were used, or None if the calibration is as it was."""
+        raise NotImplementedError
+
+    def _set_record(self, record: SplitRecord) -> None:
+        self.description = replace(self.description, trained_on=replace(self.description.trained_on, record=record))
+
+    def _count(self, samples: Samples, wanted: int) -> int:
+        """How many samples there will be. Without dropout it says so once, or zeros would pass for certainty."""
+        if samples.most == 1 < wanted and not self._told_of_one_pass:
+            self._told_of_one_pass = True
+            logger.warning("No dropout feeds the model's output, so it makes one pass, and its samples have no spread.")
+        return samples.count(wanted)
+
     def _on_device(self, images: Tensor) -> Tensor:
         if not (isinstance(images, Tensor) and images.ndim == 4 and images.shape[1] == 3 and images.numel()):
-            raise DataError(f"Expected a tensor of RGB images (B, 3, H, W), not {_describe(images)}.")
+            raise DataError(f"Expected a tensor of RGB images (B, 3, H, W), not {describe(images)}.")
         if not (images.dtype == torch.uint8 or images.is_floating_point()):
             raise DataError(f"Expected images as uint8, or as floats in [0, 1], not {images.dtype}.")
         check_size(images.shape[3], images.shape[2], "The image")
         # On a GPU this check would make the host wait.
         if images.is_cpu and images.is_floating_point() and not -0.01 <= images.min() <= images.max() <= 1.01:
             raise DataError("Float images must lie in [0, 1]. The model scales and normalises them itself.")
-        if self.device.type == "cuda" and images.is_cpu:
-            images = images.contiguous().pin_memory()
-        return images.to(self.device, non_blocking=self.device.type == "cuda")
+        return to_device(images.float() if images.dtype == torch.float64 else images, self.device)
 
 
 def take_group(tensors: dict[str, Tensor], group: str) -> dict[str, Tensor]:
     """The tensors named `GROUP.NAME`, by NAME."""
     return {name.removeprefix(f"{group}."): x for name, x in tensors.items() if name.startswith(f"{group}.")}
-
-
-def load_photo(source: ImageSource) -> tuple[np.ndarray, Tensor]:
-    """A path or an array as RGB uint8 (H, W, 3), and as a batch of one (1, 3, H, W)."""
-    image = read_image(Path(source)) if isinstance(source, str | os.PathLike) else source
-    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size):
-        raise DataError(f"Expected a path or an RGB uint8 array (H, W, 3), not {_describe(image)}.")
-    check_size(image.shape[1], image.shape[0], "The image")
-    return image, as_batch(image)
-
-
-def _describe(value: object) -> str:
-    if isinstance(value, np.ndarray | Tensor):
-        return f"{type(value).__name__} {tuple(value.shape)} of {value.dtype}"
-    return type(value).__name__

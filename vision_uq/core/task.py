@@ -1,19 +1,23 @@
 """The few things that each task offers, so that workflows need not ask which task they serve."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from vision_uq.core.predictor import Predictor, Provenance
+from vision_uq.core.pipeline import Job
+from vision_uq.core.predictor import Predictor
+from vision_uq.core.provenance import Provenance
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.exporting.stages import Stages
-from vision_uq.report.page import Section
 from vision_uq.settings import EvalSettings, PredictSettings, TrainSettings
-from vision_uq.training.objective import Objective
+
+if TYPE_CHECKING:
+    from vision_uq.exporting.stages import Stages
+    from vision_uq.report.page import Section
+    from vision_uq.training.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Evaluation:
 
     metrics: dict[str, Any]
     rows: list[dict[str, Any]]
-    sections: list[Section]
+    sections: "list[Section]"
 
 
 @dataclass(frozen=True)
@@ -39,17 +43,21 @@ class Prediction:
 
 
 class Task(Protocol):
-    """A module of `workflows`. Where a model is passed, it is the kind that `create` returns."""
+    """The `task` module of a task's package. Where a model is passed, it is the kind that `create` returns."""
+
+    @property
+    def HEADLINE(self) -> Sequence[str]:
+        """The keys of the metrics that a summary gives."""
 
     @property
     def LossSettings(self) -> type: ...
 
     @property
-    def ExportStages(self) -> Callable[[Any, int], Stages]: ...
+    def ExportStages(self) -> "Callable[[Any, int], Stages]": ...
 
     def create(
         self, settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
-    ) -> tuple[Predictor, Objective]:
+    ) -> "tuple[Predictor, Objective]":
         """An untrained model for these training frames, and what to train it towards."""
 
     def finish(self, model: Any, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
@@ -58,11 +66,14 @@ class Task(Protocol):
     def recalibrate(self, model: Any, frames: Dataset, samples: int) -> None:
         """Fit a trained model's calibration anew."""
 
-    def suit(self, model: Any, data: Dataset) -> Dataset:
+    def adapt_data(self, model: Any, data: Dataset) -> Dataset:
         """A whole data set as the model should see it. Raise or warn where it does not suit the model."""
 
     def evaluate(self, model: Any, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
         """Run the model on the frames, each process on its share. Files that only this task has go into `out`."""
 
-    def predictor(self, model: Any, settings: PredictSettings) -> Callable[[np.ndarray], Prediction]:
-        """Check the settings, and return the function for one photo, RGB uint8 (H, W, 3)."""
+    def prediction_job(self, model: Any, settings: PredictSettings) -> Job[Prediction]:
+        """Check the settings, and return the work on unlabelled photos."""
+
+    def comparison_sections(self, runs: Mapping[str, Mapping[str, Any]]) -> "list[Section]":
+        """From the content of each named run's `metrics.json`."""

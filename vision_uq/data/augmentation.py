@@ -1,16 +1,24 @@
 """Random views of a sample, whose mask or pose stays true."""
 
+import copy
 import os
 import random
+import re
+import threading
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
+import yaml
 from scipy.spatial.transform import Rotation
 
 from vision_uq.data.dataset import Sample
 from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.data.redrawing import redraw_sample
+from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.importing import call_named
 from vision_uq.settings import AugmentationSettings
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or the import asks the network for its latest version
@@ -20,18 +28,27 @@ import albumentations as A
 class Augmentation:
     """Turns a sample into a view at the network's input size. A view depends on its key alone."""
 
-    def __init__(self, settings: AugmentationSettings, preprocessing: Preprocessing, ignore_index: int) -> None:
+    def __init__(
+        self,
+        settings: AugmentationSettings,
+        preprocessing: Preprocessing,
+        ignore_index: int,
+        camera: Camera | None = None,
+    ) -> None:
+        """With `camera`, photos from any other are redrawn as that one would see them, as they are in prediction."""
         if settings.colour < 0 or not 0 < settings.zoom[0] <= settings.zoom[1]:
             raise ConfigError("augment.colour cannot be negative, and augment.zoom must be a positive [low,high].")
-        self._settings, self._preprocessing = settings, preprocessing
+        self._settings, self._preprocessing, self._camera = settings, preprocessing, camera
+        self._own = _own_pipeline(settings.pipeline) if settings.pipeline else None
+        self._copies = threading.local()
         steps: list = [A.HorizontalFlip(p=0.5)] if settings.flip else []
-        self._moves_pixels = settings.flip or tuple(settings.zoom) != (1.0, 1.0)
+        self._moves_pixels = settings.flip or tuple(settings.zoom) != (1.0, 1.0) or _moves_pixels(self._own)
         if tuple(settings.zoom) != (1.0, 1.0):
             steps += [
                 A.RandomScale(
                     (settings.zoom[0] - 1, settings.zoom[1] - 1), mask_interpolation=cv2.INTER_NEAREST_EXACT, p=1
                 ),
-                A.PadIfNeeded(*preprocessing.size, position="random", fill=114, fill_mask=ignore_index),
+                A.PadIfNeeded(*preprocessing.scaled_size, position="random", fill=114, fill_mask=ignore_index),
             ]
         steps.append(A.RandomCrop(*preprocessing.input_size))
         if strength := settings.colour:
@@ -40,24 +57,63 @@ class Augmentation:
 
     def plain(self, sample: Sample) -> Sample:
         """The view that inference sees."""
-        sample = self._preprocessing.scale_sample(sample)
+        sample = self._preprocessing.scale_sample(redraw_sample(sample, self._camera))
         window = self._preprocessing.central_window()
         return replace(sample, image=sample.image[window], mask=None if sample.mask is None else sample.mask[window])
 
     def __call__(self, sample: Sample, key: tuple[int, ...]) -> Sample:
         """A random view. `key` is (seed, epoch, index), so views differ across workers and epochs, yet repeat."""
         rng = np.random.default_rng(key)
-        sample = self._preprocessing.scale_sample(sample)
+        sample = self._preprocessing.scale_sample(redraw_sample(sample, self._camera))
         if sample.camera_to_world is not None:
             if self._moves_pixels:
-                raise ConfigError("A flipped or zoomed photo has no true pose. Use augment.turn_degrees instead.")
+                raise ConfigError(
+                    "A flipped, cropped or warped photo has no true pose. Use augment.turn_degrees instead."
+                )
             sample = _turn_camera(sample, np.radians(rng.uniform(-1, 1, 3) * self._settings.turn_degrees))
-        # `Compose(seed=...)` would give every transform the same stream, so that they all fire together.
-        self._pipeline.set_random_state(rng, random.Random(int(rng.integers(2**63))))
-        if sample.mask is None:
-            return replace(sample, image=self._pipeline(image=sample.image)["image"])
-        view = self._pipeline(image=sample.image, mask=sample.mask)
-        return replace(sample, image=view["image"], mask=view["mask"])
+        # A pipeline holds its random state, so each thread needs its own.
+        if not hasattr(self._copies, "pipelines"):
+            self._copies.pipelines = copy.deepcopy((self._own, self._pipeline))
+        own, standard = self._copies.pipelines
+        if own is not None:
+            sample = self._preprocessing.scale_sample(_apply(own, sample, rng))
+        return _apply(standard, sample, rng)
+
+
+def _apply(pipeline: A.Compose, sample: Sample, rng: np.random.Generator) -> Sample:
+    # `Compose(seed=...)` would give every transform the same stream, so that they all fire together.
+    pipeline.set_random_state(rng, random.Random(int(rng.integers(2**63))))
+    view = pipeline(image=sample.image, **({} if sample.mask is None else {"mask": sample.mask}))
+    image = view["image"]
+    if not (isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.shape[2:] == (3,)):
+        raise ConfigError(
+            "augment.pipeline must give RGB uint8. Leave out Normalize and ToTensorV2: training does both."
+        )
+    return replace(sample, image=image, mask=view.get("mask"))
+
+
+def _own_pipeline(name: str) -> A.Compose:
+    """From a file that `albumentations.save` wrote, or from a function."""
+    if (suffix := Path(name).suffix.lower()) in (".json", ".yaml", ".yml"):
+        try:
+            pipeline = A.load(Path(name).expanduser(), "json" if suffix == ".json" else "yaml")
+        except (OSError, KeyError, TypeError, ValueError, yaml.YAMLError) as error:
+            cause = str(error).partition("\n")[0]
+            raise ConfigError(
+                f"Cannot read augment.pipeline={name} ({cause}). Write it with albumentations.save."
+            ) from error
+    else:
+        pipeline = call_named(name, "augment.pipeline")
+    if not isinstance(pipeline, A.BaseCompose | A.BasicTransform):
+        raise ConfigError(f"augment.pipeline must give an albumentations.Compose, not {type(pipeline).__name__}.")
+    return pipeline if isinstance(pipeline, A.Compose) else A.Compose([pipeline])
+
+
+def _moves_pixels(transform: object) -> bool:
+    if isinstance(transform, A.BaseCompose):
+        return any(map(_moves_pixels, transform.transforms))
+    # These blank parts of the photo, and count as spatial only because they can blank a mask too.
+    return isinstance(transform, A.DualTransform) and not re.search("Dropout|Erasing|Masking", type(transform).__name__)
 
 
 def _turn_camera(sample: Sample, turn: np.ndarray) -> Sample:

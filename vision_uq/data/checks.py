@@ -1,6 +1,7 @@
 """Reading every frame of a data set once, to find all that is wrong with it. `inspect` and training share this."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from vision_uq.data.dataset import Dataset, Frame
 from vision_uq.data.opening import read_folder
+from vision_uq.data.photos import digest
 from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError, warn
@@ -19,19 +21,23 @@ SHAPE_TOLERANCE = 0.02
 
 @dataclass
 class Findings:
-    """`frames` are those that can be read. `pixels` counts, by split, each class's pixels and then the void ones."""
+    """`frames` are those that can be read. `pixels` counts, by split, each class's pixels and then the void ones.
+
+    `digests` name each frame's pixels.
+    """
 
     frames: list[Frame] = field(default_factory=list)
+    digests: dict[Frame, str] = field(default_factory=dict)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     pixels: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def read_data(source: DataSettings, problems: Problems) -> Dataset:
+def read_data(source: DataSettings, problems: Problems, by_number: bool = True) -> Dataset:
     """The folder's frames, as the settings ask for them. Faults of single frames go into `problems`."""
     if source.root is None:
         raise ConfigError("Say where the data is, with data.root=DIR.")
     classes = tuple(source.classes) if source.classes else None
-    reading = Reading(Path(source.root).expanduser(), classes, source.ignore_index, problems)
+    reading = Reading(Path(source.root).expanduser(), classes, source.ignore_index, problems, by_number)
     return read_folder(reading, source.format, source.parsed_camera(), source.labels_on)
 
 
@@ -41,7 +47,7 @@ def check_frames(data: Dataset, problems: Problems) -> Findings:
         if isinstance(found, DataError):
             problems.errors.append(str(found))
             continue
-        (width, height), counts = found
+        (width, height), counts, findings.digests[frame] = found
         findings.frames.append(frame)
         findings.sizes[width, height] += 1
         if counts is not None:
@@ -59,8 +65,20 @@ def check_frames(data: Dataset, problems: Problems) -> Findings:
     return findings
 
 
+def report_duplicates(digests: Mapping[Frame, str]) -> None:
+    """Warn of photos that stand in two splits under different names."""
+    first: dict[str, Frame] = {}
+    pairs = [(first.setdefault(content, frame), frame) for frame, content in digests.items()]
+    if shared := [(a, b) for a, b in pairs if a.split != b.split and a.name != b.name]:
+        a, b = shared[0]
+        warn(
+            f"{len(shared)} photo(s) are duplicates of one in another split, such as {a.image_path} ({a.split}) and "
+            f"{b.image_path} ({b.split}). Calibration and tests leave out those that trained the model."
+        )
+
+
 class _Looks:
-    """Each frame's (width, height) and pixel counts, or why it cannot be read."""
+    """Each frame's (width, height), pixel counts and digest, or why it cannot be read."""
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
@@ -68,10 +86,10 @@ class _Looks:
     def __len__(self) -> int:
         return len(self._data)
 
-    def __getitem__(self, index: int) -> tuple[tuple[int, int], np.ndarray | None] | DataError:
+    def __getitem__(self, index: int) -> tuple[tuple[int, int], np.ndarray | None, str] | DataError:
         try:
             sample = self._data[index]
         except DataError as error:
             return DataError(str(error))  # without the traceback, which holds the pixels
         counts = None if sample.mask is None else self._data.pixel_counts(sample.mask)
-        return (sample.image.shape[1], sample.image.shape[0]), counts
+        return (sample.image.shape[1], sample.image.shape[0]), counts, digest(sample.image)

@@ -95,8 +95,12 @@ class Dataset(Sequence[Sample]):
     def __getitem__(self, index: int | slice) -> "Sample | Dataset":
         return self.with_frames(self.frames[index]) if isinstance(index, slice) else self.read(self.frames[index])
 
+    def photo(self, frame: Frame) -> np.ndarray:
+        """RGB uint8 (H, W, 3), without the label."""
+        return read_image(frame.image_path)
+
     def read(self, frame: Frame) -> Sample:
-        image = read_image(frame.image_path)
+        image = self.photo(frame)
         mask = self._read_mask(frame, image) if self.task == SEGMENTATION else None
         return Sample(frame.name, image, mask, frame.camera_to_world, frame.camera_at(*image.shape[1::-1]))
 
@@ -132,6 +136,9 @@ class Dataset(Sequence[Sample]):
             and made_on_stored(mask.shape[::-1], stored_size, turn, self.labels_on)
         ):
             mask = np.ascontiguousarray(turn_upright(mask, turn))
+        return self._checked_mask(mask, image, path)
+
+    def _checked_mask(self, mask: np.ndarray, image: np.ndarray, path: object) -> np.ndarray:
         if mask.shape != image.shape[:2]:
             sizes = [f"{array.shape[1]}x{array.shape[0]}" for array in (mask, image)]
             raise DataError(f"The mask {path} is {sizes[0]}, but its image is {sizes[1]}. They must be one size.")

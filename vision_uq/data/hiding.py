@@ -1,7 +1,7 @@
 """Keeping classes from a model, to learn whether it notices things that it was never taught."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from vision_uq.runtime.errors import ConfigError
 @dataclass(frozen=True, eq=False, repr=False)
 class _PartlyHidden(Dataset):
     source: Dataset = field(kw_only=True)
+
+    def photo(self, frame: Frame) -> np.ndarray:
+        return self.source.photo(frame)
 
     def read(self, frame: Frame) -> Sample:
         sample, names = self.source.read(frame), self.source.classes
@@ -33,4 +36,5 @@ def hide_classes(data: Dataset, hidden: Sequence[str]) -> Dataset:
     if len(kept) < 2:
         raise ConfigError("data.hidden_classes must leave at least two classes.")
     classes, colours = zip(*kept, strict=True)
-    return _PartlyHidden(**vars(replace(data, classes=classes, colours=colours, ignore_index=VOID)), source=data)
+    renamed = replace(data, classes=classes, colours=colours, ignore_index=VOID)
+    return _PartlyHidden(**{entry.name: getattr(renamed, entry.name) for entry in fields(Dataset)}, source=data)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from natsort import natsort_keygen, ns
 from PIL import ExifTags, Image
 
 from vision_uq.data.orientation import UPRIGHT, turn_upright
@@ -14,6 +15,12 @@ from vision_uq.runtime.files import write_bytes
 from vision_uq.runtime.limits import MOST_PIXELS
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+_BY_NUMBER = natsort_keygen(alg=ns.FLOAT | ns.NOEXP)
+
+
+def natural_key(name: str) -> tuple[object, ...]:
+    """Sorts frame2 before frame10. Digits after a point are a fraction, as in the timestamps 1.25 and 1.5."""
+    return _BY_NUMBER(name)
 
 
 def is_stray(path: Path) -> bool:
@@ -85,10 +92,10 @@ def read_image(path: Path) -> np.ndarray:
         if image is None:
             raise ValueError("not decoded")
     colours = cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB
-    return np.ascontiguousarray(turn_upright(cv2.cvtColor(_as_bytes(image, path), colours), turn))
+    return np.ascontiguousarray(turn_upright(cv2.cvtColor(as_bytes(image, path), colours), turn))
 
 
-def _as_bytes(image: np.ndarray, path: Path) -> np.ndarray:
+def as_bytes(image: np.ndarray, path: Path) -> np.ndarray:
     if image.dtype == np.uint8:
         return image
     if image.dtype == np.uint16:

@@ -1,14 +1,17 @@
 """Opening a folder as a data set."""
 
+import operator
 import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from vision_uq.data.dataset import RELOCALISATION, SPLITS, Dataset, Frame
 from vision_uq.data.formats import READERS, recognise
 from vision_uq.data.holdout import make_splits
+from vision_uq.data.images import natural_key
 from vision_uq.data.orientation import LABELS_ON
 from vision_uq.data.readers.poses import upright_frame, usable_frames
 from vision_uq.data.readers.reading import Problems, Reading
@@ -67,6 +70,7 @@ def read_folder(reading: Reading, format: str | None, camera: Camera | None, lab
         reasons = "".join(f" Left out {len(at)} {why}, such as {at[0]}." for why, at in problems.left_out.items())
         raise DataError(f"{folder} holds no frames in the {data.format} layout.{reasons}")
     _check_repeats(frames, problems)
+    frames = _in_natural_order(frames) if reading.by_number else frames
     if not any(frame.split for frame in frames):
         return make_splits(data.with_frames(frames))
     for frame in (frame for frame in frames if not frame.split):
@@ -95,6 +99,17 @@ def _present(frames: list[Frame], problems: Problems) -> list[Frame]:
         else:
             problems.left_out["whose image is missing"].append(f"{frame.image_path} ({frame.source})")
     return present
+
+
+def _in_natural_order(frames: list[Frame]) -> list[Frame]:
+    """frame2 before frame10, within each split that is in alphabetical order. One in another order has its reason."""
+    ordered = []
+    for _, members in groupby(frames, lambda frame: frame.split):
+        part = list(members)
+        keys = ([frame.name for frame in part], [frame.image_path for frame in part], [str(x.image_path) for x in part])
+        alphabetical = any(all(map(operator.le, key, key[1:])) for key in keys)
+        ordered += sorted(part, key=lambda frame: natural_key(frame.name)) if alphabetical else part
+    return ordered
 
 
 def _check_repeats(frames: list[Frame], problems: Problems) -> None:

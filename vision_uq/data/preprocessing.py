@@ -1,6 +1,8 @@
 """From a photo to a network's input, the same way in training and in use."""
 
+import operator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -9,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_uq.data.dataset import Sample
+from vision_uq.runtime.devices import to_device
 from vision_uq.runtime.errors import ConfigError
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -16,20 +19,44 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Scale to `size`, take the central `crop` if there is one (both are height, width), and normalise RGB."""
+    """Scale to `size`, take the central `crop` if there is one (both are height, width), and normalise RGB.
 
-    size: tuple[int, int]
+    Without a `size`, which only a user's own network may lack, a photo keeps its own.
+    """
+
+    size: tuple[int, int] | None
     crop: tuple[int, int] | None = None
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD
 
     def __post_init__(self) -> None:
-        if not all(32 <= inner <= outer for inner, outer in zip(self.input_size, self.size, strict=True)):
-            raise ConfigError(f"The input {self.input_size} must be at least 32 pixels a side and fit in {self.size}.")
+        if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
+            raise ConfigError(f"size is (height, width) in pixels, not {self.size}.")
+        if self.crop and not all(inner <= outer for inner, outer in zip(self.crop, self.scaled_size, strict=True)):
+            raise ConfigError(f"The crop {self.crop} must fit in {self.size}.")
+        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
+            raise ConfigError("mean and std each hold three numbers, for RGB in [0, 1], and those of std are positive.")
+
+    @classmethod
+    def checked(cls, size: Any, mean: Any, std: Any) -> "Preprocessing":
+        """From a user's lists, arrays or tensors."""
+        try:
+            sides = None if size is None else tuple(map(operator.index, size))
+            return cls(sides, None, tuple(map(float, mean)), tuple(map(float, std)))  # type: ignore[arg-type]
+        except TypeError as error:
+            raise ConfigError(
+                "size is (height, width) in whole pixels, and mean and std are three numbers each."
+            ) from error
+
+    @property
+    def scaled_size(self) -> tuple[int, int]:
+        """`size`, where there has to be one."""
+        assert self.size is not None
+        return self.size
 
     @property
     def input_size(self) -> tuple[int, int]:
-        return self.crop or self.size
+        return self.crop or self.scaled_size
 
     def __call__(self, images: Tensor) -> Tensor:
         """RGB (B, 3, H, W), as uint8 or as floats in [0, 1], to float32 (B, 3, *input_size)."""
@@ -37,32 +64,32 @@ class Preprocessing:
 
     def central_window(self) -> tuple[slice, slice]:
         """The rows and columns that the crop keeps of a scaled image."""
-        (height, width), (rows, columns) = self.size, self.input_size
+        if not self.crop:
+            return slice(None), slice(None)
+        (height, width), (rows, columns) = self.scaled_size, self.crop
         top, left = (height - rows) // 2, (width - columns) // 2
         return slice(top, top + rows), slice(left, left + columns)
 
     def normalise(self, images: Tensor) -> Tensor:
         """The last step alone, for images (B, 3, *input_size). The result is laid out channels-last."""
-        mean, std = (
-            torch.tensor(values).view(3, 1, 1).to(images.device, non_blocking=True) for values in (self.mean, self.std)
-        )
+        mean, std = to_device(torch.tensor([self.mean, self.std]).view(2, 3, 1, 1), images.device)
         return ((unit_range(images) - mean) / std).contiguous(memory_format=torch.channels_last)
 
     def scale_sample(self, sample: Sample) -> Sample:
         """The first step alone: image, mask and camera at `size`."""
-        if sample.image.shape[:2] == self.size:
+        if self.size in (None, sample.image.shape[:2]):
             return sample
-        height, width = self.size
-        image = self._scale(as_batch(sample.image))[0].mul(255).round().byte().permute(1, 2, 0).numpy()
+        height, width = self.scaled_size
+        image = as_image(self._scale(as_batch(sample.image)))
         mask = sample.mask
         if mask is not None:
             mask = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
         camera = sample.camera.resized(width, height) if sample.camera else None
-        return replace(sample, image=np.ascontiguousarray(image), mask=mask, camera=camera)
+        return replace(sample, image=image, mask=mask, camera=camera)
 
     def _scale(self, images: Tensor) -> Tensor:
         images = unit_range(images)
-        if images.shape[2:] == self.size:
+        if self.size is None or images.shape[2:] == self.size:
             return images
         return F.interpolate(images, self.size, mode="bilinear", antialias=True)
 
@@ -75,3 +102,8 @@ def unit_range(images: Tensor) -> Tensor:
 def as_batch(image: np.ndarray) -> Tensor:
     """(H, W, 3) to (1, 3, H, W)."""
     return torch.from_numpy(np.array(image, order="C")).unsqueeze(0).permute(0, 3, 1, 2)
+
+
+def as_image(batch: Tensor) -> np.ndarray:
+    """Floats (1, 3, H, W) in [0, 1] to uint8 (H, W, 3)."""
+    return batch[0].mul(255).round().byte().permute(1, 2, 0).contiguous().numpy()

@@ -10,6 +10,7 @@ from vision_uq.data.corruptions import LEVELS, add_noise, blur, darken, fog, occ
 from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.data.images import image_files, read_image
 from vision_uq.runtime import processes
+from vision_uq.runtime.background import in_threads
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.progress import track
 from vision_uq.settings import EvalSettings
@@ -33,7 +34,8 @@ class CorruptedFrames:
 
     def under(self, kind: str, amount: float) -> Iterator[Sample]:
         """This process's share of the frames."""
-        for index in track(range(len(self.frames))[processes.share()], f"Testing under {kind} {amount:g}"):
+
+        def corrupted(index: int) -> Sample:
             sample, rng = self.frames[index], np.random.default_rng((self._seed, index))
             if kind == "occlusion":
                 image = occlude(sample.image, amount, self._occluder(rng), rng)
@@ -41,7 +43,10 @@ class CorruptedFrames:
                 image = blur(sample.image, amount)
             else:
                 image = {"noise": add_noise, "fog": fog, "darkness": darken}[kind](sample.image, amount, rng)
-            yield replace(sample, image=image)
+            return replace(sample, image=image)
+
+        own = range(len(self.frames))[processes.share()]
+        return track(in_threads(corrupted, own), f"Testing under {kind} {amount:g}", len(own))
 
     def _occluder(self, rng: np.random.Generator) -> np.ndarray:
         if self._occluders:

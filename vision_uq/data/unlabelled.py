@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from vision_uq.data.images import image_tree
+from vision_uq.data.images import image_tree, natural_key
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.settings import UnlabelledSettings
 
@@ -25,7 +25,8 @@ def find_inputs(source: Path, out: Path, suffixes: frozenset[str]) -> dict[str, 
     if not source.is_dir():
         return {source.name: source}
     found, seen, results = {}, Counter[str](), out.resolve()
-    for path in (path for path in image_tree(source, suffixes) if not path.resolve().is_relative_to(results)):
+    paths = (path for path in image_tree(source, suffixes) if not path.resolve().is_relative_to(results))
+    for path in sorted(paths, key=lambda path: [natural_key(part) for part in (str(path.parent), path.name)]):
         name = path.relative_to(source).as_posix()
         seen[name.casefold()] += 1
         found[name if seen[name.casefold()] == 1 else f"{name}~{seen[name.casefold()]}"] = path

@@ -1,9 +1,12 @@
 """Backbones as named blocks, each from one feature map (B, C, h, w) to the next."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any, cast
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_uq.runtime.errors import ConfigError
@@ -34,6 +37,22 @@ def conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, relu
     """Convolution, batch norm and ReLU, keeping the size apart from the stride."""
     layers = [nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False), nn.BatchNorm2d(outputs)]
     return nn.Sequential(*layers, *([nn.ReLU(inplace=True)] if relu else []))
+
+
+class FoldingBlock(nn.Sequential):
+    """A `conv_block` that in evaluation folds its batch norm into the weights, which spares a pass over the map."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, relu: bool = True) -> None:
+        super().__init__(*conv_block(inputs, outputs, kernel, relu=relu))
+
+    def forward(self, x: Tensor) -> Tensor:
+        convolution, norm, *relu = cast(Iterable[Any], self)
+        if norm.training:
+            return super().forward(x)
+        gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
+        weight, bias = convolution.weight * gain[:, None, None, None], norm.bias - norm.running_mean * gain
+        x = F.conv2d(x, weight, bias, padding=convolution.padding)
+        return x.relu_() if relu else x
 
 
 def small_cnn() -> Backbone:

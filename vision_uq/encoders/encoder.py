@@ -45,6 +45,10 @@ class Encoder(nn.Module):
     def sampled(self, features: Features) -> Features:
         raise NotImplementedError
 
+    def release_frozen(self) -> None:
+        """Drop the layers of `frozen`, in an encoder that will be given another's output of them."""
+        raise NotImplementedError
+
     def train(self, mode: bool = True) -> Self:
         """Frozen blocks keep their batch-norm statistics."""
         super().train(mode)
@@ -85,6 +89,11 @@ class ChainEncoder(Encoder):
     def sampled(self, features: Features) -> Features:
         return self._run(features, self._trunk_end, len(self._steps))
 
+    def release_frozen(self) -> None:
+        for index, name in enumerate(self._names[: self._frozen_end]):
+            self.blocks[name] = self._frozen[index] = nothing = nn.Identity()
+            self._steps[index] = (nothing, None)
+
     def _run(self, features: Features, start: int, stop: int) -> Features:
         if start == stop:
             return features
@@ -110,7 +119,8 @@ class PyramidEncoder(Encoder):
                 f"{settings.name} runs in one piece, so tune_from is stem or null, and dropout_after may name only "
                 "its outputs. ResNets and DINOv2 can be cut at any block."
             )
-        self.pyramid, self.has_frozen_part = pyramid, settings.tune_from is None
+        self.pyramid: nn.Module = pyramid
+        self.has_frozen_part = settings.tune_from is None
         self._frozen = [pyramid.requires_grad_(False)] if self.has_frozen_part else []
 
     def frozen(self, images: Tensor) -> Features:
@@ -123,6 +133,10 @@ class PyramidEncoder(Encoder):
     def sampled(self, features: Features) -> Features:
         dropouts = {f"{self._key}_{name}": dropout for name, dropout in self.dropouts.items()}
         return features | {name: dropout(features[name]) for name, dropout in dropouts.items()}
+
+    def release_frozen(self) -> None:
+        if self.has_frozen_part:
+            self.pyramid, self._frozen = nn.Identity(), []
 
     def _maps(self, images: Tensor) -> Features:
         maps = {f"{self._key}_{name}": x for name, x in self.pyramid(images).items()}

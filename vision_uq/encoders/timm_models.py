@@ -56,20 +56,21 @@ class Pyramid(nn.Module):
         options: dict[str, Any] = {"features_only": True}
         try:
             with torch.device("meta"):
-                coarsest = timm.create_model(name, **options).feature_info.reduction()[-1]  # type: ignore[union-attr, operator]
+                outline: Any = timm.create_model(name, **options)
         except (RuntimeError, AttributeError) as error:
             raise ConfigError(f"timm gives no feature maps for '{name}'. Choose another encoder.") from error
         # Transformers cut the image into whole patches, and are built for one size.
+        coarsest = outline.feature_info.reduction()[-1]
         self._size = tuple(max(1, round(side / coarsest)) * coarsest for side in size)
         if pretrained_config(name).fixed_input_size:
             options["img_size"] = self._size
         with downloading(name):
-            self.net: Any = timm.create_model(name, pretrained=pretrained, **options)
-        strides = self.net.feature_info.reduction()
+            net: Any = timm.create_model(name, pretrained=pretrained, **options)
+        self.net, strides = net, net.feature_info.reduction()
         names = ["stem", *(f"layer{number + 1}" for number in range(len(strides)))]
         names = names[:-1] if strides[0] <= 2 else names[1:]
         self.strides = dict(zip(names, strides, strict=True))
-        self.channels = dict(zip(names, self.net.feature_info.channels(), strict=True))
+        self.channels = dict(zip(names, net.feature_info.channels(), strict=True))
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         if images.shape[2:] != self._size:

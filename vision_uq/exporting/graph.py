@@ -5,7 +5,7 @@ the library's own, stored in the file.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -14,10 +14,10 @@ from onnx import compose, helper, numpy_helper
 from torch import Tensor, nn
 
 from vision_uq.exporting.stages import Stages
-from vision_uq.runtime.errors import ConfigError, SamplingError
-from vision_uq.sampling.dropout import Draw, drawing
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.sampling.dropout import Draw, DropoutOff, drawing
 from vision_uq.sampling.masks import MaskStore, Site
-from vision_uq.sampling.sampler import NO_DROPOUT, Features
+from vision_uq.sampling.sampler import Features
 
 OPSET, IR_VERSION = 18, 8
 # Protocol buffers end at 2 GiB.
@@ -26,7 +26,7 @@ Named = dict[str, Tensor]
 
 
 class _GivenMasks(MaskStore):
-    def __init__(self, masks: Sequence[Tensor]) -> None:
+    def __init__(self, masks: Mapping[int, Tensor]) -> None:
         self._given = masks
 
     def get(self, seed: int, samples: range, site: Site, device: torch.device) -> Tensor:
@@ -36,60 +36,81 @@ class _GivenMasks(MaskStore):
 @torch.no_grad()
 def build_graph(stages: Stages, seed: int, done: Callable[[], None]) -> onnx.ModelProto:
     """The model takes `image`, RGB uint8 (B, H, W, 3). `done` is called after each of the three stages."""
-    network, (height, width) = stages.model.network, stages.model.description.preprocessing.size
+    network, (height, width) = stages.model.network, stages.model.description.preprocessing.scaled_size
     # Of another size than the model's, so that the trace holds the scaling.
     photo = {"photo": torch.zeros(height + 13, width + 27, 3, dtype=torch.uint8)}
-    features = {name: x.contiguous() for name, x in stages.before(photo["photo"]).items()}
-    with drawing(probe := Draw(MaskStore(0), seed, range(1))):
-        start = _numbered("start", stages.start(network.head(features)))
-    masks = _numbered("masks", _draw_masks(stages, probe.sites, seed))
-    series = {"counts": torch.arange(1.0, stages.samples + 1), **masks}
-    shared, previous = _numbered("feature", list(features.values())), _numbered("previous", list(start.values()))
-    current = {f"one_of_{name}": x[0] for name, x in series.items()}
-    totals, following = (_numbered(name, list(start.values())) for name in ("total", "next"))
+    features = [{name: x.contiguous() for name, x in own.items()} for own in stages.before(photo["photo"])]
+    shared = [_numbered(f"feature{member}_", list(own.values())) for member, own in enumerate(features)]
+    with drawing(DropoutOff()):
+        start = _numbered("start", stages.start(stages.members.heads[0](features[0])))
 
-    def named(tensors: Sequence[Tensor]) -> Features:
-        return dict(zip(features, tensors, strict=True))
+    def before(photo: list[Tensor]) -> list[Tensor]:
+        return [x for own in stages.before(*photo) for x in own.values()]
 
-    def step(features: list[Tensor], statistics: list[Tensor], current: list[Tensor]) -> list[Tensor]:
-        with drawing(Draw(_GivenMasks(current[1:]), seed, range(1))):
-            return stages.fold(statistics, network.head(named(features)), current[0])
+    def after(photo: list[Tensor], first: list[Tensor], statistics: list[Tensor]) -> list[Tensor]:
+        result = stages.after(photo[0], dict(zip(features[0], first, strict=True)), statistics)
+        return [getattr(result, name)[0] for name in stages.outputs]
 
-    def after(photo: list[Tensor], features: list[Tensor], statistics: list[Tensor]) -> list[Tensor]:
-        result = stages.after(photo[0], named(features), statistics)
-        return [getattr(result, name)[0] for name in stages.OUTPUTS]
-
-    first = _trace("before", lambda photo: list(stages.before(*photo).values()), network, [photo], list(shared))
+    first = _trace("before", before, network, [photo], [name for own in shared for name in own])
     done()
-    body = _trace("step", step, network, [shared, previous, current], list(following))
+    loops, constants, totals = [], dict(start), start
+    for member in range(min(len(features), stages.samples)):
+        loop, series, totals = _member_loop(stages, member, features[member], shared[member], totals, seed)
+        loops.append(loop)
+        constants |= series
     done()
-    last = _trace("after", after, network, [photo, shared, totals], [f"one_{name}" for name in stages.OUTPUTS])
+    last = _trace("after", after, network, [photo, shared[0], totals], [f"one_{name}" for name in stages.outputs])
     done()
-    del body.input[: len(shared)]  # the loop reads them from the graph around it
-    sampling = helper.make_node("Scan", [*start, *series], list(totals), body=body, num_scan_inputs=len(series))
-    constants = [numpy_helper.from_array(x.contiguous().numpy(), name) for name, x in (start | series).items()]
+    stored = [numpy_helper.from_array(x.contiguous().numpy(), name) for name, x in constants.items()]
     one_photo = helper.make_graph(
-        [*first.node, sampling, *last.node],
+        [*first.node, *loops, *last.node],
         "one_photo",
         first.input,
         last.output,
-        [*first.initializer, *constants, *last.initializer],
+        [*first.initializer, *stored, *last.initializer],
         value_info=first.output,
     )
-    return _for_a_batch(one_photo, stages.OUTPUTS, {**stages.facts, "samples": stages.samples, "seed": seed})
+    return _for_a_batch(one_photo, stages.outputs, {**stages.facts, "samples": stages.samples, "seed": seed})
+
+
+def _member_loop(
+    stages: Stages, member: int, features: Features, shared: Named, totals: Named, seed: int
+) -> tuple[onnx.NodeProto, Named, Named]:
+    """The node that folds one member's samples into `totals`, the constants that it runs through, and its outputs."""
+    head, size = stages.members.heads[member], len(stages.members.heads)
+    samples, earlier = (
+        range(member, stages.samples, size),
+        sum(len(range(x, stages.samples, size)) for x in range(member)),
+    )
+    with drawing(probe := DropoutOff()):
+        head(features)
+    masks = _numbered(f"masks{member}_", _draw_masks(stages, probe.sites, samples, seed))
+    series = {f"counts{member}": earlier + torch.arange(1.0, len(samples) + 1), **masks}
+    current = {f"one_of_{name}": x[0] for name, x in series.items()}
+    previous, following, results = (
+        _numbered(f"{x}{member}_", [*totals.values()]) for x in ("previous", "next", "total")
+    )
+
+    def step(own: list[Tensor], statistics: list[Tensor], current: list[Tensor]) -> list[Tensor]:
+        given = dict(zip((site.index for site in probe.sites), current[1:], strict=True))
+        with drawing(Draw(_GivenMasks(given), seed, range(1))):
+            return stages.fold(statistics, head(dict(zip(features, own, strict=True))), current[0])
+
+    body = _trace(f"step{member}", step, stages.model.network, [shared, previous, current], list(following))
+    del body.input[: len(shared)]  # the loop reads them from the graph around it
+    loop = helper.make_node("Scan", [*totals, *series], list(results), body=body, num_scan_inputs=len(series))
+    return loop, series, results
 
 
 def _numbered(name: str, tensors: Sequence[Tensor]) -> Named:
     return {f"{name}{index}": x for index, x in enumerate(tensors)}
 
 
-def _draw_masks(stages: Stages, sites: list[Site], seed: int) -> list[Tensor]:
-    if not sites:
-        raise SamplingError(NO_DROPOUT)
+def _draw_masks(stages: Stages, sites: list[Site], samples: range, seed: int) -> list[Tensor]:
     room = _LARGEST_FILE - sum(x.nbytes for x in stages.model.tensors().values())
-    if stages.samples > (most := room // sum(torch.Size(site.shape).numel() for site in sites)):
+    if stages.samples > (most := room // max(1, sum(torch.Size(site.shape).numel() for site in sites))):
         raise ConfigError(f"The masks of {stages.samples} samples would pass ONNX's 2 GB. Set samples={most} or fewer.")
-    return [MaskStore(0).get(seed, range(stages.samples), site, torch.device("cpu")).contiguous() for site in sites]
+    return [MaskStore(0).get(seed, samples, site, torch.device("cpu")).contiguous() for site in sites]
 
 
 def _trace(
@@ -100,7 +121,7 @@ def _trace(
     class Stage(nn.Module):
         def __init__(self) -> None:
             super().__init__()
-            self.network = network
+            self.network, self.training = network, False
 
         def forward(self, lists: list[list[Tensor]]) -> list[Tensor]:
             return [x.clone() for x in function(*lists)]
@@ -108,7 +129,7 @@ def _trace(
     free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
     inputs = [key for group in groups for key in group]
     traced = torch.export.export(
-        Stage().eval(),
+        Stage(),
         ([[x.clone() for x in group.values()] for group in groups],),
         dynamic_shapes=([[free if key == "photo" else None for key in group] for group in groups],),
         strict=False,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from vision_uq.core.predictor import Predictor
@@ -9,20 +10,24 @@ from vision_uq.sampling.sampler import Features
 
 
 class Stages:
-    """`before` runs once, `fold` takes each sample's output in turn, and `after` gives the `OUTPUTS`.
+    """`before` runs once, `fold` takes each sample's output in turn, and `after` gives the `outputs`.
 
     Tensors have a batch of one, except the photo (H, W, 3), which is RGB uint8. `facts` go into the file's metadata.
     """
 
-    OUTPUTS: tuple[str, ...]
+    outputs: tuple[str, ...]
     model: Any
     facts: dict[str, Any]
 
     def __init__(self, model: Predictor, samples: int) -> None:
-        self.model, self.samples = model, samples
+        self.model, self._preprocessing = model, model.description.preprocessing
+        example = self._preprocessing(torch.zeros(1, 3, *self._preprocessing.scaled_size))
+        # Without dropout, there are only as many samples as members.
+        self.samples, self.members = model.source.start(example).count(samples), model.source.members(example)
 
-    def before(self, photo: Tensor) -> Features:
-        return self.model.network.trunk(self.model.description.preprocessing(photo_as_batch(photo)))
+    def before(self, photo: Tensor) -> list[Features]:
+        """Each member's features."""
+        return self.members.trunk(self._preprocessing(photo_as_batch(photo)))
 
     def start(self, output: Tensor) -> list[Tensor]:
         """The statistics of no samples, for outputs like this one."""

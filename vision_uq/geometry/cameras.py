@@ -25,6 +25,7 @@ class Camera:
     distortion: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "distortion", tuple(self.distortion))  # a list could not be hashed
         if not (min(self.width, self.height, self.fx, self.fy) > 0 and np.isfinite(self.matrix).all()):
             raise ConfigError(f"A camera needs a positive size and positive, finite focal lengths: {self}.")
         if len(self.distortion) not in (0, 4, 5, 8):
@@ -69,7 +70,11 @@ class Camera:
 
     def sampling_grid(self, other: "Camera") -> np.ndarray:
         """For each pixel of `other`, where this camera sees the same ray: (H, W, 2) float32, from -1 to 1."""
-        pixels = np.stack(np.meshgrid(np.arange(other.width), np.arange(other.height)), axis=-1)
-        rays = np.pad(other.rays(pixels.reshape(-1, 2)), ((0, 0), (0, 1)), constant_values=1)
-        seen = cv2.projectPoints(rays, np.zeros(3), np.zeros(3), self.matrix, np.array(self.distortion, np.float64))[0]
-        return ((seen.reshape(pixels.shape) + 0.5) / (self.width, self.height) * 2 - 1).astype(np.float32)
+        grid, still = np.empty((other.height, other.width, 2), np.float32), np.zeros(3)
+        # Row by row, since OpenCV also returns 30 derivatives for every point.
+        for row in range(other.height):
+            pixels = np.c_[np.arange(other.width), np.full(other.width, row)]
+            rays = np.c_[other.rays(pixels), np.ones(other.width)]
+            seen = cv2.projectPoints(rays, still, still, self.matrix, np.array(self.distortion, np.float64))[0]
+            grid[row] = (seen[:, 0] + 0.5) / (self.width, self.height) * 2 - 1
+        return grid

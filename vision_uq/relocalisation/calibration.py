@@ -97,6 +97,10 @@ class SpreadCalibration:
         return max(1, math.ceil((len(self.ratios) + 1) * level - 1e-9))
 
 
+def _identities(like: Tensor) -> Tensor:
+    return torch.eye(6, dtype=like.dtype).expand_as(like)
+
+
 def _fit_ellipsoids(
     errors: np.ndarray, covariances: np.ndarray, traces: np.ndarray, roundness: float
 ) -> tuple[float, float]:
@@ -112,6 +116,7 @@ class PoseCalibration:
     """Fitted with `samples` samples a frame. Scores above `threshold` are not trusted.
 
     `score`, `scale` and the radii take a *spread*: the raw covariance, after `novelty` has widened it if there is one.
+    A model of one sample has no spread, and the identity stands in, so that every photo gets the same error bars.
     """
 
     position: SpreadCalibration
@@ -128,9 +133,14 @@ class PoseCalibration:
         truth: Tensor,
         settings: PoseCalibrationSettings,
         novelty: Tensor | None = None,
+        samples: int | None = None,
     ) -> "PoseCalibration":
-        """From localised frames' poses (N, 4, 4), raw covariances (N, 6, 6), true poses and novelty (N,)."""
-        by_novelty = None
+        """From localised frames' poses (N, 4, 4), raw covariances (N, 6, 6), true poses and novelty (N,).
+
+        `samples` is for a model that has fewer than the settings ask for.
+        """
+        by_novelty, samples = None, samples or settings.samples
+        covariances = covariances if samples > 1 else _identities(covariances)
         if settings.by_novelty and novelty is not None:
             by_novelty = NoveltyScale.fit(novelty)
             covariances = by_novelty.widen(covariances, novelty)
@@ -139,13 +149,14 @@ class PoseCalibration:
             SpreadCalibration.fit(errors[:, block], covariances[:, block, block].numpy())
             for block in (POSITION, ROTATION)
         )
-        scores = cls(position, rotation, 1.0, settings.samples).score(covariances)
+        scores = cls(position, rotation, 1.0, samples).score(covariances)
         # Scores saturate at 1, which must stay untrusted.
         threshold = min(float(scores.quantile(settings.trusted_share)), 1 - 1e-9)
-        return cls(position, rotation, threshold, settings.samples, by_novelty)
+        return cls(position, rotation, threshold, samples, by_novelty)
 
     def spread(self, covariance: Tensor, novelty: Tensor) -> Tensor:
         """From raw covariances (..., 6, 6) and their photos' novelty (...)."""
+        covariance = covariance if self.samples > 1 else _identities(covariance)
         return self.novelty.widen(covariance, novelty) if self.novelty else covariance
 
     def score(self, covariance: Tensor) -> Tensor:

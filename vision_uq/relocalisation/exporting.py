@@ -13,7 +13,7 @@ from vision_uq.sampling.sampler import Features
 
 
 class RelocaliserStages(Stages):
-    OUTPUTS = (
+    outputs = (
         "camera_to_world", "position", "covariance", "position_covariance", "rotation_covariance", "raw_covariance",
         "score", "localised", "trusted", "novelty",
     )  # fmt: skip
@@ -37,4 +37,4 @@ class RelocaliserStages(Stages):
 
     def after(self, photo: Tensor, features: Features, statistics: list[Tensor]) -> Any:
         estimate = Estimate.of_samples(self.model.description.scene.to_world(statistics[0]))
-        return self.model.judge(estimate, photo_as_batch(photo), features, self.samples)
+        return self.model.summarise(estimate, photo_as_batch(photo), features, self.samples)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import roma
 import torch
 from torch import Tensor, nn
@@ -10,14 +11,15 @@ from vision_uq.data.dataset import Sample
 from vision_uq.geometry.poses import pose_errors
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import PoseLossSettings
+from vision_uq.runtime.devices import to_device
 from vision_uq.sampling.sampler import Features
-from vision_uq.training.objective import Objective, Verdict
+from vision_uq.training.objective import Objective, Validation
 
 SURPRISE_WEIGHT = 0.02
 
 
 class PoseObjective(Objective):
-    """Distances, not their squares, so that a few bad frames do not rule. Judged by the median errors."""
+    """Distances, not their squares, so that a few bad frames do not rule. Validated by the median errors."""
 
     def __init__(self, settings: PoseLossSettings, scene: SceneFrame) -> None:
         super().__init__()
@@ -26,11 +28,12 @@ class PoseObjective(Objective):
         self.observed: list[Tensor] = []
 
     @staticmethod
-    def target(view: Sample) -> Tensor:
-        return torch.tensor(view.camera_to_world, dtype=torch.float64)
+    def target(view: Sample) -> np.ndarray:
+        return np.asarray(view.camera_to_world, np.float64)
 
-    def forward(self, outputs: Features, targets: Tensor) -> Tensor:
-        position, rotation = (part.float().unsqueeze(1) for part in self._scene.normalise(targets))
+    def forward(self, outputs: Features, targets: np.ndarray) -> Tensor:
+        parts = self._scene.normalise(torch.from_numpy(targets))
+        position, rotation = (to_device(part.float().unsqueeze(1), outputs["pose"].device) for part in parts)
         loss = self._weigh(_distances(outputs["pose"].unsqueeze(1), position, rotation))
         if "auxiliary" in outputs:
             loss = loss + self._settings.auxiliary_weight * self._weigh(
@@ -53,14 +56,15 @@ class PoseObjective(Objective):
             return (position + self._settings.beta * rotation).sum()
         return (torch.stack([position, rotation], dim=1) * torch.exp(-self.log_variances) + self.log_variances).sum()
 
-    def observe(self, outputs: Tensor, targets: Tensor) -> None:
-        self.observed.append(torch.stack(pose_errors(self._scene.to_world(outputs), targets), dim=1).cpu())
+    def observe(self, outputs: Tensor, targets: np.ndarray) -> None:
+        errors = pose_errors(self._scene.to_world(outputs.cpu()), torch.from_numpy(targets))
+        self.observed.append(torch.stack(errors, dim=1))
 
-    def verdict(self, observed: Sequence[list[Tensor]]) -> Verdict:
+    def validation(self, observed: Sequence[list[Tensor]]) -> Validation:
         position, rotation = torch.cat([errors for part in observed for errors in part]).quantile(0.5, dim=0).tolist()
         self.observed = []
         # The product needs no rate of exchange between lengths and degrees.
-        return Verdict(position * rotation, {"median_position": position, "median_rotation_deg": rotation})
+        return Validation(position * rotation, {"median_position": position, "median_rotation_deg": rotation})
 
 
 def _distances(poses: Tensor, position: Tensor, rotation: Tensor) -> Tensor:

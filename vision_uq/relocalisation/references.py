@@ -1,10 +1,12 @@
-"""The training views that a model remembers."""
+"""The training views that a model keeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from vision_uq.runtime.devices import computing_in, to_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,16 +15,21 @@ class ReferenceViews:
 
     poses: Tensor
     descriptors: Tensor
+    _uploaded: dict[torch.device, Tensor] = field(default_factory=dict, repr=False)
 
-    def most_similar(self, descriptor: Tensor, count: int = 1) -> Tensor:
-        """The indices (count,) of the views that look most like a descriptor (D,), best first."""
-        similarity = F.cosine_similarity(self.descriptors.float(), descriptor.float().cpu().unsqueeze(0))
-        return similarity.topk(min(count, len(similarity))).indices
+    def __len__(self) -> int:
+        return len(self.poses)
 
-    def novelty(self, descriptors: Tensor) -> Tensor:
-        """One minus the cosine (B,) between unit descriptors (B, D) and their most similar views, on their device."""
-        known = F.normalize(self.descriptors.to(descriptors.device, non_blocking=True).float(), dim=1)
-        return (1 - (descriptors.float() @ known.T).amax(dim=1).double()).clamp_min(0)
+    def most_similar(self, descriptors: Tensor, count: int = 1) -> tuple[Tensor, Tensor]:
+        """The cosines and the indices (B, count) of the views most like unit descriptors (B, D), on their device."""
+        known = self._uploaded.get(descriptors.device)
+        if known is None:
+            known = F.normalize(to_device(self.descriptors, descriptors.device).float(), dim=1)
+            if not torch.compiler.is_exporting():
+                self._uploaded[descriptors.device] = known
+        with computing_in(torch.float32, descriptors.device):
+            similarity, indices = (descriptors.float() @ known.T).topk(min(count, len(self)), dim=1)
+        return similarity, indices
 
     def distance_to_nearest(self, positions: Tensor) -> Tensor:
         """How far each of the positions (M, 3) is from the closest view, (M,)."""

@@ -3,28 +3,36 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, overload
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from vision_uq.core.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo, take_group
+from vision_uq.core.network import build_network
+from vision_uq.core.pipeline import Arrays, Batch, Job, run
+from vision_uq.core.predictor import Frames, Predictor, by_architecture, take_group
+from vision_uq.core.provenance import Provenance
+from vision_uq.core.sources import NetworkSource, SampleSource
+from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.dataset import RELOCALISATION, Dataset
+from vision_uq.data.pairs import posed_frames
+from vision_uq.data.photos import ImageSource, as_photo
 from vision_uq.data.preprocessing import Preprocessing, as_batch, unit_range
+from vision_uq.data.redrawing import redraw
 from vision_uq.geometry.cameras import Camera
 from vision_uq.geometry.poses import mean_pose, pose_covariance
 from vision_uq.relocalisation.calibration import PoseCalibration
-from vision_uq.relocalisation.models.base import PoseNetwork
 from vision_uq.relocalisation.references import ReferenceViews
-from vision_uq.relocalisation.results import Localisation, LocalisationBatch
+from vision_uq.relocalisation.results import Localisation, LocalisationBatch, as_localisation
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import ModelSettings, PoseCalibrationSettings
+from vision_uq.runtime.background import read_ahead
+from vision_uq.runtime.devices import fetch, has_float64, to_device
 from vision_uq.runtime.errors import ConfigError, warn
-from vision_uq.runtime.limits import check_samples
-from vision_uq.runtime.progress import track
 from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.samples import Samples
 
 # A failed localisation's standard deviation, in scene radii.
 LOST_RADII = 10
@@ -34,7 +42,7 @@ BLANK_CONTRAST = 1 / 255
 
 @dataclass(frozen=True)
 class RelocaliserDescription:
-    model: Annotated[ModelSettings, by_architecture(ModelSettings)]
+    model: Annotated[ModelSettings | WrappedSettings, by_architecture(ModelSettings | WrappedSettings)]
     preprocessing: Preprocessing
     trained_on: Provenance
     scene: SceneFrame
@@ -67,16 +75,32 @@ class Comparison:
     single_pass_localised: bool
     nearest_image: np.ndarray
 
+    @classmethod
+    def of(cls, found: Arrays, calibration: PoseCalibration | None) -> "Comparison":
+        """From one row of `Relocaliser.compare_batch`."""
+        single = found["single_pass"], bool(found["single_pass_localised"])
+        return cls(as_localisation(found, calibration), *single, found["nearest_image"])
+
 
 class Relocaliser(Predictor):
-    """The pose of a photo in the scene that the model was trained on, with its covariance."""
+    """The pose of a photo in the scene that the model was trained on, with its covariance.
+
+    The network runs on the device. Its samples are a dozen numbers each, and are summed up on the host in float64.
+    """
 
     task = RELOCALISATION
     description: RelocaliserDescription
-    network: PoseNetwork
 
-    def __init__(self, description: RelocaliserDescription, pretrained: bool = False) -> None:
-        super().__init__(description.model.build(description.preprocessing.input_size, pretrained), description)
+    def __init__(
+        self, description: RelocaliserDescription, pretrained: bool = False, source: SampleSource | None = None
+    ) -> None:
+        """Without a `source`, the network is built from the description."""
+        if source is None:
+            model = description.model
+            assert not isinstance(model, WrappedSettings)
+            build = partial(model.build, description.preprocessing.input_size, pretrained)
+            source = NetworkSource(build_network(build, model.members))
+        super().__init__(source, description, device_of(source.module))
         self.references = ReferenceViews(torch.empty(0, 4, 4, dtype=torch.float64), torch.empty(0, 0))
 
     @property
@@ -97,105 +121,149 @@ class Relocaliser(Predictor):
     def predict(
         self, image: ImageSource | Sequence[ImageSource], samples: int = 40, seed: int = 0, camera: Camera | None = None
     ) -> Localisation | list[Localisation]:
-        """Localise a path or an RGB uint8 array (H, W, 3). A list gives a list.
+        """Localise a path, a PIL image, or a uint8 array that is RGB (H, W, 3) or grey. A list gives a list.
 
         `camera` holds the photo's intrinsics, where they are not those of the training camera.
         """
         if isinstance(image, list | tuple):
             return [self.predict(item, samples, seed, camera) for item in image]
-        return self._as_result(self.predict_batch(load_photo(image)[1], samples, seed, camera))  # type: ignore[arg-type]
+        found = self._localise(as_batch(as_photo(image)), samples, seed, camera)  # type: ignore[arg-type]
+        return as_localisation(_first(found.tensors()), self.description.calibration)
 
     def predict_batch(
         self, images: Tensor, samples: int = 40, seed: int = 0, camera: Camera | None = None
     ) -> LocalisationBatch:
-        """Localise RGB images (B, 3, H, W), as uint8 or as floats in [0, 1]. The results stay on the device."""
-        images = self._on_device(images)
-        return self._sample(images, self._trunk(images, camera), camera, samples, seed)
+        """Localise RGB images (B, 3, H, W), as uint8 or as floats in [0, 1].
+
+        The results are on the device, except on MPS, which has no float64.
+        """
+        found = self._localise(images, samples, seed, camera)
+        moved = {name: x for name, x in vars(found).items() if isinstance(x, Tensor) and has_float64(self.device)}
+        return replace(found, **{name: to_device(x, self.device) for name, x in moved.items()})  # type: ignore[arg-type]
 
     def compare(self, image: ImageSource, samples: int = 40, seed: int = 0, camera: Camera | None = None) -> Comparison:
         """The sampled result beside its baselines, for the price of one trunk."""
-        images = self._on_device(load_photo(image)[1])
-        features = self._trunk(images, camera)
-        sampled = self._as_result(self._sample(images, features, camera, samples, seed))
-        nearest = self.references.poses[self.references.most_similar(self._describe(features)[0])[0]]
-        single = self._single_pass(images, features, camera)
-        localised = bool(single.found & _shows_something(images))
-        return Comparison(sampled, single.poses[0].cpu().numpy(), localised, nearest.numpy())
+        found = self.compare_batch(as_batch(as_photo(image)), samples, seed, camera)
+        return Comparison.of(_first(found), self.description.calibration)
+
+    def compare_batch(self, images: Tensor, samples: int, seed: int, camera: Camera | None) -> dict[str, Tensor]:
+        """The fields of `Comparison` and of its result, as tensors (B, ...) on the host."""
+        images = self._on_device(images)
+        batch = self._start(images, camera)
+        count = self._checked_count(batch, samples)
+        estimate, single = self._estimate(images, batch, camera, count, seed), self._single_pass(images, batch, camera)
+        looks = self._look(images, batch.features)
+        nearest = (
+            self.references.poses[looks["nearest"]] if self.references else torch.full_like(single.poses, math.nan)
+        )
+        baselines = {"single_pass": single.poses, "single_pass_localised": single.found & looks["shows_something"]}
+        return self._calibrated(estimate, looks, count).tensors() | baselines | {"nearest_image": nearest}
+
+    def job(self, samples: int, seed: int = 0) -> Job[Localisation]:
+        """The work of `predict`, on photos that each come with their camera."""
+        return Job(
+            lambda batch: self._localise(batch.images, samples, seed, batch.camera).tensors(),
+            lambda _, found: as_localisation(found, self.description.calibration),
+        )
+
+    def fit_references(self, frames: Frames) -> None:
+        """Keep the poses and descriptors of the training frames, which `novelty` and the baselines need."""
+
+        def describe(batch: Batch) -> dict[str, Tensor]:
+            return {"descriptor": self.source.describe(self._start(batch.images, batch.camera).features).half()}
+
+        frames, job = self.as_dataset(frames), Job(describe, lambda _, found: found["descriptor"])
+        descriptors = list(run(job, read_ahead(frames, "Describing the training views"), self.device))
+        self.references = ReferenceViews(torch.from_numpy(frames.poses), torch.from_numpy(np.stack(descriptors)))
 
     def remember(self, frames: Dataset) -> None:
-        """Keep the poses and descriptors of the training frames."""
-        descriptors = [
-            self._describe(self._trunk(self._on_device(as_batch(sample.image)), sample.camera)).half().cpu()
-            for sample in track(frames, "Describing the training views")
-        ]
-        self.references = ReferenceViews(torch.from_numpy(frames.poses), torch.cat(descriptors))
+        """Another name for `fit_references`."""
+        self.fit_references(frames)
 
-    def calibrate(self, frames: Dataset, settings: PoseCalibrationSettings | None = None) -> None:
-        """Fit the score, the covariance scale, the radii and the trust threshold on frames it was not trained on."""
+    def record_training(self, frames: Frames) -> None:
+        """A wrapped network also gets them as its references."""
+        super().record_training(frames)
+        if not self.references:
+            self.fit_references(frames)
+
+    def tensors(self) -> dict[str, Tensor]:
+        references = {f"references.{name}": getattr(self.references, name) for name in ("poses", "descriptors")}
+        return super().tensors() | references
+
+    def load_tensors(self, tensors: dict[str, Tensor]) -> None:
+        self.references = ReferenceViews(**take_group(tensors, "references"))  # type: ignore[arg-type]
+        super().load_tensors(tensors)
+
+    def summarise(self, estimate: Estimate, images: Tensor, features: Features, samples: int) -> LocalisationBatch:
+        """Calibrate and score the estimate for images (B, 3, H, W), given the trunk's features of them."""
+        return self._calibrated(estimate, self._look(images, features), samples)
+
+    judge = summarise
+
+    def _from_pairs(self, pairs: Frames) -> Dataset:
+        return posed_frames(pairs, self.units)
+
+    def _fit_calibration(self, frames: Dataset, settings: PoseCalibrationSettings | None) -> Dataset | None:
+        """The score, the covariance scale, the radii and the trust threshold."""
         previous = self.description.calibration
         settings = settings or PoseCalibrationSettings(by_novelty=bool(previous and previous.novelty))
-        results = [
-            self.predict(view.image, settings.samples, camera=view.camera) for view in track(frames, "Calibrating")
-        ]
+        results = list(run(self.job(settings.samples), read_ahead(frames, "Calibrating"), self.device))
         found = np.array([result.localised for result in results], dtype=bool)
         if not found.any():
             warn(f"None of the {len(frames)} calibration frames could be localised. The calibration is unchanged.")
-            return
+            return None
         poses, covariances, novelty = (
             torch.from_numpy(np.array([getattr(result, field) for result in results])[found])
             for field in ("camera_to_world", "raw_covariance", "novelty")
         )
-        calibration = PoseCalibration.fit(poses, covariances, torch.from_numpy(frames.poses[found]), settings, novelty)
+        truth = torch.from_numpy(frames.poses[found])
+        calibration = PoseCalibration.fit(poses, covariances, truth, settings, novelty, results[0].samples)
         self.description = replace(self.description, calibration=calibration)
+        return frames
 
-    def tensors(self) -> dict[str, Tensor]:
-        return {**super().tensors(), **{f"references.{name}": x for name, x in vars(self.references).items()}}
-
-    def load_tensors(self, tensors: dict[str, Tensor]) -> None:
-        self.references = ReferenceViews(**take_group(tensors, "references"))
-        super().load_tensors(tensors)
-
-    def _trunk(self, images: Tensor, camera: Camera | None) -> Features:
-        """A regressor knows one camera only, so photos from another are first redrawn as that one would see them."""
+    def _start(self, images: Tensor, camera: Camera | None) -> Samples:
         if not isinstance(camera, Camera | None):
             raise ConfigError("camera must be a vision_uq.Camera, such as Camera.from_matrix(K, width, height).")
-        known = self.description.camera
-        if camera and known and not camera.is_like(known):
-            grid = torch.from_numpy(camera.sampling_grid(known)).to(images.device).expand(len(images), -1, -1, -1)
-            images = F.interpolate(unit_range(images), (known.height, known.width), mode="bilinear", antialias=True)
-            images = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
-        return self.sampler.trunk(self.description.preprocessing(images))
+        return self.source.start(self.description.preprocessing(redraw(images, camera, self.description.camera)))
 
-    def _describe(self, features: Features) -> Tensor:
-        with self.sampler.computing(self.device):
-            return self.network.describe(features)
+    def _localise(self, images: Tensor, samples: int, seed: int, camera: Camera | None) -> LocalisationBatch:
+        images = self._on_device(images)
+        batch = self._start(images, camera)
+        count = self._checked_count(batch, samples)
+        return self.summarise(self._estimate(images, batch, camera, count, seed), images, batch.features, count)
 
-    def _single_pass(self, images: Tensor, features: Features, camera: Camera | None) -> Estimate:
-        poses = self.description.scene.to_world(self.sampler.single_pass(features))
-        return Estimate(poses, poses.new_zeros(len(poses), 6, 6), images.new_ones(len(images), dtype=torch.bool))
+    def _checked_count(self, batch: Samples, wanted: int) -> int:
+        count, calibration = self._count(batch, wanted), self.description.calibration
+        if calibration and count < calibration.samples / 2:
+            warn(f"Calibration used {calibration.samples} samples. With only {count}, the error bars are rough.")
+        return count
 
-    def _estimate(self, images: Tensor, features: Features, camera: Camera | None, samples: int, seed: int) -> Estimate:
-        # A sample is a dozen numbers, and the covariance needs the mean first, so these samples are kept.
-        poses = self.description.scene.to_world(torch.cat(list(self.sampler.draws(features, samples, seed))))
-        return Estimate.of_samples(poses)
+    def _single_pass(self, images: Tensor, batch: Samples, camera: Camera | None) -> Estimate:
+        return Estimate.of_samples(self._poses(batch.single_pass()[None]))
 
-    def _sample(
-        self, images: Tensor, features: Features, camera: Camera | None, samples: int, seed: int
-    ) -> LocalisationBatch:
-        check_samples(samples)
-        calibration = self.description.calibration
-        if calibration and samples < calibration.samples / 2:
-            warn(f"Calibration used {calibration.samples} samples. With only {samples}, the error bars are rough.")
-        return self.judge(self._estimate(images, features, camera, samples, seed), images, features, samples)
+    def _estimate(self, images: Tensor, batch: Samples, camera: Camera | None, samples: int, seed: int) -> Estimate:
+        # The covariance needs the mean first, so these samples are kept.
+        return Estimate.of_samples(self._poses(torch.cat(list(batch.draws(range(samples), seed)))))
 
-    def judge(self, estimate: Estimate, images: Tensor, features: Features, samples: int) -> LocalisationBatch:
-        """Calibrate and score the estimate for images (B, 3, H, W), given the trunk's features of them."""
-        calibration, localised = self.description.calibration, estimate.found & _shows_something(images)
+    def _poses(self, outputs: Tensor) -> Tensor:
+        return self.description.scene.to_world(fetch({"outputs": outputs})()["outputs"])
+
+    def _look(self, images: Tensor, features: Features) -> dict[str, Tensor]:
+        """On the host, (B,): whether a photo `shows_something`, its `nearest` reference and their `similarity`."""
+        contrast = unit_range(images[:, :, ::4, ::4]).mean(dim=1).std(dim=(1, 2), correction=0)
+        looks = {"shows_something": contrast > BLANK_CONTRAST, "similarity": torch.full_like(contrast, math.nan)}
+        if self.references:
+            similarity, nearest = self.references.most_similar(self.source.describe(features))
+            looks |= {"similarity": similarity[:, 0], "nearest": nearest[:, 0]}
+        return fetch(looks)()
+
+    def _calibrated(self, estimate: Estimate, looks: dict[str, Tensor], samples: int) -> LocalisationBatch:
+        calibration, localised = self.description.calibration, estimate.found & looks["shows_something"]
         raw = estimate.covariances if samples > 1 else torch.zeros_like(estimate.covariances)
 
-        lost = torch.eye(6, dtype=raw.dtype, device=raw.device)
+        lost = torch.eye(6, dtype=raw.dtype)
         lost = torch.cat([lost[:3] * (LOST_RADII * self.description.scene.radius) ** 2, lost[3:] * math.pi**2])
-        novelty = self.references.novelty(self._describe(features))
+        novelty = (1 - looks["similarity"].double()).clamp_min(0)
         spread = calibration.spread(raw, novelty) if calibration else raw
         scaled = calibration.scale(spread) if calibration else raw
         covariance, raw = (torch.where(localised[:, None, None], matrices, lost) for matrices in (scaled, raw))
@@ -206,13 +274,6 @@ class Relocaliser(Predictor):
         trusted = score <= (calibration.threshold if calibration else -1)
         return LocalisationBatch(estimate.poses, covariance, raw, score, localised, trusted, novelty, samples)
 
-    def _as_result(self, batch: LocalisationBatch) -> Localisation:
-        pose, covariance, raw = (
-            x[0].cpu().numpy() for x in (batch.camera_to_world, batch.covariance, batch.raw_covariance)
-        )
-        verdicts = float(batch.score[0]), bool(batch.localised[0]), bool(batch.trusted[0]), float(batch.novelty[0])
-        return Localisation(pose, covariance, raw, *verdicts, batch.samples, self.description.calibration)
 
-
-def _shows_something(images: Tensor) -> Tensor:
-    return unit_range(images[:, :, ::4, ::4]).mean(dim=1).std(dim=(1, 2), correction=0) > BLANK_CONTRAST
+def _first(tensors: dict[str, Tensor]) -> Arrays:
+    return {name: x[0].numpy() for name, x in tensors.items()}

@@ -1,8 +1,9 @@
 """What a Relocaliser returns."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -38,13 +39,17 @@ class _Pose(Generic[Array]):
 
 @dataclass(frozen=True, eq=False)
 class LocalisationBatch(_Pose[Tensor]):
-    """The fields of `Localisation` as tensors on the model's device, with the batch first."""
+    """The fields of `Localisation` as tensors with the batch first, on the model's device if that has float64."""
 
     score: Tensor
     localised: Tensor
     trusted: Tensor
     novelty: Tensor
     samples: int
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Every field as (B, ...)."""
+        return vars(self) | {"samples": torch.full((len(self.score),), self.samples)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +74,7 @@ class Localisation(_Pose[np.ndarray]):
         """The distance, in the model's units, within which the true centre lies with probability `level`.
 
         That holds on average over frames that are like the held-out ones. The radius is infinite for a failed
-        localisation, and for one sample.
+        localisation, and for one sample of a model that was calibrated on more.
         """
         return self._radius(POSITION, level)
 
@@ -85,4 +90,10 @@ class Localisation(_Pose[np.ndarray]):
             torch.tensor(self.raw_covariance), torch.tensor(self.novelty, dtype=torch.float64)
         )
         radius = part.radius(spread[block, block].numpy(), level)
-        return radius if self.localised and self.samples > 1 else math.inf
+        return radius if self.localised and (self.samples > 1 or self.calibration.samples == 1) else math.inf
+
+
+def as_localisation(found: Mapping[str, np.ndarray], calibration: PoseCalibration | None) -> Localisation:
+    """From one row of each field of a `LocalisationBatch`."""
+    values: dict[str, Any] = {entry.name: found[entry.name] for entry in fields(LocalisationBatch)}
+    return Localisation(**{name: x if x.ndim else x.item() for name, x in values.items()}, calibration=calibration)

@@ -12,7 +12,10 @@ from vision_uq.relocalisation.models.base import as_rotation
 
 @dataclass(frozen=True)
 class SceneFrame:
-    """The mean training pose `origin` (4x4, camera-to-world), and the cameras' RMS distance from it, `radius`."""
+    """The mean training pose `origin` (4x4, camera-to-world), and the cameras' RMS distance from it, `radius`.
+
+    Its tensors are on the host, like all poses: they are a dozen numbers each, and not every device has float64.
+    """
 
     origin: tuple[tuple[float, ...], ...]
     radius: float
@@ -26,17 +29,17 @@ class SceneFrame:
 
     def normalise(self, poses: Tensor) -> tuple[Tensor, Tensor]:
         """World poses (..., 4, 4), float64, to positions (..., 3) and rotations (..., 3, 3) in this frame."""
-        rotation, centre = self._origin(poses)
+        rotation, centre = self._origin()
         return (poses[..., :3, 3] - centre) @ rotation / self.radius, rotation.T @ poses[..., :3, :3]
 
     def to_world(self, outputs: Tensor) -> Tensor:
         """A pose network's outputs (..., 3 + R) to float64 camera-to-world poses (..., 4, 4)."""
         outputs = outputs.double()
-        rotation, centre = self._origin(outputs)
+        rotation, centre = self._origin()
         return compose_pose(
             rotation @ as_rotation(outputs[..., 3:]), self.radius * outputs[..., :3] @ rotation.T + centre
         )
 
-    def _origin(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        origin = torch.tensor(self.origin, dtype=torch.float64).to(like.device, non_blocking=True)
+    def _origin(self) -> tuple[Tensor, Tensor]:
+        origin = torch.tensor(self.origin, dtype=torch.float64)
         return origin[:3, :3], origin[:3, 3]

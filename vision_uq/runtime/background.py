@@ -1,44 +1,69 @@
-"""Reading and writing in threads, so that neither holds up sampling. Both keep only a few frames in flight."""
+"""Reading and writing in threads, so that neither holds up the model. Only a few frames are in flight at once."""
 
+import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Protocol, TypeVar
 
 from vision_uq.runtime.progress import track
 
-Item = TypeVar("Item", covariant=True)
-THREADS, IN_FLIGHT = 4, 8
+Item = TypeVar("Item")
+Result = TypeVar("Result", covariant=True)
+THREADS = min(8, 2 * (os.cpu_count() or 1))
+PIXELS_IN_FLIGHT = 2**24
 
 
-class Indexed(Protocol[Item]):
+class Indexed(Protocol[Result]):
     def __len__(self) -> int: ...
 
-    def __getitem__(self, index: int, /) -> Item: ...
+    def __getitem__(self, index: int, /) -> Result: ...
 
 
-def read_ahead(items: Indexed[Item], title: str) -> Iterator[Item]:
+def in_threads(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int = THREADS,
+    pixels: Callable[[Item, Result], int] | None = None,
+) -> Iterator[Result]:
+    """`map`, with threads that work ahead of the caller. `items` are drawn in the caller's thread.
+
+    `pixels` says how large a finished item was, so that huge photos go one or two at a time.
+    """
+    if not threads:
+        yield from map(function, items)
+        return
+    pending: deque[tuple[Item, Future[Result]]] = deque()
+    pool, ahead = ThreadPoolExecutor(threads), 1 if pixels else 2 * threads
+    try:
+        for item in items:
+            pending.append((item, pool.submit(function, item)))
+            while len(pending) > ahead:
+                oldest, future = pending.popleft()
+                if pixels:
+                    ahead = min(2 * threads, max(1, PIXELS_IN_FLIGHT // max(1, pixels(oldest, future.result()))))
+                yield future.result()
+        while pending:
+            yield pending.popleft()[1].result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def prefetched(items: Iterable[Item], ahead: int = 8) -> Iterator[Item]:
+    """The items of what can only be read in order, such as a video, drawn by one thread ahead of the caller."""
+    remaining = iter(items)
+    with ThreadPoolExecutor(1) as pool:
+        pending = deque(pool.submit(next, remaining, None) for _ in range(ahead))
+        while (item := pending.popleft().result()) is not None:
+            pending.append(pool.submit(next, remaining, None))
+            yield item
+
+
+def read_ahead(items: Indexed[Result], title: str) -> Iterator[Result]:
     """Iterate in order, showing progress, while the next items are being read."""
-    with ThreadPoolExecutor(THREADS) as pool:
-        pending = deque(pool.submit(items.__getitem__, index) for index in range(min(IN_FLIGHT, len(items))))
-        for index in track(range(len(items)), title):
-            if index + IN_FLIGHT < len(items):
-                pending.append(pool.submit(items.__getitem__, index + IN_FLIGHT))
-            yield pending.popleft().result()
+    return track(in_threads(items.__getitem__, range(len(items)), pixels=_photo_pixels), title, len(items))
 
 
-@contextmanager
-def write_behind() -> Iterator[Callable[..., None]]:
-    """Yield `later(function, *arguments)`. The block ends once all calls are done, and raises what they raised."""
-    pending: deque[Future[object]] = deque()
-    with ThreadPoolExecutor(THREADS) as pool:
-
-        def later(function: Callable[..., object], *arguments: object) -> None:
-            if len(pending) >= IN_FLIGHT:
-                pending.popleft().result()
-            pending.append(pool.submit(function, *arguments))
-
-        yield later
-        for call in pending:
-            call.result()
+def _photo_pixels(_: int, sample: object) -> int:
+    image = getattr(sample, "image", None)
+    return 0 if image is None else image.shape[0] * image.shape[1]

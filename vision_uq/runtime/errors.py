@@ -25,6 +25,10 @@ class SamplingError(VisionUQError, ValueError):
     """A model cannot be sampled as asked."""
 
 
+class NoDropout(SamplingError):
+    """No dropout feeds a model's output."""
+
+
 class TrainingError(VisionUQError, RuntimeError):
     """Training cannot start or go on."""
 

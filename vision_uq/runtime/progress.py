@@ -1,15 +1,15 @@
 """Progress of long work, on standard error: a bar on a terminal, a line now and then in a log file."""
 
 import time
-from collections.abc import Iterator
-from typing import Protocol, Self, TypeVar
+from collections.abc import Iterable, Iterator, Sized
+from typing import Self, TypeVar
 
 from rich import progress
 from rich.console import Console
 
 from vision_uq.runtime.processes import is_first
 
-Item = TypeVar("Item", covariant=True)
+Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 20
 
 
@@ -49,15 +49,9 @@ class Progress:
             self._console.out(line.rstrip(), highlight=False)
 
 
-class _Counted(Protocol[Item]):
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Item]: ...
-
-
-def track(items: _Counted[Item], title: str) -> Iterator[Item]:
-    """Iterate over `items`, showing progress."""
-    with Progress(title, len(items)) as shown:
+def track(items: Iterable[Item], title: str, total: int | None = None) -> Iterator[Item]:
+    """Iterate over `items`, showing progress. `total` is for those that have no length."""
+    with Progress(title, len(items) if isinstance(items, Sized) else total) as shown:
         for item in items:
             yield item
             shown.advance()

@@ -26,8 +26,10 @@ def survivor_scale(p: float) -> float:
     return 1 / (1 - p) if p < 1 else 0.0
 
 
-def apply_masks(x: Tensor, masks: Tensor, p: float) -> Tensor:
+def apply_masks(x: Tensor, masks: Tensor | None, p: float) -> Tensor:
     """Drop from `x` (t B, ...), whose rows are ordered by sample and then by image, with masks (t, ...)."""
+    if masks is None:
+        return x
     factors = masks.to(x.dtype).mul_(survivor_scale(p))
     if x.ndim == 0 or len(masks) in (1, len(x)):
         return x * factors
@@ -44,7 +46,7 @@ class Draw:
         self._store, self._seed, self._samples, self._batch_first = store, seed, samples, batch_first
         self.sites: list[Site] = []
 
-    def masks(self, site: Site, device: torch.device) -> Tensor:
+    def masks(self, site: Site, device: torch.device) -> Tensor | None:
         """For `apply_masks`."""
         self.sites.append(site)
         masks = self._store.get(self._seed, self._samples, site, device)
@@ -55,6 +57,16 @@ class Draw:
         shape = mask_shape(x, kind)[self._batch_first :]
         site = Site(len(self.sites), p, shape, channels_last=x.ndim == len(shape) + 1 == 4 and x.stride(1) == 1)
         return apply_masks(x, self.masks(site, x.device), p)
+
+
+class DropoutOff(Draw):
+    """The ordinary pass, in which nothing is dropped. It still lists the calls."""
+
+    def __init__(self) -> None:
+        super().__init__(MaskStore(0), 0, range(1))
+
+    def masks(self, site: Site, device: torch.device) -> None:
+        self.sites.append(site)
 
 
 _draw: ContextVar[Draw | None] = ContextVar("draw", default=None)

@@ -1,11 +1,13 @@
 """A user's model as a function from tensors to one tensor, which leaves the model as it was."""
 
 import re
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
@@ -51,7 +53,7 @@ class ForeignModel(nn.Module):
     def __init__(self, model: nn.Module, arguments: Arguments, output: OutputChoice) -> None:
         super().__init__()
         self.model, self.observed = model, Observations()
-        self._arguments, self._pick = arguments, partial(_pick, output)
+        self._arguments, self._pick = arguments, partial(pick_output, output)
 
     def forward(self, *tensors: Tensor) -> Tensor:
         args, kwargs = self._arguments.fill(tensors)
@@ -59,7 +61,7 @@ class ForeignModel(nn.Module):
             return self._pick(self.model(*args, **kwargs))
 
 
-def _pick(choice: OutputChoice, output: Any) -> Tensor:
+def pick_output(choice: OutputChoice, output: Any) -> Tensor:
     if choice is None and isinstance(output, Tensor):
         return output
     parts = dict(output) if isinstance(output, Mapping) else {}
@@ -77,14 +79,26 @@ def _pick(choice: OutputChoice, output: Any) -> Tensor:
     if not isinstance(picked, Tensor):
         raise SamplingError(
             f"output={choice!r} picks no tensor from the model's {type(output).__name__}. Give "
-            f"MCDropout(model, output=...) a function{' or one of ' + str(list(parts)) if parts else ''}."
+            f"output=... a function{' or one of ' + str(list(parts)) if parts else ''}."
         )
     return picked
 
 
+_TURNS: "WeakKeyDictionary[nn.Module, threading.RLock]" = WeakKeyDictionary()
+
+
 @contextmanager
 def untouched(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode inside the block. Afterwards every mode and buffer is as before, even after an exception."""
+    """Evaluation mode inside the block. Afterwards every mode and buffer is as before, even after an exception.
+
+    Threads take turns, or one would restore the modes under another.
+    """
+    with _TURNS.setdefault(model, threading.RLock()), _in_evaluation_mode(model):
+        yield
+
+
+@contextmanager
+def _in_evaluation_mode(model: nn.Module) -> Iterator[None]:
     modes = {module: module.training for module in model.modules()}
     buffers = {module: dict(module._buffers) for module in modes if module._buffers}
     try:

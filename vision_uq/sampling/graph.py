@@ -3,6 +3,8 @@
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,26 +13,48 @@ from torch import Tensor, fx, nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
-from vision_uq.runtime.errors import SamplingError
+from vision_uq.runtime.devices import computing_in
+from vision_uq.runtime.errors import NoDropout
 from vision_uq.sampling.dropout import active_draw, apply_masks, mask_shape
 from vision_uq.sampling.masks import Site
-from vision_uq.sampling.sampler import NO_DROPOUT, Features
+from vision_uq.sampling.sampler import NO_DROPOUT, Features, Halves, Split
 from vision_uq.sampling.tracing import DROPOUT_SITE
 
 aten = torch.ops.aten
 _CONVOLUTIONS = (aten.conv2d.default, aten.conv2d.padding, aten.convolution.default)
 # These return memory of their own, which a ReLU may overwrite.
-_FRESH = (*_CONVOLUTIONS, aten.linear.default, aten.add.Tensor, aten._native_batch_norm_legit_no_training.default)
+_FRESH = (
+    *_CONVOLUTIONS,
+    aten.linear.default,
+    aten.add.Tensor,
+    aten._native_batch_norm_legit_no_training.default,
+    aten.native_batch_norm.default,
+)
 
 
 class NotBatchable(Exception):
     """The graph does not keep its images apart along the first axis."""
 
 
+@dataclass(frozen=True)
+class _Half:
+    """A function of (rows, *weights, *inputs, *masks), the names of those weights, and one row's first output."""
+
+    function: Callable[..., tuple[Tensor, ...]]
+    weights: list[str]
+    output_shape: tuple[int, ...]
+
+    def __call__(self, device: torch.device, *arguments: object) -> tuple[Tensor, ...]:
+        # The trace holds the casts of the autocast that it was made under, and of the model's own.
+        with computing_in(torch.float32, device):
+            return self.function(*arguments)
+
+
 class GraphSplit:
-    """The `Split` of a traced model. It reads the model's weights anew for every input, so they may change.
+    """A traced model in two halves. `bind` gives a `Split` of them with the model's present weights.
 
     With `any_batch`, the graph must have been traced for any batch size, and the head takes many samples at once.
+    Where the model ends by scaling its output up, `scaled_to` is that size (H, W), and the head can stop short of it.
     """
 
     def __init__(self, program: ExportedProgram, model: nn.Module, any_batch: bool, compile: bool) -> None:
@@ -48,7 +72,7 @@ class GraphSplit:
         self._nodes = self._feeding([output], given=self._sizes)
         sites = [node for node in self._nodes if node.target == DROPOUT_SITE]
         if not sites:
-            raise SamplingError(NO_DROPOUT)
+            raise NoDropout(NO_DROPOUT)
         from_input, sampled = self._fed_by(self._inputs), self._fed_by(sites)
         # What the input does not feed, such as a transposed weight, is recomputed by the half that needs it.
         shared = from_input - sampled
@@ -59,31 +83,35 @@ class GraphSplit:
             "as_strided" in str(node.target) for node in self._nodes
         )
         self._sites = [self._site(node) for node in sites]
-        self._output_shape = tuple(output.meta["val"].shape[1:])
-        self._trunk, self._trunk_weights = self._extract(program, self._inputs, self._boundary, [])
-        self._head, self._head_weights = self._extract(program, self._boundary, [output], sites)
-        if compile:
-            self._trunk, self._head = torch.compile(self._trunk), torch.compile(self._head)
-        self._weights: list[Tensor] = []
+        self._trunk = self._extract(program, self._inputs, self._boundary, [], compile)
+        self._heads = dict.fromkeys((False, True), self._extract(program, self._boundary, [output], sites, compile))
+        self.scaled_to: tuple[int, int] | None = None
+        if any_batch and _scales_up(output):
+            self.scaled_to = tuple(output.meta["val"].shape[2:])
+            self._heads[True] = self._extract(program, self._boundary, output.all_input_nodes[:1], sites, compile)
 
-    def trunk(self, *inputs: Tensor) -> Features:
+    def bind(self, coarse: bool = False) -> Split:
+        """With `coarse`, the head leaves out the scaling to `scaled_to`."""
         named = chain(
             *(pairs(remove_duplicate=False) for pairs in (self._model.named_parameters, self._model.named_buffers))
         )
         weights: dict[str, Any] = {**self._constants, **dict(named)}
+        trunk_weights, head = [weights[name].detach() for name in self._trunk.weights], self._heads[coarse]
         # Convolutions would otherwise convert the head's weights again for every chunk.
-        self._weights = [self._laid_out(weights[name]) for name in self._head_weights]
-        own = [weights[name] for name in self._trunk_weights]
-        values = self._trunk(len(inputs[0]), *own, *map(self._laid_out, inputs))
+        head_weights = [self._laid_out(weights[name].detach()) for name in head.weights]
+        return Halves(partial(self._run_trunk, trunk_weights), partial(self._run_head, head, head_weights))
+
+    def _run_trunk(self, weights: list[Tensor], *inputs: Tensor) -> Features:
+        values = self._trunk(inputs[0].device, len(inputs[0]), *weights, *map(self._laid_out, inputs))
         return {node.name: self._laid_out(value) for node, value in zip(self._boundary, values, strict=True)}
 
-    def head(self, features: Features) -> Tensor:
+    def _run_head(self, head: _Half, weights: list[Tensor], features: Features) -> Tensor:
         first, draw = next(iter(features.values())), active_draw()
         rows = len(first) if self._any_batch else 1
         masks = [draw.masks(site, first.device) for site in self._sites]
-        output = self._head(rows, *self._weights, *features.values(), *masks)[0]
+        output = head(first.device, rows, *weights, *features.values(), *masks)[0]
         # A bare squeeze() in the model would take the batch axis of a single row with it.
-        return output.reshape(rows, *self._output_shape) if self._any_batch else output
+        return output.reshape(rows, *head.output_shape) if self._any_batch else output
 
     def _laid_out(self, x: Tensor) -> Tensor:
         suits = self._channels_last and x.ndim == 4 and x.is_floating_point()
@@ -117,10 +145,8 @@ class GraphSplit:
             if varying != [0] * self._any_batch or (self._any_batch and not self._is_batch_size(value.shape[0])):
                 raise NotBatchable("the batch is not the first and only varying axis where dropout acts")
         for node in from_input if self._any_batch else ():
-            results = node.meta.get("val")
-            for value in results if isinstance(results, tuple | list) else [results]:
-                if isinstance(value, Tensor) and isinstance(value.numel(), int) and value.numel():
-                    raise NotBatchable(f"{node.name} mixes the images of a batch")
+            if _mixes_images(node):
+                raise NotBatchable(f"{node.name} mixes the images of a batch")
 
     def _site(self, node: fx.Node) -> Site:
         _, index, p, kind = node.args
@@ -128,9 +154,13 @@ class GraphSplit:
         return Site(index, p, shape, self._channels_last and self._any_batch)  # type: ignore[arg-type]
 
     def _extract(
-        self, program: ExportedProgram, inputs: list[fx.Node], outputs: list[fx.Node], sites: list[fx.Node]
-    ) -> tuple[Callable[..., tuple[Tensor, ...]], list[str]]:
-        """A function of (rows, *weights, *inputs, *masks), and the names of those weights."""
+        self,
+        program: ExportedProgram,
+        inputs: list[fx.Node],
+        outputs: list[fx.Node],
+        sites: list[fx.Node],
+        compile: bool,
+    ) -> _Half:
         nodes, graph = self._feeding(outputs, given={*inputs, *self._sizes}), fx.Graph()
         weights = [node for node in nodes if node in self._weight_names]
         copies = dict.fromkeys(self._sizes, graph.placeholder("rows"))
@@ -149,7 +179,36 @@ class GraphSplit:
         _tune(graph)
         if not sites:
             _spare_large_weights(graph)
-        return fx.GraphModule(program.graph_module, graph), [self._weight_names[node] for node in weights]
+        function, names = fx.GraphModule(program.graph_module, graph), [self._weight_names[node] for node in weights]
+        return _Half(torch.compile(function) if compile else function, names, tuple(outputs[0].meta["val"].shape[1:]))
+
+
+def _mixes_images(node: fx.Node) -> bool:
+    """Whether a value that the input feeds has lost its batch axis.
+
+    Of several results, each one in use is a node of its own. The others vary with the device, like the statistics
+    that a GPU's batch norm and the seeds that its attention return. They count only where a batch norm fits them.
+    """
+    results = node.meta.get("val")
+    if not isinstance(results, tuple | list):
+        results = [results]
+    elif not ("batch_norm" in str(node.target) and _arguments(node).get("training")):
+        return False
+    return any(isinstance(x, Tensor) and isinstance(x.numel(), int) and x.numel() > 0 for x in results)
+
+
+def _scales_up(node: fx.Node) -> bool:
+    """Whether it is a bilinear enlargement that its sizes alone describe."""
+    if node.target != aten.upsample_bilinear2d.vec:
+        return False
+    arguments, before, after = _arguments(node), node.all_input_nodes[0].meta["val"].shape, node.meta["val"].shape
+    whole = all(float(factor).is_integer() for factor in arguments["scale_factors"] or ())
+    return whole and not arguments["align_corners"] and before[2] <= after[2] and before[3] <= after[3]
+
+
+def _arguments(node: fx.Node) -> dict[str, Any]:
+    names = (argument.name for argument in node.target._schema.arguments)  # type: ignore[union-attr]
+    return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
 
 
 def _tune(graph: fx.Graph) -> None:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from vision_uq.sampling.dropout import Draw
+from vision_uq.sampling.dropout import Draw, DropoutOff
 
 _KINDS: dict[Callable[..., Any], str] = {
     **dict.fromkeys((F.dropout, F.alpha_dropout, torch.dropout, torch.dropout_), "elements"),
@@ -56,6 +56,8 @@ class Interceptor(TorchFunctionMode):
 
     def _drop(self, func: Callable[..., Any], x: Tensor, p: float) -> Tensor:
         kind = _KINDS[func]
+        if isinstance(self._draw, DropoutOff):
+            return self._draw.drop(x, p, kind)
         if x.ndim == _UNBATCHED_AXES.get(func):
             return self._draw.drop(x.unsqueeze(0), p, kind).squeeze(0)
         if func not in (F.alpha_dropout, F.feature_alpha_dropout):

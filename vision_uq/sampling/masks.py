@@ -3,10 +3,12 @@
 import hashlib
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
+
+from vision_uq.runtime.devices import to_device
 
 
 def keep_mask(seed: int, sample: int, site: int, shape: Sequence[int], p: float) -> Tensor:
@@ -42,27 +44,33 @@ class Site:
     channels_last: bool
 
 
+@dataclass
+class _Kept:
+    seed: int | None = None
+    masks: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
+    nbytes: int = 0
+
+
 class MaskStore:
     """Stacks masks on the device, and keeps those of the latest seed for the next image, up to `capacity` bytes."""
 
     def __init__(self, capacity: int) -> None:
-        self._capacity, self._used = capacity, 0
-        self._seed: int | None = None
-        self._masks: dict[tuple[object, ...], Tensor] = {}
+        self._capacity, self._kept = capacity, _Kept()
 
     def get(self, seed: int, samples: range, site: Site, device: torch.device) -> Tensor:
         """Masks (len(samples), *site.shape) as uint8."""
-        if seed != self._seed:
-            self._seed, self._masks, self._used = seed, {}, 0
+        # Read once, since a thread with another seed may replace it at any moment.
+        if (kept := self._kept).seed != seed:
+            kept = self._kept = _Kept(seed)
         key = (samples, site, device)
-        masks = self._masks.get(key)
+        masks = kept.masks.get(key)
         if masks is None:
             masks = torch.stack([keep_mask(seed, sample, site.index, site.shape, site.p) for sample in samples])
             masks = masks.view(torch.uint8)
             if site.channels_last and masks.ndim == 4:
                 masks = masks.contiguous(memory_format=torch.channels_last)
-            masks = (masks.pin_memory() if device.type == "cuda" else masks).to(device, non_blocking=True)
-            if self._used + masks.nbytes <= self._capacity:
-                self._masks[key] = masks
-                self._used += masks.nbytes
+            masks = to_device(masks, device)
+            if kept.nbytes + masks.nbytes <= self._capacity:
+                kept.masks[key] = masks
+                kept.nbytes += masks.nbytes
         return masks

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from vision_uq.runtime.devices import ambient_precision
 from vision_uq.runtime.errors import SamplingError
 from vision_uq.sampling.foreign import ForeignModel, reporting_unsampled, untouched
 from vision_uq.sampling.graph import GraphSplit
@@ -18,23 +19,28 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Plan:
-    """Whether `split` may get many images in a pass, and many samples. `note` says what stands in the way."""
+    """Whether `model` may get many images in a pass, and many samples. `note` says what stands in the way."""
 
-    split: Split
+    model: "GraphSplit | WholeModel"
     images_together: bool
     samples_together: bool
     note: str = ""
 
     @property
     def traced(self) -> bool:
-        return isinstance(self.split, GraphSplit)
+        return isinstance(self.model, GraphSplit)
 
 
 class WholeModel:
     """The `Split` of a model that has no graph: everything is head."""
 
+    scaled_to = None
+
     def __init__(self, foreign: ForeignModel) -> None:
         self._foreign = foreign
+
+    def bind(self, coarse: bool = False) -> Split:
+        return self
 
     def trunk(self, *inputs: Tensor) -> Features:
         return {str(index): x for index, x in enumerate(inputs)}
@@ -74,13 +80,15 @@ def _best_plan(foreign: ForeignModel, inputs: Sequence[Tensor], compile: bool) -
 
 def _takes_chunks(whole: WholeModel, foreign: ForeignModel, image: Sequence[Tensor]) -> bool:
     """Whether samples can share a pass. They cannot where Python branches on values, which differ between them."""
-    features = whole.trunk(*image)
+    features, precision = whole.trunk(*image), ambient_precision(image[0].device)
     foreign.observed.read_values = False
-    apart = torch.cat(list(Sampler(whole, batch_first=False).draws(features, 2, seed=0)))
+    apart = torch.cat(list(Sampler(whole, precision=precision, batch_first=False).draws(features, 2, seed=0)))
     if foreign.observed.read_values:
         return False
     try:
-        together = next(Sampler(whole, chunk_size=2).draws(features, 2, seed=0))
-        return together.shape == apart.shape and bool((together - apart).abs().max() <= 1e-4 * apart.abs().max())
+        together = next(Sampler(whole, precision=precision, chunk_size=2).draws(features, 2, seed=0))
+        # A GPU picks its kernels by the batch size, and those in TF32 or 16 bits round differently.
+        tolerance = 1e-4 if apart.is_cpu and precision == torch.float32 else 2e-2
+        return together.shape == apart.shape and bool((together - apart).abs().max() <= tolerance * apart.abs().max())
     except Exception:  # it ran for one row, so it is written for no more
         return False

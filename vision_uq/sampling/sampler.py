@@ -1,19 +1,22 @@
 """The engine: the trunk once, then the head in chunks of samples that fit a memory budget."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from vision_uq.runtime.errors import SamplingError
+from vision_uq.runtime.devices import computing_in
+from vision_uq.runtime.errors import NoDropout, SamplingError
 from vision_uq.runtime.limits import check_samples
-from vision_uq.sampling.dropout import Draw, drawing
+from vision_uq.sampling.dropout import Draw, DropoutOff, drawing
+from vision_uq.sampling.locks import PASSES
 from vision_uq.sampling.masks import MaskStore
-from vision_uq.sampling.moments import ClassMoments, Moments
 
 logger = logging.getLogger(__name__)
 
@@ -22,11 +25,10 @@ Features = dict[str, Tensor]
 MIB = 2**20
 # A CPU is fastest on chunks that stay in its cache; a GPU on chunks that keep it busy.
 DEFAULT_BUDGET = {"cpu": 128 * MIB, "gpu": 2048 * MIB}
-MASK_SHARE = 0.25
+LARGEST_CPU_TENSOR = 7 * MIB
+MASK_SHARE, SCRATCH_SHARE = 0.25, 0.2
 # A head holds about this many tensors of its largest size at once, statistics included.
 LIVE_TENSORS = 6
-# Early stopping looks at fixed counts, so that where it stops does not depend on the chunk size.
-CHECK_EVERY = 8
 NO_DROPOUT = (
     "No active dropout feeds the model's output, so all samples would be the same. Add some with "
     "vision_uq.add_dropout(model, after=[...], p=0.2), and train with it."
@@ -36,9 +38,37 @@ NO_DROPOUT = (
 class Split(Protocol):
     """A model cut where dropout starts. Every feature, and the output, has the batch first."""
 
-    def trunk(self, *inputs: Any) -> Features: ...
+    @property
+    def trunk(self) -> Callable[..., Features]: ...
 
-    def head(self, features: Features) -> Tensor: ...
+    @property
+    def head(self) -> Callable[[Features], Tensor]: ...
+
+
+@dataclass(frozen=True)
+class Halves:
+    """A `Split` from two functions."""
+
+    trunk: Callable[..., Features]
+    head: Callable[[Features], Tensor]
+
+
+@dataclass(frozen=True)
+class SamplingOptions:
+    """`precision` is `float32`, `bf16`, `fp16` or `auto`. The others are those of `Sampler`."""
+
+    precision: str = "float32"
+    memory_budget: int | None = None
+    chunk_size: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in (("memory_budget", self.memory_budget), ("chunk_size", self.chunk_size)):
+            if value is not None and value < 1:
+                raise SamplingError(f"{name} must be positive, not {value}.")
+
+    def sampler(self, model: Split, precision: torch.dtype, batch_first: bool = True) -> "Sampler":
+        limits = {"memory_budget": self.memory_budget, "chunk_size": self.chunk_size}
+        return Sampler(model, precision=precision, batch_first=batch_first, **limits)
 
 
 class Sampler:
@@ -58,14 +88,18 @@ class Sampler:
         precision: torch.dtype = torch.float32,
         batch_first: bool = True,
     ) -> None:
-        for name, value in (("memory_budget", memory_budget), ("chunk_size", chunk_size)):
-            if value is not None and value < 1:
-                raise SamplingError(f"{name} must be positive, not {value}.")
         self.model, self.precision = model, precision
         self._memory_budget, self._batch_first = memory_budget, batch_first
         self._fixed_chunk = chunk_size if batch_first else 1
         self._chunks: dict[object, int] = {}
+        self._has_dropout: dict[object, bool] = {}
         self._stores: dict[torch.device, MaskStore] = {}
+
+    def of(self, model: Split) -> "Sampler":
+        """A sampler of the same model with other weights. The two share their chunk sizes and masks."""
+        twin = copy.copy(self)
+        twin.model = model
+        return twin
 
     def trunk(self, *inputs: Tensor) -> Features:
         """Run what no dropout feeds."""
@@ -74,7 +108,7 @@ class Sampler:
 
     def single_pass(self, features: Features) -> Tensor:
         """The output (B, ...) with dropout off."""
-        with self.computing(_any(features).device):
+        with self.computing(_any(features).device), drawing(DropoutOff()):
             return self.model.head(features)
 
     def draws(self, features: Features, samples: int | range, seed: int) -> Iterator[Tensor]:
@@ -96,26 +130,6 @@ class Sampler:
             del outputs  # or two chunks would be alive during the next pass
             samples = samples[len(chunk) :]
 
-    def fold(
-        self,
-        moments: Moments | ClassMoments,
-        features: Features,
-        samples: int,
-        seed: int,
-        tolerance: float | None = None,
-    ) -> None:
-        """Add `samples` samples to `moments`, or fewer if every standard error falls under `tolerance` before."""
-        check_samples(samples)
-        if tolerance is not None and not tolerance > 0:
-            raise SamplingError(f"tolerance must be positive, not {tolerance}.")
-        stride = samples if tolerance is None else CHECK_EVERY
-        for start in range(0, samples, stride):
-            for chunk in self.draws(features, range(start, min(start + stride, samples)), seed):
-                moments.add(chunk)
-                del chunk
-            if tolerance is not None and moments.largest_standard_error() < tolerance:
-                break
-
     def chunk_size(self, features: Features) -> int:
         """Samples in one pass, for features of these shapes. The first call measures one sample."""
         key = _signature(features)
@@ -123,15 +137,23 @@ class Sampler:
             self._chunks[key] = self._fixed_chunk or self._fit_budget(features)
         return self._chunks[key]
 
+    def has_dropout(self, features: Features) -> bool:
+        """Whether a pass meets any dropout. The first call makes one."""
+        if (key := _signature(features)) not in self._has_dropout:
+            with self.computing(_any(features).device), drawing(draw := DropoutOff()):
+                self.model.head(features)
+            self._has_dropout[key] = bool(draw.sites)
+        return self._has_dropout[key]
+
+    def scratch_bytes(self, device: torch.device) -> int:
+        """The part of the budget that the statistics may take for one tensor."""
+        return int(self._budget(device) * SCRATCH_SHARE)
+
     @contextmanager
     def computing(self, device: torch.device) -> Iterator[None]:
-        """No gradients, and this sampler's precision."""
-        with torch.no_grad():
-            if self.precision == torch.float32:
-                yield
-            else:
-                with torch.autocast(device.type, self.precision):
-                    yield
+        """No gradients, this sampler's precision, and no trace in another thread."""
+        with PASSES.shared(), torch.no_grad(), computing_in(self.precision, device):
+            yield
 
     def _budget(self, device: torch.device) -> int:
         return self._memory_budget or DEFAULT_BUDGET["cpu" if device.type == "cpu" else "gpu"]
@@ -139,18 +161,19 @@ class Sampler:
     def _fit_budget(self, features: Features) -> int:
         with _LargestTensor() as largest:
             self._run(features, range(1), seed=0, store=MaskStore(0))
-        activations = self._budget(_any(features).device) * (1 - MASK_SHARE)
-        return max(1, int(activations / (LIVE_TENSORS * largest.nbytes)))
+        room = self._budget(_any(features).device) * (1 - MASK_SHARE) / LIVE_TENSORS
+        if _any(features).is_cpu and not self._memory_budget:
+            room = min(room, LARGEST_CPU_TENSOR)
+        return max(1, int(room / largest.nbytes))
 
     def _run(self, features: Features, samples: range, seed: int, store: MaskStore | None = None) -> Tensor:
         device = _any(features).device
-        if device not in self._stores:
-            self._stores[device] = MaskStore(int(self._budget(device) * MASK_SHARE))
-        draw = Draw(store or self._stores[device], seed, samples, self._batch_first)
+        store = store or self._stores.setdefault(device, MaskStore(int(self._budget(device) * MASK_SHARE)))
+        draw = Draw(store, seed, samples, self._batch_first)
         with self.computing(device), drawing(draw):
             outputs = self.model.head({name: _tile(x, len(samples)) for name, x in features.items()})
         if not draw.sites:
-            raise SamplingError(NO_DROPOUT)
+            raise NoDropout(NO_DROPOUT)
         if outputs.shape[:1] != (len(samples) * len(_any(features)) if self._batch_first else 1,):
             raise SamplingError(f"The model's output {tuple(outputs.shape)} must have the batch as its first axis.")
         return outputs.unflatten(0, (len(samples), -1))

@@ -8,12 +8,18 @@ temperature: were they to read the scaled ones, the frames would serve twice and
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial, reduce
+from operator import add
+from types import SimpleNamespace
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.interpolate import CubicSpline
 from torch import Tensor
 
+from vision_uq.core.tally import histogram
+from vision_uq.runtime.devices import fetch, to_device, with_float64
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 
 # Stored calibrations hold curves over these two grids, so they are part of the model format.
@@ -34,7 +40,8 @@ class NothingLabelled(DataError):
 
 def temper(probabilities: Tensor, temperature: float, dim: int = 1) -> Tensor:
     """Probabilities to the power 1 / `temperature`, normalised along `dim`. Above 1, they become less sure."""
-    return probabilities.clamp_min(_TINY).log_().div_(temperature).softmax(dim)
+    powers = probabilities.clamp_min(_TINY).log2_().div_(temperature).exp2_()
+    return powers.div_(powers.sum(dim, keepdim=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,43 +53,54 @@ class Evidence:
     the images behind each of those rows. `kept` and `kept_wrong` (thresholds,) are for abstention.
     """
 
-    losses: np.ndarray
-    missed: np.ndarray
-    frames: np.ndarray
-    kept: np.ndarray
-    kept_wrong: np.ndarray
+    losses: Tensor
+    missed: Tensor
+    frames: Tensor
+    kept: Tensor
+    kept_wrong: Tensor
 
     @classmethod
-    def of_image(cls, sampled: np.ndarray, single: np.ndarray, truth: np.ndarray, ignore_index: int) -> "Evidence":
-        """From raw probabilities (C, H, W), sampled and of one pass, and the mask (H, W). All void says nothing."""
-        classes, known = len(sampled), np.flatnonzero(truth != ignore_index)
-        truth, pixels = truth.ravel()[known].astype(np.intp), max(1, len(known))
-        sampled, single = sampled.reshape(classes, -1), single.reshape(classes, -1)
-        confidence, of_truth = sampled.max(axis=0)[known], sampled[truth, known]
-        wrong = sampled.argmax(axis=0)[known] != truth
+    def of_image(cls, sampled: Tensor, single: Tensor, mask: np.ndarray, ignore_index: int) -> "Evidence":
+        """From raw probabilities (C, H, W), sampled and of one pass, and the mask (H, W). All void says nothing.
 
-        misses = np.zeros((classes, len(SET_THRESHOLDS) + 1))
-        np.add.at(misses, (truth[wrong], np.searchsorted(SET_THRESHOLDS, of_truth[wrong], side="right")), 1)
-        misses, sizes = misses.cumsum(axis=1)[:, :-1], np.bincount(truth, minlength=classes)
-        missed = np.vstack([misses.sum(axis=0) / pixels, misses / sizes.clip(min=1)[:, None]])
+        It is computed on the probabilities' device, and stays there.
+        """
+        sampled, single = (with_float64(x).flatten(1) for x in (sampled, single))
+        upload = partial(_uploaded, device=sampled.device)
+        classes, places = len(sampled), np.flatnonzero(mask != ignore_index)
+        labelled, pixels = mask.ravel()[places].astype(np.int64), max(1, len(places))
+        known, truth, sizes = upload(places), upload(labelled), upload(np.bincount(labelled, minlength=classes))
+        confidence, labels = (x[known] for x in sampled.max(dim=0))
+        wrong, steps = labels != truth, len(SET_THRESHOLDS) + 1
 
-        last_kept = np.searchsorted(KEEP_THRESHOLDS, confidence, side="right") - 1
+        first_missed = torch.searchsorted(upload(SET_THRESHOLDS), sampled[truth, known].double(), right=True)
+        misses = histogram((truth * steps + first_missed)[None, None], classes * steps, wrong)
+        misses = misses.view(classes, steps).cumsum(dim=1)[:, :-1]
+        missed = torch.cat([misses.sum(dim=0, keepdim=True) / pixels, misses / sizes.clamp_min(1)[:, None]])
+
+        last_kept = torch.searchsorted(upload(KEEP_THRESHOLDS), confidence.double(), right=True) - 1
         kept, kept_wrong = (
-            np.bincount(places, minlength=len(KEEP_THRESHOLDS))[::-1].cumsum()[::-1] / pixels
-            for places in (last_kept, last_kept[wrong])
+            histogram(last_kept[None, None], len(KEEP_THRESHOLDS), counted)[0].flip(0).cumsum(0).flip(0) / pixels
+            for counted in (torch.ones_like(wrong), wrong)
         )
-        some = np.random.default_rng(0).permutation(len(known))[:TEMPERATURE_PIXELS]
-        losses = np.array([_losses(p[:, known[some]], truth[some]) for p in (sampled, single)])
-        return cls(losses, missed, (np.r_[len(known), sizes] > 0).astype(int), kept, kept_wrong)
+        some = upload(np.random.default_rng(0).permutation(len(places))[:TEMPERATURE_PIXELS])
+        losses = torch.stack([_losses(p[:, known[some]], truth[some]) for p in (sampled, single)])
+        return cls(losses, missed, (torch.cat([sizes.sum()[None], sizes]) > 0).long(), kept, kept_wrong)
 
     def __add__(self, other: "Evidence") -> "Evidence":
         return Evidence(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
 
 
-def _losses(probabilities: np.ndarray, truth: np.ndarray) -> list[float]:
-    logits, target = torch.from_numpy(probabilities).clamp_min(_TINY).log()[None], torch.from_numpy(truth)[None]
-    totals = (torch.nn.functional.cross_entropy(logits / t, target, reduction="sum") for t in TEMPERATURES)
-    return [float(total) / max(1, len(truth)) for total in totals]
+def _uploaded(array: np.ndarray, device: torch.device) -> Tensor:
+    return to_device(torch.from_numpy(array), device)
+
+
+def _losses(probabilities: Tensor, truth: Tensor) -> Tensor:
+    """The mean negative log-likelihood at each temperature, from probabilities (C, N) and classes (N,)."""
+    temperatures = _uploaded(TEMPERATURES.astype(np.float32), truth.device)
+    logits = probabilities.clamp_min(_TINY).log() / temperatures[:, None, None]
+    losses = F.cross_entropy(logits, truth.expand(len(logits), -1), reduction="none")
+    return losses.double().sum(dim=1) / max(1, len(truth))
 
 
 @dataclass(frozen=True)
@@ -99,10 +117,9 @@ class SegmentationCalibration:
 
     @classmethod
     def fit(cls, images: Iterable[Evidence], samples: int) -> "SegmentationCalibration":
-        labelled = (image for image in images if image.frames[0])
-        if (first := next(labelled, None)) is None:
+        total = SimpleNamespace(**{name: x.numpy() for name, x in fetch(vars(reduce(add, images)))().items()})
+        if not total.frames[0]:
             raise NothingLabelled("The frames hold no labelled pixel to fit a calibration on.")
-        total = sum(labelled, first)
 
         def mean(curve: np.ndarray, frames: int = total.frames[0]) -> tuple[float, ...]:
             return tuple((curve / max(1, frames)).round(9).tolist())

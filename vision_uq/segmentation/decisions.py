@@ -1,14 +1,16 @@
-"""How prediction sets and abstention fare on labelled frames."""
+"""How prediction sets and abstention fare on labelled frames. `raw` is the samples' mean (B, C, H, W)."""
 
 import warnings
 from typing import Any
 
-import numpy as np
+import torch
+from torch import Tensor
 
-from vision_uq.core.tally import Tally
+from vision_uq.core.tally import Sum, Tally
+from vision_uq.runtime.devices import to_device
 from vision_uq.runtime.errors import VisionUQWarning
-from vision_uq.segmentation.metrics import ratio
-from vision_uq.segmentation.results import Segmentation
+from vision_uq.segmentation.calibration import SegmentationCalibration
+from vision_uq.segmentation.metrics import Truth, ratio
 
 LEVELS = (0.9, 0.95, 0.99)
 ERROR_RATES = (0.01, 0.02, 0.05)
@@ -19,35 +21,37 @@ class SetCoverage(Tally):
 
     SUMS = ("_covered", "_frames", "_size", "_short")
 
-    def __init__(self, classes: tuple[str, ...], level: float, by_class: bool = False) -> None:
+    def __init__(
+        self, calibration: SegmentationCalibration, classes: tuple[str, ...], level: float, by_class: bool = False
+    ) -> None:
         self._classes, self._level, self._by_class = classes, level, by_class
+        # The figures show a class that is not covered.
+        with warnings.catch_warnings(action="ignore", category=VisionUQWarning):
+            self._thresholds = torch.tensor(calibration.set_thresholds(level, classes, by_class), dtype=torch.float32)
         # For all pixels, and then for each class: the sum of the images' coverage, and the images that had any.
-        self._covered, self._frames = np.zeros(1 + len(classes)), np.zeros(1 + len(classes))
-        self._size, self._short = 0.0, 0
+        self._covered, self._frames = Sum(1 + len(classes)), Sum(1 + len(classes))
+        self._size, self._short = Sum(), Sum()
 
-    def add(self, result: Segmentation, truth: np.ndarray, ignore_index: int) -> None:
-        known = np.flatnonzero(truth != ignore_index)
-        if not known.size:
-            return
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", VisionUQWarning)  # the figures show a class that is not covered
-            sets = result.prediction_set(self._level, self._by_class).reshape(len(self._classes), -1)
-        truth = truth.ravel()[known]
-        covered, pixels = (np.bincount(truth, weights, len(sets)) for weights in (sets[truth, known], None))
-        covered, pixels = np.r_[covered.sum(), covered], np.r_[pixels.sum(), pixels]
-        self._covered += covered / pixels.clip(min=1)
-        self._frames += pixels > 0
-        self._size += float(sets.sum(axis=0, dtype=np.uint8)[known].mean())
-        self._short += int(covered[0] < self._level * pixels[0])
+    def add(self, raw: Tensor, labels: Tensor, truth: Truth) -> None:
+        sets = (raw >= to_device(self._thresholds, raw.device)[:, None, None]).scatter_(1, labels[:, None], True)
+        covered, pixels = (
+            torch.cat([sums.sum(dim=1, keepdim=True), sums], dim=1)
+            for sums in (truth.class_sums(len(self._classes), x) for x in (truth.pick(sets), truth.known))
+        )
+        sizes = sets.view(torch.uint8).sum(dim=1, dtype=torch.uint8).mul_(truth.known).sum(dim=(1, 2))
+        self._covered.add((covered / pixels.clamp_min(1)).sum(dim=0))
+        self._frames.add((pixels > 0).sum(dim=0))
+        self._size.add((sizes / pixels[:, 0].clamp_min(1)).sum())
+        self._short.add((covered[:, 0] < self._level * pixels[:, 0]).sum())
 
     def figures(self) -> dict[str, Any]:
-        overall, *by_class = ratio(self._covered, self._frames).tolist()
+        overall, *by_class = ratio(self._covered.value, frames := self._frames.value).tolist()
         return {
             "level": self._level,
             "by_class": self._by_class,
             "coverage": overall,
-            "classes_a_pixel": float(ratio(self._size, self._frames[0])),
-            "frames_under_level": float(ratio(self._short, self._frames[0])),
+            "classes_a_pixel": float(ratio(self._size.value, frames[0])),
+            "frames_under_level": float(ratio(self._short.value, frames[0])),
             "class_coverage": dict(zip(self._classes, by_class, strict=True)),
         }
 
@@ -57,14 +61,13 @@ class Abstention(Tally):
 
     SUMS = ("_counts",)
 
-    def __init__(self, error_rate: float) -> None:
-        self._error_rate, self._counts = error_rate, np.zeros(3, np.int64)
+    def __init__(self, calibration: SegmentationCalibration, error_rate: float) -> None:
+        self._error_rate, self._threshold, self._counts = error_rate, calibration.keep_threshold(error_rate), Sum(3)
 
-    def add(self, result: Segmentation, truth: np.ndarray, ignore_index: int) -> None:
-        known = truth != ignore_index
-        kept = known & ~result.abstain(self._error_rate)
-        self._counts += [np.count_nonzero(x) for x in (known, kept, kept & (result.labels != truth))]
+    def add(self, raw: Tensor, labels: Tensor, truth: Truth) -> None:
+        kept = truth.known & (raw.gather(1, labels[:, None])[:, 0].double() >= self._threshold)
+        self._counts.add(torch.stack([truth.known, kept, kept & (labels != truth.labels)]).sum(dim=(1, 2, 3)))
 
     def figures(self) -> dict[str, Any]:
-        kept, error_rate = ratio(self._counts[1:], self._counts[:-1]).tolist()
+        kept, error_rate = ratio(self._counts.value[1:], self._counts.value[:-1]).tolist()
         return {"asked": self._error_rate, "error_rate": error_rate, "kept": kept}

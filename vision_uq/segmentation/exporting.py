@@ -9,22 +9,26 @@ from vision_uq.exporting.stages import Stages, photo_as_batch
 from vision_uq.sampling.moments import entropy
 from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.tiles import scale_maps
+from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.segmenter import Segmenter
 
 
 class SegmenterStages(Stages):
-    OUTPUTS = ("labels", "probabilities", "raw_probabilities", "entropy", "mutual_information", "variance", "score")
     model: Segmenter
 
     def __init__(self, model: Segmenter, samples: int) -> None:
         super().__init__(model, samples)
+        self.outputs = ("labels", "probabilities", "raw_probabilities", *(entry.name for entry in MAPS), "score")
+        self._size = model.description.preprocessing.input_size
         self.facts = {"classes": model.classes, "colours": model.description.colours}
 
     def start(self, output: Tensor) -> list[Tensor]:
-        return [torch.zeros(x.shape) for x in (output, output[:, 0], output[:, 0])]
+        return [torch.zeros(*leading, *self._size) for leading in (output.shape[:2], (1,), (1,))]
 
     def fold(self, statistics: list[Tensor], output: Tensor, count: Tensor) -> list[Tensor]:
         """Welford's update. The softmax is spelt out, since onnxruntime's would transpose every sample twice."""
+        output = scale_maps(output.float(), self._size)
         (mean, squares, entropies), logits = statistics, output - output.amax(dim=1, keepdim=True)
         weights = logits.exp()
         total = weights.sum(dim=1, keepdim=True)
@@ -39,6 +43,6 @@ class SegmenterStages(Stages):
     def after(self, photo: Tensor, features: Features, statistics: list[Tensor]) -> Any:
         mean, squares, entropies = statistics
         total = entropy(mean, dim=1)
-        information = (total - entropies / self.samples).clamp_min(0)
+        information = (total - entropies / self.samples).clamp_min(0) * (self.samples > 1)
         found = Classification(mean.clamp(0, 1), total, information, squares / self.samples, (self.samples,))
-        return self.model.summarise(found, photo_as_batch(photo))
+        return self.model.summarise(found, photo_as_batch(photo), features=features)

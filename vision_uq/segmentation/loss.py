@@ -8,11 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from vision_uq.data.dataset import Sample
+from vision_uq.runtime.devices import to_device, with_float64
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.sampling.sampler import Features
-from vision_uq.segmentation.metrics import Confusion
+from vision_uq.sampling.tiles import scale_maps
+from vision_uq.segmentation.metrics import Confusion, Truth
 from vision_uq.segmentation.settings import SegmentationLossSettings
-from vision_uq.training.objective import Objective, Verdict
+from vision_uq.training.objective import Objective, Validation
 
 
 def class_weights(counts: np.ndarray, settings: SegmentationLossSettings) -> np.ndarray:
@@ -53,8 +55,17 @@ def lovasz_loss(probabilities: Tensor, truth: Tensor, negligible: float = 0.02) 
     return torch.stack(losses).mean() if losses else probabilities.sum()
 
 
+def _logits_at(logits: Tensor, pixels: Tensor, height: int, width: int) -> Tensor:
+    """(B, C, 1, N): the logits (B, C, h, w), scaled to `height` and `width`, at the pixels with these indices (N,)."""
+    if logits.is_mps:  # its grid_sample has no gradient
+        return scale_maps(logits, (height, width)).flatten(2)[:, :, None, pixels]
+    grid = torch.stack([(pixels % width + 0.5) / width, (pixels // width + 0.5) / height], dim=-1) * 2 - 1
+    grid = grid.expand(len(logits), 1, -1, -1)
+    return F.grid_sample(logits.contiguous(), grid, padding_mode="border", align_corners=False)
+
+
 class SegmentationObjective(Objective):
-    """The loss over the labelled pixels, judged by mIoU."""
+    """The loss over the labelled pixels, validated by mIoU."""
 
     weights: Tensor
 
@@ -65,18 +76,17 @@ class SegmentationObjective(Objective):
         self.observed = Confusion(len(weights), ignore_index)
 
     @staticmethod
-    def target(view: Sample) -> Tensor:
-        return torch.tensor(view.mask)
+    def target(view: Sample) -> np.ndarray:
+        assert view.mask is not None
+        return view.mask
 
-    def forward(self, outputs: Features, targets: Tensor) -> Tensor:
-        logits, (height, width) = outputs["logits"].float(), targets.shape[1:]
+    def forward(self, outputs: Features, masks: np.ndarray) -> Tensor:
+        logits, (height, width) = outputs["logits"].float(), masks.shape[1:]
+        targets = to_device(torch.from_numpy(masks), logits.device)
         if self._pixels and self._pixels < height * width:
             # In order, so that neighbours in the list are neighbours in memory.
             chosen = torch.randint(height * width, (self._pixels,), device=targets.device).sort().values
-            grid = torch.stack([(chosen % width + 0.5) / width, (chosen // width + 0.5) / height], dim=-1) * 2 - 1
-            grid = grid.expand(len(logits), 1, -1, -1)
-            logits = F.grid_sample(logits.contiguous(), grid, padding_mode="border", align_corners=False)
-            targets = targets.flatten(1)[:, None, chosen]
+            logits, targets = _logits_at(logits, chosen, height, width), targets.flatten(1)[:, None, chosen]
         elif logits.shape[2:] != (height, width):
             logits = F.interpolate(logits, (height, width), mode="bilinear")
         targets = targets.long()
@@ -89,12 +99,13 @@ class SegmentationObjective(Objective):
             loss = loss + self._lovasz * lovasz_loss(probabilities, targets.flatten()[labelled])
         return loss
 
-    def observe(self, outputs: Tensor, targets: Tensor) -> None:
-        self.observed.add(outputs.max(dim=1).indices.cpu().numpy(), targets.cpu().numpy())
+    def observe(self, outputs: Tensor, masks: np.ndarray) -> None:
+        labels = with_float64(scale_maps(outputs.float(), masks.shape[1:]).max(dim=1).indices)
+        self.observed.add(labels, Truth.of(to_device(torch.from_numpy(masks), labels.device), self._ignore_index))
 
-    def verdict(self, observed: Sequence[Confusion]) -> Verdict:
+    def validation(self, observed: Sequence[Confusion]) -> Validation:
         total, self.observed = (Confusion(len(self.weights), self._ignore_index) for _ in range(2))
         for part in observed:
             total.merge(part)
         figures = total.figures()
-        return Verdict(-figures["miou"], {key: figures[key] for key in ("miou", "pixel_accuracy")})
+        return Validation(-figures["miou"], {key: figures[key] for key in ("miou", "pixel_accuracy")})

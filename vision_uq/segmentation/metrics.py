@@ -1,12 +1,19 @@
-"""Segmentation metrics, kept as counts so that memory does not grow with the data. Undefined figures are NaN."""
+"""Segmentation metrics, counted on the device in memory that does not grow with the data. Undefined figures are NaN.
+
+Maps are tensors (B, H, W). No pixel is ever selected, which would make the host wait: those that do not count go to a
+bin that is dropped.
+"""
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
-from vision_uq.core.tally import Tally
+from vision_uq.core.tally import Sum, Tally, histogram
 
 CALIBRATION_BINS, PATCH = 15, 4
 # Uncertainties are ranked in bins of equal width on a log scale: each is 0.2% wider than the one below.
@@ -22,20 +29,56 @@ def _mean_of_defined(values: np.ndarray) -> float:
     return float(ratio(np.nansum(values), np.isfinite(values).sum()))
 
 
+@dataclass(frozen=True)
+class Truth:
+    """Masks: the `labels`, which are 0 where not `known`, and the `unknown` pixels of classes hidden from the model."""
+
+    labels: Tensor
+    known: Tensor
+    unknown: Tensor | None = None
+
+    @classmethod
+    def of(cls, masks: Tensor, ignore_index: int, unknown: Tensor | None = None) -> "Truth":
+        masks = masks.long()
+        return cls(masks.where(masks != ignore_index, 0), masks != ignore_index, unknown)
+
+    def every(self, stride: int) -> "Truth":
+        """Of every nth row and column."""
+        return Truth(self.labels[:, ::stride, ::stride], self.known[:, ::stride, ::stride])
+
+    def pick(self, by_class: Tensor) -> Tensor:
+        """The true class's entry of (B, C, H, W)."""
+        return by_class.gather(1, self.labels[:, None])[:, 0]
+
+    def class_sums(self, classes: int, values: Tensor | None = None) -> Tensor:
+        """For each image, (B, C): the pixels of each true class, or the sum of their values."""
+        return histogram(self.labels.where(self.known, classes), classes, values)
+
+
 class Confusion(Tally):
     """`counts[truth, prediction]` over the pixels that are not void."""
 
-    SUMS = ("counts",)
+    SUMS = ("_counts",)
 
     def __init__(self, classes: int, ignore_index: int) -> None:
-        self.counts = np.zeros((classes, classes), np.int64)
-        self._ignore_index = ignore_index
+        self._counts, self._classes, self._ignore_index = Sum(classes, classes, dtype=np.int64), classes, ignore_index
 
-    def add(self, labels: np.ndarray, truth: np.ndarray) -> None:
-        """Count predicted and true labels of one shape."""
-        known = truth != self._ignore_index
-        pairs = truth[known].astype(np.int64) * len(self.counts) + labels[known]
-        self.counts += np.bincount(pairs, minlength=self.counts.size).reshape(self.counts.shape)
+    @classmethod
+    def of_counts(cls, counts: np.ndarray, ignore_index: int) -> "Confusion":
+        confusion = cls(len(counts), ignore_index)
+        confusion.counts[:] = counts
+        return confusion
+
+    def add(self, labels: Tensor, truth: Truth) -> Tensor:
+        """Count predicted labels, and return each image's own counts (B, C, C)."""
+        size = self._classes
+        counts = histogram((truth.labels * size + labels).where(truth.known, size**2), size**2).view(-1, size, size)
+        self._counts.add(counts.sum(dim=0))
+        return counts
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self._counts.value
 
     @property
     def iou(self) -> np.ndarray:
@@ -58,23 +101,28 @@ class Confusion(Tally):
         }
 
 
-def _rank_bin(scores: np.ndarray) -> np.ndarray:
-    place = np.log(np.clip(scores, _SMALLEST, _LARGEST) / _SMALLEST) / math.log(_LARGEST / _SMALLEST)
-    return (place * (_RANK_BINS - 1)).astype(np.int64)
+def _rank_bin(scores: Tensor) -> Tensor:
+    place = scores.nan_to_num(_LARGEST).clamp_(_SMALLEST, _LARGEST).div_(_SMALLEST).log2_()
+    return place.mul_((_RANK_BINS - 1) / math.log2(_LARGEST / _SMALLEST)).long()
 
 
 class Ranking(Tally):
     """How well a score (higher = less sure) singles out the positives, such as wrong pixels."""
 
-    SUMS = ("counts",)
+    SUMS = ("_counts",)
 
     def __init__(self) -> None:
-        self.counts = np.zeros((_RANK_BINS, 2), np.int64)  # negatives and positives, from sure to unsure
+        self._counts = Sum(_RANK_BINS, 2, dtype=np.int64)
 
-    def add(self, scores: np.ndarray, positive: np.ndarray) -> None:
-        """Count scores (N,) and whether each is of a positive (N,)."""
-        pairs = 2 * _rank_bin(scores) + positive
-        self.counts += np.bincount(pairs, minlength=self.counts.size).reshape(self.counts.shape)
+    def add(self, scores: Tensor, positive: Tensor, counted: Tensor) -> None:
+        """Count the scores of the `counted` pixels, and whether each is of a positive."""
+        pairs = (2 * _rank_bin(scores) + positive).where(counted, 2 * _RANK_BINS)
+        self._counts.add(histogram(pairs.reshape(1, 1, -1), 2 * _RANK_BINS).view(_RANK_BINS, 2))
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The negatives and the positives of each bin, from sure to unsure."""
+        return self._counts.value
 
     @property
     def auroc(self) -> float:
@@ -106,16 +154,33 @@ class Ranking(Tally):
 
 
 class Reliability(Tally):
-    """Pixels, summed confidence and right answers, in equal bins of top-class confidence."""
+    """How far probabilities can be believed: the figures that a temperature changes most."""
 
-    SUMS = ("sums",)
+    SUMS = ("_bins", "_losses")
 
     def __init__(self) -> None:
-        self.sums = np.zeros((3, CALIBRATION_BINS))
+        self._bins, self._losses = Sum(3, CALIBRATION_BINS), Sum(2)
 
-    def add(self, confidence: np.ndarray, right: np.ndarray) -> None:
-        bins = np.minimum((confidence * CALIBRATION_BINS).astype(np.int64), CALIBRATION_BINS - 1)
-        self.sums += [np.bincount(bins, weights, CALIBRATION_BINS) for weights in (None, confidence, right)]
+    def add(self, probabilities: Tensor, labels: Tensor, truth: Truth) -> Tensor:
+        """Count probabilities (B, C, H, W), whose largest are those of `labels`, and return that confidence."""
+        confidence, of_truth = probabilities.gather(1, labels[:, None])[:, 0], truth.pick(probabilities)
+        places = (confidence * CALIBRATION_BINS).long().clamp_(0, CALIBRATION_BINS - 1)
+        places = places.where(truth.known, CALIBRATION_BINS)
+        sums = (histogram(places, CALIBRATION_BINS, x) for x in (truth.known, confidence, labels == truth.labels))
+        self._bins.add(torch.stack(list(sums)).sum(dim=1))
+        losses = torch.stack([-of_truth.clamp_min(1e-30).log(), probabilities.square().sum(dim=1) - 2 * of_truth + 1])
+        self._losses.add(losses.where(truth.known, 0).sum(dim=(1, 2, 3), dtype=torch.float64))
+        return confidence
+
+    @property
+    def sums(self) -> np.ndarray:
+        """Pixels, summed confidence and right answers, in equal bins of top-class confidence."""
+        return self._bins.value
+
+    def figures(self) -> dict[str, float]:
+        """The Brier score is summed over the classes."""
+        nll, brier = ratio(self._losses.value, self.sums[0].sum()).tolist()
+        return {"nll": nll, "ece": self.ece, "brier": brier}
 
     def curve(self) -> tuple[np.ndarray, np.ndarray]:
         """Mean confidence and accuracy in each bin."""
@@ -136,21 +201,21 @@ class Patches(Tally):
     SUMS = ("_inaccurate", "_entropy")
 
     def __init__(self) -> None:
-        self._inaccurate, self._entropy = Ranking(), 0.0
+        self._inaccurate, self._entropy = Ranking(), Sum()
 
-    def add(self, entropy: np.ndarray, right: np.ndarray, known: np.ndarray) -> None:
-        """Count one image, from maps (H, W). Rows and columns past the last whole patch are left out."""
-        maps = np.stack([known, right & known, entropy * known], dtype=np.float32)
-        rows, columns = (size // PATCH for size in known.shape)
-        whole = maps[:, : rows * PATCH, : columns * PATCH]
-        sums = whole.reshape(3, rows, PATCH, columns * PATCH).sum(axis=2).reshape(3, rows * columns, PATCH).sum(axis=2)
-        pixels, right, entropy = sums[:, sums[0] > 0]
-        self._inaccurate.add(entropy / pixels, right <= pixels / 2)
-        self._entropy += float((entropy / pixels).sum(dtype=np.float64))
+    def add(self, entropy: Tensor, right: Tensor, known: Tensor) -> None:
+        """Rows and columns past the last whole patch are left out."""
+        if min(known.shape[1:]) < PATCH:
+            return
+        maps = torch.stack([known.float(), (right & known).float(), entropy.float() * known])
+        pixels, right, entropy = F.avg_pool2d(maps, PATCH)
+        mean = entropy / pixels.clamp_min(1 / PATCH**2)
+        self._inaccurate.add(mean, right <= pixels / 2, pixels > 0)
+        self._entropy.add(mean.sum(dtype=torch.float64))
 
     def figures(self) -> dict[str, float]:
         counts = self._inaccurate.counts
-        edge = int(_rank_bin(np.array(self._entropy / max(1, counts.sum())))) + 1
+        edge = int(_rank_bin(torch.tensor(self._entropy.value / max(1, counts.sum())))) + 1
         certain, uncertain = counts[:edge].sum(axis=0), counts[edge:].sum(axis=0)
         return {
             "pavpu": float(ratio(certain[0] + uncertain[1], counts.sum())),
@@ -162,44 +227,31 @@ class Patches(Tally):
 class SegmentationMetrics(Tally):
     """Accuracy, calibration and error detection over all the pixels that are not void."""
 
-    SUMS = ("confusion", "reliability", "rankings", "patches", "_log_likelihood", "_squared_error")
+    SUMS = ("confusion", "reliability", "rankings", "patches")
 
     def __init__(self, classes: int, ignore_index: int) -> None:
         self.confusion, self.reliability = Confusion(classes, ignore_index), Reliability()
         self.rankings, self.patches = {"confidence": Ranking()}, Patches()
-        self._ignore_index, self._log_likelihood, self._squared_error = ignore_index, 0.0, 0.0
 
-    def add(self, probabilities: np.ndarray, truth: np.ndarray, measures: Mapping[str, np.ndarray]) -> None:
-        """Count one image: probabilities (C, H, W), its mask (H, W), and named uncertainty maps (H, W)."""
-        top, labels = (x.numpy() for x in torch.from_numpy(probabilities).max(dim=0))  # far faster than NumPy's
-        known, right = truth != self._ignore_index, labels == truth
-        self.confusion.add(labels, truth)
-        confidence, wrong = top[known], ~right[known]
-        of_truth = np.take_along_axis(probabilities, np.where(known, truth, 0)[None].astype(np.intp), axis=0)[0][known]
-        self._log_likelihood += float(np.log(of_truth.clip(min=1e-30)).sum(dtype=np.float64))
-        squares = np.einsum("c...,c...->...", probabilities, probabilities)[known]
-        self._squared_error += float((squares - 2 * of_truth + 1).sum(dtype=np.float64))
-        self.reliability.add(confidence, ~wrong)
-        self.rankings["confidence"].add(1 - confidence, wrong)
-        for name, values in measures.items():
-            self.rankings.setdefault(name, Ranking()).add(values[known], wrong)
-        if "entropy" in measures:
-            self.patches.add(measures["entropy"], right, known)
-
-    def calibration_figures(self) -> dict[str, float]:
-        """The figures that a temperature changes most. The Brier score is summed over the classes."""
-        pixels = self.confusion.counts.sum()
-        return {
-            "nll": float(ratio(-self._log_likelihood, pixels)),
-            "ece": self.reliability.ece,
-            "brier": float(ratio(self._squared_error, pixels)),
-        }
+    def add(
+        self, probabilities: Tensor, truth: Truth, maps: Mapping[str, Tensor], labels: Tensor | None = None
+    ) -> Tensor:
+        """Count probabilities (B, C, H, W) and named uncertainty maps, and return each image's confusion (B, C, C)."""
+        labels = probabilities.max(dim=1).indices if labels is None else labels
+        confidence, wrong = self.reliability.add(probabilities, labels, truth), labels != truth.labels
+        for name, values in {"confidence": 1 - confidence, **maps}.items():
+            if name not in self.rankings:
+                self.rankings[name] = Ranking()
+            self.rankings[name].add(values, wrong, truth.known)
+        if "entropy" in maps:
+            self.patches.add(maps["entropy"], ~wrong, truth.known)
+        return self.confusion.add(labels, truth)
 
     def figures(self) -> dict[str, float]:
         """`error_auroc` and `ause` rank by 1 - top probability; `error_auroc_NAME` ranks by a named measure."""
         return {
             **self.confusion.figures(),
-            **self.calibration_figures(),
+            **self.reliability.figures(),
             "error_auroc": self.rankings["confidence"].auroc,
             "ause": self.rankings["confidence"].ause,
             **{f"error_auroc_{name}": ranks.auroc for name, ranks in self.rankings.items() if name != "confidence"},

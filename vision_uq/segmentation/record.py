@@ -1,16 +1,22 @@
 """All that an evaluation learns about a segmenter, in memory that does not grow with the frames."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from vision_uq.core.tally import Tally
-from vision_uq.data.dataset import Sample
+from vision_uq.core.maps import ProbabilityMap
+from vision_uq.core.tally import Sum, Tally
+from vision_uq.runtime.devices import with_float64
+from vision_uq.segmentation.calibration import SegmentationCalibration
 from vision_uq.segmentation.decisions import ERROR_RATES, LEVELS, Abstention, SetCoverage
-from vision_uq.segmentation.metrics import Ranking, SegmentationMetrics, ratio
-from vision_uq.segmentation.results import MEASURES, Segmentation
-from vision_uq.segmentation.segmenter import SegmenterDescription
+from vision_uq.segmentation.maps import MAPS
+from vision_uq.segmentation.maps.mutual_information import regional
+from vision_uq.segmentation.metrics import Ranking, Reliability, SegmentationMetrics, Truth, ratio
+from vision_uq.segmentation.results import SegmentationBatch
+from vision_uq.segmentation.running import RunningSegmentation
 
 SAMPLE_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 # The curves against the number of samples read every third row and column, or they would cost more than sampling.
@@ -23,28 +29,32 @@ class Estimator(Tally):
 
     SUMS = ("metrics", "uncalibrated", "unknown")
 
-    def __init__(self, classes: int, ignore_index: int, measures: tuple[str, ...]) -> None:
-        self.metrics, self.uncalibrated = (SegmentationMetrics(classes, ignore_index) for _ in range(2))
+    def __init__(self, classes: int, ignore_index: int, measures: Sequence[str]) -> None:
+        self.metrics, self.uncalibrated, self._measures = (
+            SegmentationMetrics(classes, ignore_index),
+            Reliability(),
+            measures,
+        )
         self.unknown: dict[str, Ranking] = {}
-        self._measures, self._ignore_index = measures, ignore_index
 
-    def add(self, result: Segmentation, sample: Sample) -> None:
-        assert sample.mask is not None
-        maps = {name: getattr(result, name) for name in self._measures}
-        self.metrics.add(result.probabilities, sample.mask, maps)
-        self.uncalibrated.add(result.raw_probabilities, sample.mask, {})
-        if sample.unknown is not None:
-            judged = sample.unknown | (sample.mask != self._ignore_index)
+    def add(self, result: SegmentationBatch, truth: Truth) -> Tensor:
+        """Return each image's confusion (B, C, C)."""
+        labels, probabilities, raw = map(with_float64, (result.labels, result.probabilities, result.raw_probabilities))
+        maps = {name: with_float64(result.maps[name]) for name in self._measures}
+        confusion = self.metrics.add(probabilities, truth, maps, labels)
+        self.uncalibrated.add(raw, labels, truth)
+        if truth.unknown is not None:
             if "mutual_information" in maps:
-                maps["regional_information"] = result.regional_information
-            for name, values in {"confidence": 1 - result.probabilities.max(axis=0), **maps}.items():
-                self.unknown.setdefault(name, Ranking()).add(values[judged], sample.unknown[judged])
+                maps["regional_information"] = regional(maps["mutual_information"])
+            for name, values in {"confidence": 1 - probabilities.amax(dim=1), **maps}.items():
+                self.unknown.setdefault(name, Ranking()).add(values, truth.unknown, truth.unknown | truth.known)
+        return confusion
 
     def figures(self) -> dict[str, Any]:
         unknown = {name: ranking.detection() for name, ranking in self.unknown.items()}
         return {
             **self.metrics.figures(),
-            "uncalibrated": self.uncalibrated.calibration_figures(),
+            "uncalibrated": self.uncalibrated.figures(),
             **({"unknown": unknown} if unknown else {}),
         }
 
@@ -55,69 +65,77 @@ class Overview(Tally):
     SUMS = ("_metrics", "_frames", "_sums")
 
     def __init__(self, classes: int, ignore_index: int) -> None:
-        self._metrics, self._frames, self._sums = SegmentationMetrics(classes, ignore_index), 0, np.zeros(2)
+        self._metrics, self._frames, self._sums = SegmentationMetrics(classes, ignore_index), 0, Sum(2)
 
-    def add(self, result: Segmentation, sample: Sample) -> None:
-        assert sample.mask is not None
-        self._metrics.add(result.probabilities, sample.mask, {})
-        self._frames += 1
-        self._sums += [result.score, result.mutual_information.mean()]
+    def add(self, result: SegmentationBatch, truth: Truth, rows: slice = slice(None)) -> None:
+        """Count these rows of a batch."""
+        own_view = torch.stack([result.score, result.mutual_information.mean(dim=(1, 2))], dim=1)[rows]
+        self._metrics.add(with_float64(result.probabilities[rows]), Truth(truth.labels[rows], truth.known[rows]), {})
+        self._frames += len(own_view)
+        self._sums.add(with_float64(own_view).sum(dim=0, dtype=torch.float64))
 
     def figures(self) -> dict[str, float]:
         pixels, confidence, _ = self._metrics.reliability.sums.sum(axis=1)
-        score, information = (self._sums / self._frames).tolist()
+        score, information = (self._sums.value / self._frames).tolist()
         own_view = {"confidence": float(ratio(confidence, pixels)), "score": score, "mutual_information": information}
         return {"frames": self._frames, **self._metrics.figures(), **own_view}
 
 
 class SegmentationRecord(Tally):
-    """Takes each frame's `Segmenter.progression` over `counts`."""
+    """Draws each batch's samples, and scores the single pass, several numbers of samples, and all of them."""
 
     SUMS = ("sampled", "single", "_by_samples", "_class_sums", "_sets", "_abstention")
 
-    def __init__(self, model: SegmenterDescription, ignore_index: int, samples: int) -> None:
-        self.classes, self.calibration, self._ignore_index = model.classes, model.calibration, ignore_index
-        self.counts = [*(count for count in SAMPLE_COUNTS if count < samples), samples]
-        classes = len(self.classes)
-        self.sampled = Estimator(classes, ignore_index, tuple(MEASURES))
-        self.single = Estimator(classes, ignore_index, ("entropy",))
-        self._by_samples = {count: SegmentationMetrics(classes, ignore_index) for count in (0, *self.counts)}
-        self._class_sums = {name: np.zeros(classes) for name in MEASURES}
+    def __init__(
+        self, classes: tuple[str, ...], calibration: SegmentationCalibration | None, ignore_index: int, samples: int
+    ) -> None:
+        self.classes, self.calibration, self._ignore_index, self._wanted = classes, calibration, ignore_index, samples
+        self.sampled = Estimator(len(classes), ignore_index, [entry.name for entry in MAPS])
+        self.single = Estimator(len(classes), ignore_index, [x.name for x in MAPS if isinstance(x, ProbabilityMap)])
+        self._by_samples: dict[int, SegmentationMetrics] = {}
+        self._class_sums = {entry.name: Sum(len(classes)) for entry in MAPS}
         self._sets = [
-            SetCoverage(self.classes, level, by_class)
+            SetCoverage(calibration, classes, level, by_class)
             for by_class in (False, True)
             for level in LEVELS
-            if model.calibration and model.calibration.supports(level, by_class)
+            if calibration and calibration.supports(level, by_class)
         ]
-        self._abstention = [Abstention(rate) for rate in ERROR_RATES if model.calibration]
+        self._abstention = [Abstention(calibration, rate) for rate in ERROR_RATES if calibration]
 
-    def add(self, progression: Iterator[Segmentation], sample: Sample) -> Segmentation:
-        """Count one frame, and return its result with all the samples."""
-        truth, sparse = sample.mask, np.s_[..., ::CURVE_STRIDE, ::CURVE_STRIDE]
-        assert truth is not None
-        for (count, metrics), result in zip(self._by_samples.items(), progression, strict=True):
-            metrics.add(np.ascontiguousarray(result.raw_probabilities[sparse]), truth[sparse], {})
-            if not count:
-                self.single.add(result, sample)
-        self.sampled.add(result, sample)
-        known = truth != self._ignore_index
+    def add(self, running: RunningSegmentation, truth: Truth) -> tuple[SegmentationBatch, Tensor]:
+        """Return the batch's result with all the samples, and each image's confusion (B, C, C)."""
+        samples, single = running.check(self._wanted), running.single_pass().result()
+        self.single.add(single, truth)
+        self._add_to_curve(0, single.raw_probabilities, truth)
+        for count in (count for count in SAMPLE_COUNTS if count < samples):
+            self._add_to_curve(count, running.advance(count).raw_probabilities(), truth)
+        result = running.advance(samples).result()
+        self._add_to_curve(samples, result.raw_probabilities, truth)
         for name, sums in self._class_sums.items():
-            sums += np.bincount(truth[known], getattr(result, name)[known], len(sums))
+            sums.add(truth.class_sums(len(self.classes), with_float64(result.maps[name])).sum(dim=0))
+        raw, labels = with_float64(result.raw_probabilities), with_float64(result.labels)
         for sets in self._sets:
-            sets.add(result, truth, self._ignore_index)
+            sets.add(raw, labels, truth)
         for abstention in self._abstention:
-            abstention.add(result, truth, self._ignore_index)
-        return result
+            abstention.add(raw, labels, truth)
+        return result, self.sampled.add(result, truth)
+
+    def _add_to_curve(self, count: int, raw: Tensor, truth: Truth) -> None:
+        if count not in self._by_samples:
+            self._by_samples[count] = SegmentationMetrics(len(self.classes), self._ignore_index)
+        sparse = with_float64(raw[..., ::CURVE_STRIDE, ::CURVE_STRIDE].contiguous())
+        self._by_samples[count].add(sparse, truth.every(CURVE_STRIDE), {})
 
     def figures(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
         confusion, calibration = self.sampled.metrics.confusion, self.calibration
         errors = self.sampled.metrics.rankings["confidence"].sparsification(1 - np.array(PERCENTILES) / 100)[0]
         return {
+            "samples": max(self._by_samples),
             **self.sampled.figures(),
             "iou": self._by_class(confusion.iou),
             "class_uncertainty": {
-                name: self._by_class(ratio(sums, confusion.counts.sum(axis=1)))
+                name: self._by_class(ratio(sums.value, confusion.counts.sum(axis=1)))
                 for name, sums in self._class_sums.items()
             },
             "confusion": confusion.counts.tolist(),

@@ -1,36 +1,47 @@
 """What a Segmenter returns."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
-import cv2
 import numpy as np
+import torch
 from torch import Tensor
 
-from vision_uq.drawing.colours import Colour, heat_map
-from vision_uq.drawing.overlays import blend_labels, panel
+from vision_uq.drawing.colours import Colour
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.calibration import SegmentationCalibration
+from vision_uq.segmentation.maps.mutual_information import regional
+from vision_uq.segmentation.pictures import Pictures
 
-MEASURES = {"entropy": "entropy (nats)", "mutual_information": "mutual information (nats)", "variance": "variance"}
-# The standard deviation of the blur in `regional_information`, as a share of the short side: 8 pixels of 360.
-REGION = 1 / 45
+Array = TypeVar("Array", np.ndarray, Tensor)
+# These maps are fields of a result. Any other that `MAPS` lists is in `other_maps`, and is an attribute as well.
+_FIELDS = ("entropy", "mutual_information", "variance")
 
 
-def measure_maximum(measure: str, classes: int) -> float:
-    """The top of a measure's heat scale. It depends on the number of classes alone, so frames can be compared.
+def map_fields(maps: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments that give a result these maps."""
+    others = {name: x for name, x in maps.items() if name not in _FIELDS}
+    return {name: maps[name] for name in _FIELDS} | {"other_maps": others}
 
-    Entropy's is its largest possible value. The model's share is far smaller, so the other two end at a quarter of
-    theirs, and saturate above it.
-    """
-    if measure not in MEASURES:
-        raise ConfigError(f"Unknown uncertainty measure '{measure}'. Choose from: {', '.join(MEASURES)}.")
-    largest = (classes - 1) / classes**2 if measure == "variance" else math.log(classes)
-    return largest if measure == "entropy" else largest / 4
+
+class _WithMaps(Generic[Array]):
+    other_maps: Mapping[str, Array]
+
+    @property
+    def maps(self) -> dict[str, Array]:
+        """Every uncertainty map, by name."""
+        return {name: getattr(self, name) for name in _FIELDS} | dict(self.other_maps)
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in vars(self).get("other_maps", ()):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        return self.other_maps[name]
 
 
 @dataclass(frozen=True, eq=False)
-class SegmentationBatch:
+class SegmentationBatch(_WithMaps[Tensor]):
     """The fields of `Segmentation` as tensors on the model's device, with the batch first."""
 
     labels: Tensor
@@ -40,6 +51,7 @@ class SegmentationBatch:
     mutual_information: Tensor
     variance: Tensor
     samples: int
+    other_maps: Mapping[str, Tensor] = field(default_factory=dict)
 
     @property
     def score(self) -> Tensor:
@@ -47,7 +59,7 @@ class SegmentationBatch:
 
 
 @dataclass(frozen=True, eq=False)
-class Segmentation:
+class Segmentation(_WithMaps[np.ndarray]):
     """One image's result, at the image's own size.
 
     `labels` (H, W) index `classes`. `probabilities` (C, H, W) are calibrated where the model holds a calibration;
@@ -66,6 +78,7 @@ class Segmentation:
     classes: tuple[str, ...]
     colours: tuple[Colour, ...] = field(repr=False)
     calibration: SegmentationCalibration | None = field(default=None, repr=False)
+    other_maps: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
 
     @property
     def score(self) -> float:
@@ -78,7 +91,7 @@ class Segmentation:
 
         Every edge between known classes is a thin unsure line. The blur fades those, and leaves unsure areas.
         """
-        return cv2.GaussianBlur(self.mutual_information, (0, 0), REGION * min(self.labels.shape))
+        return regional(torch.tensor(self.mutual_information)[None])[0].numpy()
 
     def prediction_set(self, level: float = 0.95, by_class: bool = False) -> np.ndarray:
         """The classes that each pixel may be: boolean (C, H, W). A set always holds the pixel's label.
@@ -101,18 +114,18 @@ class Segmentation:
 
     def overlay(self) -> np.ndarray:
         """The labels' colours over the photo: RGB uint8 (H, W, 3)."""
-        return blend_labels(self.image, self.labels, self.colours)
+        return self._pictures().overlay()
 
     def heat_map(self, measure: str = "entropy") -> np.ndarray:
         """One of the uncertainty maps as RGB uint8 (H, W, 3), on a scale that is the same for every image."""
-        maximum = measure_maximum(measure, len(self.classes))
-        return heat_map(getattr(self, measure), maximum)
+        return self._pictures().heat_map(measure)
 
     def panel(self, measure: str = "entropy") -> np.ndarray:
         """Photo, labels and heat map side by side, with legend and colour bar: RGB uint8."""
-        maximum = measure_maximum(measure, len(self.classes))
-        tiles = {"photo": self.image, "labels": self.overlay(), MEASURES[measure]: self.heat_map(measure)}
-        return panel(tiles, self.classes, self.colours, maximum)
+        return self._pictures().panel(measure)
+
+    def _pictures(self) -> Pictures:
+        return Pictures(self.image, self.labels, self.maps, self.classes, self.colours)
 
     def _calibration(self) -> SegmentationCalibration:
         if self.calibration is None:

@@ -1,7 +1,5 @@
 """A trained segmentation model."""
 
-import copy
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,33 +7,47 @@ from typing import Annotated, Any, overload
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from vision_uq.core.predictor import ImageSource, Predictor, Provenance, by_architecture, load_photo
+from vision_uq.core.network import build_network
+from vision_uq.core.predictor import Frames, Predictor, by_architecture
+from vision_uq.core.provenance import Provenance
+from vision_uq.core.sources import NetworkSource, SampleSource
+from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.dataset import SEGMENTATION, Dataset
-from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.drawing.colours import Colour
-from vision_uq.runtime.errors import DataError, warn
-from vision_uq.runtime.limits import MOST_PROBABILITIES, check_samples
-from vision_uq.runtime.progress import track
-from vision_uq.sampling.moments import ClassMoments, entropy
+from vision_uq.data.hiding import hide_classes
+from vision_uq.data.masks import VOID
+from vision_uq.data.pairs import masked_frames
+from vision_uq.data.photos import ImageSource, as_photo
+from vision_uq.data.preprocessing import Preprocessing, as_batch
+from vision_uq.data.readers.labelling import stand_in_names
+from vision_uq.drawing.colours import Colour, class_colours
+from vision_uq.runtime.devices import fetch
+from vision_uq.runtime.errors import DataError
+from vision_uq.runtime.limits import MOST_PROBABILITIES
 from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import Features
-from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration, temper
-from vision_uq.segmentation.results import Segmentation, SegmentationBatch
+from vision_uq.segmentation.calibration import SegmentationCalibration
+from vision_uq.segmentation.fitting import fit_calibrations
+from vision_uq.segmentation.results import Segmentation, SegmentationBatch, map_fields
+from vision_uq.segmentation.running import RunningSegmentation, summarise
 from vision_uq.segmentation.settings import ModelSettings, SegmentationCalibrationSettings
 from vision_uq.segmentation.tiling import TiledSegmentation, blend_tiles
+
+DEFAULT_TILE = (512, 512)
 
 
 @dataclass(frozen=True)
 class SegmenterDescription:
-    model: Annotated[ModelSettings, by_architecture(ModelSettings)]
+    """`fast_calibration` is for the statistics that `fast` takes at the decoder's stride."""
+
+    model: Annotated[ModelSettings | WrappedSettings, by_architecture(ModelSettings | WrappedSettings)]
     preprocessing: Preprocessing
     trained_on: Provenance
     classes: tuple[str, ...]
     colours: tuple[Colour, ...]
     calibration: SegmentationCalibration | None = None
+    fast_calibration: SegmentationCalibration | None = None
 
 
 class Segmenter(Predictor):
@@ -47,13 +59,30 @@ class Segmenter(Predictor):
     task = SEGMENTATION
     description: SegmenterDescription
 
-    def __init__(self, description: SegmenterDescription, pretrained: bool = False) -> None:
-        size = description.preprocessing.input_size
-        super().__init__(description.model.build(len(description.classes), size, pretrained), description)
+    def __init__(
+        self, description: SegmenterDescription, pretrained: bool = False, source: SampleSource | None = None
+    ) -> None:
+        """Without a `source`, the network is built from the description."""
+        if source is None:
+            model, size = description.model, description.preprocessing.input_size
+            assert not isinstance(model, WrappedSettings)
+            build = partial(model.build, len(description.classes), size, pretrained)
+            source = NetworkSource(build_network(build, model.members))
+        super().__init__(source, description, device_of(source.module))
 
     @property
     def classes(self) -> tuple[str, ...]:
         return self.description.classes
+
+    @property
+    def calibration(self) -> SegmentationCalibration | None:
+        """The one that holds for this model's results."""
+        return self.description.fast_calibration if self.coarse else self.description.calibration
+
+    @property
+    def coarse(self) -> bool:
+        """Whether statistics are taken at the logits' own size: with `fast`, unless that voids a calibration."""
+        return self.fast and bool(self.description.fast_calibration or not self.description.calibration)
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -72,31 +101,32 @@ class Segmenter(Predictor):
         seed: int = 0,
         tolerance: float | None = None,
     ) -> Segmentation | list[Segmentation]:
-        """Segment a path or an RGB uint8 array (H, W, 3). A list gives a list.
+        """Segment a path, a PIL image, or a uint8 array that is RGB (H, W, 3) or grey. A list gives a list.
 
         With `tolerance`, sampling stops early once every probability's standard error is under it.
         """
         if isinstance(image, list | tuple):
             return [self.predict(item, samples, seed, tolerance) for item in image]
-        photo, batch = load_photo(image)  # type: ignore[arg-type]
-        return self._as_result(self._sample(batch, self._trunk(batch), samples, seed, tolerance), photo)
+        photo = as_photo(image)  # type: ignore[arg-type]
+        return self._as_result(self.start(as_batch(photo), seed).sample(samples, tolerance).result(), photo)
 
     def predict_batch(self, images: Tensor, samples: int = 40, seed: int = 0) -> SegmentationBatch:
         """Segment RGB images (B, 3, H, W), as uint8 or as floats in [0, 1]. The results stay on the device."""
-        return self._sample(images, self._trunk(images), samples, seed)
+        return self.start(images, seed).sample(samples).result()
 
     def predict_tiled(
         self, image: ImageSource, samples: int = 40, seed: int = 0, overlap: float = 0.25
     ) -> Segmentation:
         """Segment a large photo without shrinking it, in tiles of the training size that share `overlap` of a side.
 
-        Use it where things in the photo are as many pixels large as they were to the model in training.
+        Use it where things in the photo are as many pixels large as they were to the model in training. A wrapped
+        network without a size gets tiles of 512x512.
         """
-        photo, description = load_photo(image)[0], self.description
-        self._check_pixels(photo.shape[0] * photo.shape[1])
-        segment = partial(self.predict_batch, samples=samples, seed=seed)
-        maps = blend_tiles(photo, description.preprocessing.size, overlap, len(self.classes), segment)
-        return TiledSegmentation(**maps, samples=samples, image=photo, **self._legend())
+        photo = as_photo(image)
+        self.check_pixels(photo.shape[0] * photo.shape[1])
+        tile = self.description.preprocessing.size or DEFAULT_TILE
+        found = blend_tiles(photo, tile, overlap, partial(self.predict_batch, samples=samples, seed=seed))
+        return TiledSegmentation(**found, image=photo, **self._legend())
 
     def compare(self, image: ImageSource, samples: int = 40, seed: int = 0) -> tuple[Segmentation, Segmentation]:
         """The sampled result, and that of one pass with dropout off, for the price of one trunk."""
@@ -105,34 +135,43 @@ class Segmenter(Predictor):
 
     def progression(self, image: ImageSource, counts: Sequence[int], seed: int = 0) -> Iterator[Segmentation]:
         """The result of one pass with dropout off, and then that after each of a rising list of sample counts."""
-        self._check_samples(counts[-1])
-        photo, batch = load_photo(image)
-        features, single, moments = self._trunk(batch), ClassMoments(), ClassMoments()
-        single.add(self.sampler.single_pass(features).unsqueeze(0))
-        yield self._as_result(self.summarise(single.result(), batch, single_pass=True), photo)
+        photo = as_photo(image)
+        running = self.start(as_batch(photo), seed)
+        running.check(counts[-1])
+        yield self._as_result(running.single_pass().result(), photo)
         for count in counts:
-            for chunk in self.sampler.draws(features, range(moments.moments.count, count), seed):
-                moments.add(chunk)
-            yield self._as_result(self.summarise(moments.result(), batch), photo)
+            yield self._as_result(running.advance(count).result(), photo)
 
-    def calibrate(self, frames: Dataset, settings: SegmentationCalibrationSettings | None = None) -> None:
-        """Fit the temperature, the prediction sets and abstention on labelled frames that it was not trained on."""
-        settings = settings or SegmentationCalibrationSettings()
-        self.check_classes(frames)
-        chosen = np.linspace(0, len(frames) - 1, min(len(frames), settings.frames)).round().astype(int)
-        evidence = self._evidence(frames.with_frames(frames.frames[index] for index in chosen), settings.samples)
-        self.description = replace(
-            self.description, calibration=SegmentationCalibration.fit(evidence, settings.samples)
+    def start(self, images: Tensor, seed: int = 0) -> RunningSegmentation:
+        """Run the trunk on images as for `predict_batch`, and leave the samples to be drawn."""
+        images = self._on_device(images)
+        self.check_pixels(images[:, 0].numel())
+        inputs = self.description.preprocessing(images)
+        size = None if self.coarse else (inputs.shape[2], inputs.shape[3])
+        return RunningSegmentation(
+            self.source.start(inputs), seed, size, images.shape[2:], self.calibration, self._count
         )
 
     def take_weights(self, other: Predictor) -> None:
         """Classes are matched by name. Those that the other model lacks keep their present weights."""
         assert isinstance(other, Segmenter)
         ours, weights = self.network.state_dict(), other.network.state_dict()
-        for name in ("classifier.weight", "classifier.bias"):
+        for name in (name for name in ours.keys() & weights.keys() if name.split(".")[-2:-1] == ["classifier"]):
             rows = dict(zip(other.classes, weights[name], strict=True))
             weights[name] = torch.stack([rows.get(*pair) for pair in zip(self.classes, ours[name], strict=True)])
         self.network.load_state_dict(weights)
+
+    def as_dataset(self, frames: Frames) -> Dataset:
+        """Masks that come with no names are taken to hold the model's classes, and its hidden classes are hidden."""
+        data, trained_on = super().as_dataset(frames), self.description.trained_on
+        # Like the training masks, these come with no list of classes. They need not hold every one.
+        names = trained_on.classes or tuple(stand_in_names(len(self.classes) + len(trained_on.hidden_classes)))
+        fits = data.made_classes and len(data.classes) <= len(names) and (len(names) == 2 or not data.coding.translates)
+        if fits and data.classes != self.classes:
+            data = replace(data, classes=names, colours=class_colours(names))
+        data = hide_classes(data, [name for name in trained_on.hidden_classes if name in data.classes])
+        self.check_classes(data)
+        return data
 
     def check_classes(self, data: Dataset) -> None:
         """It is an error if the data's classes are not the model's."""
@@ -142,61 +181,42 @@ class Segmenter(Predictor):
                 "If only the names differ, give the model's as data.classes."
             )
 
-    def _evidence(self, frames: Dataset, samples: int) -> Iterator[Evidence]:
-        uncalibrated, preprocessing = copy.copy(self), self.description.preprocessing
-        uncalibrated.description = replace(self.description, calibration=None)  # or the old one would warn
-        for sample in track(frames, "Calibrating"):
-            # The model says nothing finer than its own size, and a huge photo must not end a finished training.
-            if sample.image[..., 0].size > math.prod(preprocessing.size):
-                sample = preprocessing.scale_sample(sample)
-            assert sample.mask is not None
-            sampled, single = uncalibrated.compare(sample.image, samples)
-            yield Evidence.of_image(sampled.probabilities, single.probabilities, sample.mask, frames.ignore_index)
-
-    def _check_samples(self, samples: int) -> None:
-        check_samples(samples)
-        calibration = self.description.calibration
-        if calibration and samples < calibration.samples / 4:
-            warn(f"Calibration used {calibration.samples} samples. With only {samples}, it holds only roughly.")
-
-    def _check_pixels(self, pixels: int) -> None:
+    def check_pixels(self, pixels: int) -> None:
+        """It is an error if the result for this many pixels would be over the limit."""
         if (count := pixels * len(self.classes)) > MOST_PROBABILITIES:
             raise DataError(
                 f"The result would hold {count:,} probabilities, and the limit is {MOST_PROBABILITIES:,}. Give fewer "
                 "or smaller images."
             )
 
-    def _trunk(self, images: Tensor) -> Features:
-        images = self._on_device(images)
-        self._check_pixels(images[:, 0].numel())
-        return self.sampler.trunk(self.description.preprocessing(images))
-
-    def _sample(
-        self, images: Tensor, features: Features, samples: int, seed: int, tolerance: float | None = None
+    def summarise(
+        self, found: Classification, images: Tensor, single_pass: bool = False, features: Features | None = None
     ) -> SegmentationBatch:
-        self._check_samples(samples)
-        moments = ClassMoments()
-        self.sampler.fold(moments, features, samples, seed, tolerance)
-        return self.summarise(moments.result(), images)
-
-    def summarise(self, found: Classification, images: Tensor, single_pass: bool = False) -> SegmentationBatch:
         """Scale the samples' statistics to the size of their images (B, 3, H, W), and calibrate them."""
-        raw, total, information, variance = found.probabilities, found.entropy, found.mutual_information, found.variance
-        if raw.shape[2:] != images.shape[2:]:
-            raw, information, variance = (
-                F.interpolate(maps, images.shape[2:], mode="bilinear")
-                for maps in (raw, information.unsqueeze(1), variance.unsqueeze(1))
-            )
-            total, information, variance = entropy(raw, dim=1), information[:, 0], variance[:, 0]
-        labels = raw.max(dim=1).indices  # many times faster than argmax on a CPU
-        probabilities = raw
-        if calibration := self.description.calibration:
-            probabilities = temper(raw, calibration.single_pass_temperature if single_pass else calibration.temperature)
-        return SegmentationBatch(labels, probabilities, raw, total, information, variance, found.samples)
+        return summarise(found, features or {}, images.shape[2:], self.calibration, single_pass)
+
+    def _from_pairs(self, pairs: Frames) -> Dataset:
+        void = self.description.trained_on.ignore_index
+        return masked_frames(pairs, self.classes, self.description.colours, VOID if void is None else void)
+
+    def _fit_calibration(self, frames: Dataset, settings: SegmentationCalibrationSettings | None) -> Dataset:
+        settings, description = settings or SegmentationCalibrationSettings(), self.description
+        chosen = np.linspace(0, len(frames) - 1, min(len(frames), settings.frames)).round().astype(int)
+        frames = frames.with_frames(frames.frames[index] for index in chosen)
+        full, fast, size = fit_calibrations(
+            self.source, description.preprocessing, frames, settings.samples, self.device
+        )
+        model = description.model
+        if isinstance(model, WrappedSettings):
+            model = replace(model, usual_size=size)
+        self.description = replace(description, model=model, calibration=full, fast_calibration=fast)
+        return frames
 
     def _as_result(self, batch: SegmentationBatch, photo: np.ndarray) -> Segmentation:
-        maps: dict[str, Any] = {name: x[0].cpu().numpy() for name, x in vars(batch).items() if isinstance(x, Tensor)}
-        return Segmentation(**maps, samples=batch.samples, image=photo, **self._legend())
+        fields = {name: getattr(batch, name) for name in ("labels", "probabilities", "raw_probabilities")}
+        arrays = {name: x[0].numpy() for name, x in fetch(fields | batch.maps)().items()}
+        own: dict[str, Any] = {name: arrays.pop(name) for name in fields}
+        return Segmentation(**own, **map_fields(arrays), samples=batch.samples, image=photo, **self._legend())
 
     def _legend(self) -> dict[str, Any]:
-        return {name: getattr(self.description, name) for name in ("classes", "colours", "calibration")}
+        return {"classes": self.classes, "colours": self.description.colours, "calibration": self.calibration}

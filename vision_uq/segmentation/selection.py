@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from torch import Tensor
 
-from vision_uq.core.predictor import ImageSource
+from vision_uq.core.pipeline import Arrays, Batch, Job, read_samples, run
+from vision_uq.data.dataset import Sample
+from vision_uq.data.photos import ImageSource, as_photo
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.progress import track
-from vision_uq.segmentation.results import Segmentation
 from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.settings import DUPLICATE_CORRELATION
 
@@ -24,11 +26,29 @@ class Candidate:
     thumbnail: np.ndarray
 
     @classmethod
-    def of(cls, result: Segmentation) -> "Candidate":
-        small = cv2.resize(np.ascontiguousarray(result.image), THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()
+    def of(cls, sample: Sample, found: Arrays) -> "Candidate":
+        small = cv2.resize(np.ascontiguousarray(sample.image), THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()
         # The extra entry makes blank photos duplicates of each other.
         centred = np.r_[small - small.mean(), 1].astype(np.float32)
-        return cls(float(result.mutual_information.mean()), centred / np.linalg.norm(centred))
+        return cls(float(found["information"]), centred / np.linalg.norm(centred))
+
+
+def ranking_job(model: object, count: int, samples: int, seed: int) -> Job[Candidate]:
+    """Check the request, and return the work on each photo. One number comes back from the device."""
+    if not isinstance(model, Segmenter):
+        raise ConfigError("Only a segmentation model can choose what to label.")
+    if count < 1 or samples < 2:
+        raise ConfigError("Choosing what to label needs a count of at least 1, and at least 2 samples.")
+
+    def compute(batch: Batch) -> dict[str, Tensor]:
+        result = model.predict_batch(batch.images, samples, seed)
+        if result.samples < 2:
+            raise ConfigError(
+                "Choosing what to label needs mutual information, so a model with dropout or an ensemble."
+            )
+        return {"information": result.mutual_information.mean(dim=(1, 2))}
+
+    return Job(compute, Candidate.of)
 
 
 def choose(candidates: Sequence[Candidate], count: int, duplicate: float = DUPLICATE_CORRELATION) -> list[int]:
@@ -54,13 +74,5 @@ def choose_to_label(
 
     A photo is left out if its thumbnail correlates by `duplicate` or more with that of one already chosen.
     """
-    check_choice(model, count, samples)
-    candidates = [Candidate.of(model.predict(image, samples, seed)) for image in track(images, "Ranking")]
-    return choose(candidates, count, duplicate)
-
-
-def check_choice(model: object, count: int, samples: int) -> None:
-    if not isinstance(model, Segmenter):
-        raise ConfigError("Only a segmentation model can choose what to label.")
-    if count < 1 or samples < 2:
-        raise ConfigError("Choosing what to label needs a count of at least 1, and at least 2 samples.")
+    job, photos = ranking_job(model, count, samples, seed), read_samples(lambda x: Sample("", as_photo(x)), images)
+    return choose(list(track(run(job, photos, model.device), "Ranking", len(images))), count, duplicate)

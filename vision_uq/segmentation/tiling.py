@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from vision_uq.core.maps import ProbabilityMap, SampledMap
 from vision_uq.data.preprocessing import as_batch
+from vision_uq.runtime.devices import fetch
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.progress import track
-from vision_uq.sampling.moments import entropy
 from vision_uq.segmentation.calibration import temper
-from vision_uq.segmentation.results import Segmentation, SegmentationBatch
+from vision_uq.segmentation.maps import MAPS
+from vision_uq.segmentation.results import Segmentation, SegmentationBatch, map_fields
 
 # Whole-image arithmetic goes through this many rows at a time, so that it makes no large copy.
 STRIP = 64
@@ -41,34 +43,37 @@ def blend_tiles(
     photo: np.ndarray,
     tile: tuple[int, int],
     overlap: float,
-    classes: int,
     segment: Callable[[torch.Tensor], SegmentationBatch],
 ) -> dict[str, Any]:
-    """The maps of a `Segmentation` for a photo (H, W, 3), from `segment` of each tile (1, 3, *tile).
+    """The fields of a `Segmentation` for a photo (H, W, 3), from `segment` of each tile (1, 3, *tile).
 
-    A tile's weight fades towards its edges. Labels and entropy come from the blended probabilities.
+    A tile's weight fades towards its edges. Labels and each `ProbabilityMap` come from the blended probabilities.
     """
     if not 0 <= overlap <= 0.75:
         raise ConfigError(f"overlap is a share of a tile's side, from 0 to 0.75, not {overlap}.")
-    size = photo.shape[:2]
-    raw, information, variance = (np.zeros(shape, np.float32) for shape in ((classes, *size), size, size))
+    size, blended = photo.shape[:2], dict[str, np.ndarray]()
     windows = list(product(*(_windows(*pair, overlap) for pair in zip(size, tile, strict=True))))
     for (rows, down), (columns, across) in track(windows, "Segmenting tiles"):
         # A photo that is narrower than a tile is mirrored out to it, which keeps its scale.
         margins = [(0, tile[0] - len(down)), (0, tile[1] - len(across)), (0, 0)]
         found = segment(as_batch(np.pad(photo[rows, columns], margins, "symmetric")))
-        for whole, part in (
-            (raw, found.raw_probabilities),
-            (information, found.mutual_information),
-            (variance, found.variance),
-        ):
-            whole[..., rows, columns] += part[0, ..., : len(down), : len(across)].cpu().numpy() * np.outer(down, across)
-    labels, total = np.empty(size, np.int64), np.empty(size, np.float32)
+        parts = {entry.name: getattr(found, entry.name) for entry in MAPS if isinstance(entry, SampledMap)}
+        for name, part in fetch(parts | {"raw": found.raw_probabilities})().items():
+            if name not in blended:
+                blended[name] = np.zeros((*part.shape[1:-2], *size), np.float32)
+            blended[name][..., rows, columns] += part[0, ..., : len(down), : len(across)].numpy() * np.outer(
+                down, across
+            )
+    raw, labels = blended.pop("raw"), np.empty(size, np.int64)
+    computed = [entry for entry in MAPS if isinstance(entry, ProbabilityMap)]
+    blended |= {entry.name: np.empty(size, np.float32) for entry in computed}
     for rows in _strips(size[0]):
-        strip = torch.from_numpy(raw[:, rows])
-        labels[rows], total[rows] = strip.max(dim=0).indices, entropy(strip, dim=0)
-    maps = {"labels": labels, "entropy": total, "mutual_information": information, "variance": variance}
-    return {**maps, "probabilities": raw, "raw_probabilities": raw}
+        strip = torch.from_numpy(raw[None, :, rows])
+        labels[rows] = strip.max(dim=1).indices[0]
+        for entry in computed:
+            blended[entry.name][rows] = entry.compute(strip)[0]
+    own = {"labels": labels, "probabilities": raw, "raw_probabilities": raw, "samples": found.samples}
+    return own | map_fields(blended)
 
 
 def _windows(length: int, tile: int, overlap: float) -> list[tuple[slice, np.ndarray]]:

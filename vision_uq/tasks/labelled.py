@@ -4,29 +4,32 @@ import logging
 from dataclasses import astuple, replace
 from pathlib import Path
 
-from vision_uq.core.predictor import Predictor, Provenance
+from vision_uq.core.predictor import Predictor
+from vision_uq.core.provenance import Provenance, digests_of
 from vision_uq.data.checks import read_data
-from vision_uq.data.dataset import Dataset
+from vision_uq.data.dataset import SPLITS, Dataset
 from vision_uq.data.opening import require_split
 from vision_uq.data.readers.reading import Problems
-from vision_uq.runtime.errors import DataError
+from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.settings import DataSettings
 from vision_uq.tasks.registry import TASKS
 
 logger = logging.getLogger(__name__)
+
+_ROLES = {"train": "trained", "val": "validated", "holdout": "validated"}
 
 
 def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
     """One split, or `all`, of data that suits the model."""
     trained_on = model.description.trained_on
     data = _open_data(source, trained_on)
-    if data.task != model.task:
-        raise DataError(f"{data.root} is {data.task} data, but the model is for {model.task}.")
-    return _choose_frames(TASKS[model.task].suit(model, data), split, trained_on)
+    return _choose_frames(TASKS[model.task].adapt_data(model, data), split, trained_on)
 
 
 def _open_data(source: DataSettings, trained_on: Provenance) -> Dataset:
     """The folder asked for, or else the training data, read as it was in training."""
+    if not (source.root or trained_on.root):
+        raise ConfigError("Say where the labelled frames are, with data.root=DIR, or in Python with data=.")
     root = Path(source.root or trained_on.root).expanduser()
     if not source.root and not root.is_dir():
         raise DataError(f"The model's data is no longer at {root}. Say where it is, with data.root=DIR.")
@@ -50,11 +53,20 @@ def _open_data(source: DataSettings, trained_on: Provenance) -> Dataset:
 
 def _choose_frames(data: Dataset, split: str, trained_on: Provenance) -> Dataset:
     """Frames that were held out of training are not `train` but `holdout`, and also `val` where the data has none."""
+    if split not in (*SPLITS, "holdout", "all"):
+        raise DataError(f"There is no '{split}' split. Choose from: {', '.join(SPLITS)}, holdout, all.")
     if data.made_splits and split != "all":
         tested, names = set(trained_on.test_frames), {frame.name for frame in data.frames}
         # Names such as 0001 recur in other folders, so elsewhere every one of them must be there.
-        if not (tested & names if str(data.root.resolve()) == trained_on.root else tested and tested <= names):
-            logger.info("%s gives no splits and is new to the model, so all %d frames are used.", data.root, len(data))
+        same = tested & names if str(data.root.resolve()) == trained_on.root else tested and tested <= names
+        roles = trained_on.record.roles(digests_of(data)) if trained_on.record.trained else []
+        if not same or (roles and "trained" not in roles):
+            # A copy under other names. What else the model knows in it, `screen` leaves out.
+            if (role := _ROLES.get(split)) and role in roles:
+                return data.with_frames(frame for frame, own in zip(data.frames, roles, strict=True) if own == role)
+            logger.info(
+                "%s gives no splits and is not the model's folder, so all %d frames count.", data.root, len(data)
+            )
             return data
         logger.info("%s gives no splits, so those of the model's training are used. split=all takes all.", data.root)
         data = data.with_frames(replace(x, split="test" if x.name in tested else "train") for x in data.frames)

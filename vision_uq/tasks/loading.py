@@ -1,51 +1,111 @@
 """From a model file to a Segmenter or a Relocaliser."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pydantic
 import torch
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
-from vision_uq.core.model_file import CHECKPOINT, ModelFile, read_model_file
+from vision_uq.core.model_file import CHECKPOINT, read_model_file
+from vision_uq.core.predictor import take_group
+from vision_uq.core.wrapped import Modules, WrappedSettings
 from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
+from vision_uq.relocalisation.wrapping import wrapped_relocaliser
 from vision_uq.runtime.devices import choose_device
-from vision_uq.runtime.errors import ModelFileError
+from vision_uq.runtime.errors import ConfigError, ModelFileError, warn
+from vision_uq.runtime.importing import call_named
+from vision_uq.sampling.foreign import OutputChoice
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
+from vision_uq.segmentation.wrapping import wrapped_segmenter
+from vision_uq.settings import ModelFileSettings, SamplingSettings
+
+_DESCRIPTIONS: dict[str, Any] = {Segmenter.task: SegmenterDescription, Relocaliser.task: RelocaliserDescription}
 
 
 def load(
     path: str | os.PathLike[str],
     device: str | torch.device = "auto",
+    fast: bool = False,
+    module: Modules | None = None,
     *,
-    precision: str = "float32",
+    precision: str | None = None,
     memory_budget: int | None = None,
     chunk_size: int | None = None,
+    output: OutputChoice = None,
 ) -> Segmenter | Relocaliser:
     """Open a `model.safetensors`. It needs no network and runs no code from the file.
 
-    `device` is `auto` (a GPU where there is one), `cpu`, `cuda` or `cuda:N`. `precision` is `float32`, `bf16`, `fp16`
-    or `auto`; statistics are float32 or better in any case. Samples run in chunks that fit `memory_budget` (bytes),
-    unless `chunk_size` fixes their number.
+    `device` is `auto` (a GPU where there is one), `cpu`, `cuda`, `cuda:N` or `mps`. `fast` computes in 16 bits where
+    the hardware has them, and takes a segmenter's statistics at its decoder's stride. `precision` is `float32`, `bf16`,
+    `fp16` or `auto`; statistics are float32 or better in any case. Samples run in chunks that fit `memory_budget`
+    (bytes), unless `chunk_size` fixes their number.
+
+    A wrapped network's file needs that network as `module`, which gets the file's weights and moves to the device. If
+    it was wrapped with a function as `output`, it needs that too.
     """
     device = choose_device(device)
     file = read_model_file(Path(path).expanduser())
     if file.task == CHECKPOINT:
         raise ModelFileError(f"{path} is an unfinished run, not a model. Finish its training with resume=true.")
-    try:
-        # Building draws initial weights, which must not disturb the caller's random state.
-        with torch.random.fork_rng(devices=[]):
-            model = _build(file)
+    with _blaming_the_file(path):
+        description = pydantic.TypeAdapter(_DESCRIPTIONS[file.task]).validate_python(file.description)
+    model: Segmenter | Relocaliser
+    if isinstance(description.model, WrappedSettings):
+        model = (wrapped_segmenter if file.task == Segmenter.task else wrapped_relocaliser)(description, module, output)
+        _check_weights(model.network, take_group(dict(file.tensors), "network"), path)
         model.load_tensors(dict(file.tensors))
-    except (ValueError, TypeError, RuntimeError) as error:
+    elif module is not None or output is not None:
+        raise ConfigError(f"{path} holds its own network. module= and output= are for a wrapped one.")
+    else:
+        # Building draws initial weights, which must not disturb the caller's random state.
+        with _blaming_the_file(path), torch.random.fork_rng(devices=[]):
+            model = Segmenter(description) if file.task == Segmenter.task else build_relocaliser(description)
+            model.load_tensors(dict(file.tensors))
+    model.to(device, precision=precision, memory_budget=memory_budget, chunk_size=chunk_size, fast=fast)
+    if fast and isinstance(model, Segmenter) and not model.coarse:
+        warn(
+            f"{path} has no calibration for statistics at the decoder's stride, so fast only lowers the precision. "
+            "vision-uq calibrate, or the model's calibrate(frames), adds one."
+        )
+    return model
+
+
+def load_for_command(settings: ModelFileSettings, device: str) -> Segmenter | Relocaliser:
+    """The model that a command's settings name, set to sample as they say."""
+    module = call_named(settings.module, "module") if settings.module else None
+    options = sampling_options(settings) if isinstance(settings, SamplingSettings) else {}
+    return load(settings.checkpoint or "", device, module=module, **options)
+
+
+def sampling_options(settings: SamplingSettings) -> dict[str, Any]:
+    """The arguments of `load` and `to` that the settings give."""
+    budget = settings.memory_budget_mb and settings.memory_budget_mb * 2**20
+    options = {"fast": settings.fast, "precision": settings.precision, "memory_budget": budget}
+    return {name: value for name, value in options.items() if value}
+
+
+@contextmanager
+def _blaming_the_file(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, ValueError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise ModelFileError(f"{path} is damaged, or needs a newer vision-uq: {cause}") from error
-    return model.to(device, precision=precision, memory_budget=memory_budget, chunk_size=chunk_size)
 
 
-def _build(file: ModelFile) -> Segmenter | Relocaliser:
-    if file.task == Segmenter.task:
-        return Segmenter(pydantic.TypeAdapter(SegmenterDescription).validate_python(file.description))
-    if file.task == Relocaliser.task:
-        return build_relocaliser(pydantic.TypeAdapter(RelocaliserDescription).validate_python(file.description))
-    raise ValueError(f"unknown task {file.task!r}")
+def _check_weights(module: nn.Module, saved: dict[str, Tensor], path: object) -> None:
+    """Before any is loaded, so that the wrong module keeps its own."""
+    own = module.state_dict()
+    for name in (name for name in {**saved, **own} if name not in own or not is_lazy(own[name])):
+        shapes = [tuple(x[name].shape) if name in x else "missing" for x in (saved, own)]
+        if shapes[0] != shapes[1]:
+            raise ModelFileError(
+                f"The module is not the one that {path} was saved from: {name} is {shapes[0]} in the file and "
+                f"{shapes[1]} in the module. Build it as it was built then."
+            )

@@ -2,20 +2,24 @@
 
 import hashlib
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
+from vision_uq.core.network import Network
 from vision_uq.core.predictor import Predictor
+from vision_uq.runtime.background import in_threads
+from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.runtime.files import write_bytes
 from vision_uq.runtime.progress import track
 from vision_uq.sampling.sampler import Features
 from vision_uq.training.views import Example, Views
 
-BATCH = 4
+BATCH, GPU_BATCH = 4, 16
 
 
 class FeatureCache:
@@ -46,8 +50,10 @@ class FeatureCache:
         """Cache the first `count` views of every frame."""
         wanted = [(frame, view) for view in range(count) for frame in range(len(views))]
         keys, targets = [], []
-        for start in track(range(0, len(wanted), BATCH), title):
-            batch = [views.example(*which) for which in wanted[start : start + BATCH]]
+        size = BATCH if self._model.device.type == "cpu" else GPU_BATCH
+        loaded = in_threads(lambda which: views.example(*which), wanted)
+        for _ in track(range(0, len(wanted), size), title):
+            batch = list(islice(loaded, size))
             keys += self._add([inputs["pixels"] for inputs, _ in batch])
             targets += [target for _, target in batch]
         return CachedExamples(self, keys, targets)
@@ -55,10 +61,6 @@ class FeatureCache:
     def get(self, key: str) -> Features:
         stored = self._memory.get(key) or safetensors.torch.load_file(self._path(key))
         return {name: x.permute(2, 0, 1).to(self._precision) for name, x in stored.items()}
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Loader processes read entries and need no model.
-        return {name: value for name, value in vars(self).items() if name != "_model"}
 
     def _add(self, images: list[Tensor]) -> list[str]:
         keys = [hashlib.blake2b(x.numpy().tobytes(), digest_size=16, key=self._identity).hexdigest() for x in images]
@@ -78,11 +80,11 @@ class FeatureCache:
 
     def _compute(self, images: list[Tensor]) -> list[Features]:
         """Each image's features as (h, w, C), the layout that the networks compute in."""
-        model, reduced = self._model, self._precision != torch.float32
-        with torch.no_grad(), torch.autocast(model.device.type, self._precision if reduced else None, enabled=reduced):
-            batch = model.network.frozen(
-                model.description.preprocessing.normalise(torch.stack(images).to(model.device))
-            )
+        model = self._model
+        assert isinstance(model.network, Network)
+        with torch.no_grad(), computing_in(self._precision, model.device):
+            pixels = to_device(torch.stack(images), model.device)
+            batch = model.network.frozen(model.description.preprocessing.normalise(pixels))
         batch = {name: x.permute(0, 2, 3, 1).to("cpu", self._stored).contiguous() for name, x in batch.items()}
         return [{name: x[index].clone() for name, x in batch.items()} for index in range(len(images))]
 
@@ -91,7 +93,7 @@ class FeatureCache:
 
 
 class CachedExamples(Sequence[Example]):
-    def __init__(self, cache: FeatureCache, keys: list[str], targets: list[Tensor]) -> None:
+    def __init__(self, cache: FeatureCache, keys: list[str], targets: list[np.ndarray]) -> None:
         self._cache, self._keys, self._targets = cache, keys, targets
 
     def __len__(self) -> int:

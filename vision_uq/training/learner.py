@@ -1,17 +1,21 @@
-"""The Lightning module that trains any of the networks."""
+"""Gradient steps, validation and the state between them, for any of the networks."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from statistics import fmean
 from typing import Any
 
-import lightning
+import numpy as np
 import torch
+from lightning.fabric import Fabric
+from torch import nn
 
 from vision_uq.core.network import Network
 from vision_uq.core.predictor import take_group
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime import processes
+from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.runtime.errors import TrainingError
 from vision_uq.sampling.sampler import Features
 from vision_uq.settings import OptimisationSettings
@@ -20,6 +24,13 @@ from vision_uq.training.objective import Objective
 from vision_uq.training.views import Example
 
 WARM_UP_SHARE = 0.05
+# The steps between the copies of the weights that a run falls back on if it diverges before its first validation.
+KEEP_EVERY = 100
+_OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": torch.optim.AdamW,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+    "adagrad": torch.optim.Adagrad,
+}
 
 
 class Diverged(TrainingError):
@@ -34,8 +45,36 @@ def learning_rate(settings: OptimisationSettings, step: int) -> float:
     return warm_up * (1 + math.cos(math.pi * step / settings.steps)) / 2
 
 
-class Learner(lightning.LightningModule):
-    """Goes on from `state`, and keeps its losses, history and best weights up to date."""
+class _Loss(nn.Module):
+    """From a batch to its loss, as one module, so that Fabric can share its gradients between processes."""
+
+    def __init__(self, network: Network, objective: Objective, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.network, self.objective, self._preprocessing = network, objective, preprocessing
+
+    def frozen_features(self, inputs: Features) -> Features:
+        """From a batch of pixels, or of features that are cached already."""
+        if "pixels" not in inputs:
+            return inputs
+        with torch.no_grad():
+            return self.network.frozen(self._preprocessing.normalise(inputs["pixels"]))
+
+    def forward(self, inputs: Features, targets: np.ndarray) -> torch.Tensor:
+        """The members of an ensemble take equal parts of the batch, and their losses add up."""
+        frozen, members, losses = self.frozen_features(inputs), self.network.members, []
+        for index, member in enumerate(members):
+            own = slice(index * len(targets) // len(members), (index + 1) * len(targets) // len(members))
+            outputs = member.training_outputs({name: x[own] for name, x in frozen.items()})
+            with computing_in(torch.float32, next(iter(frozen.values())).device):
+                losses.append(self.objective(outputs, targets[own]))
+        return torch.stack(losses).sum()
+
+
+class Learner:
+    """Goes on from `state`, and keeps its losses, history and best weights up to date.
+
+    Fabric looks after the precision, the scaling of gradients and their exchange between processes.
+    """
 
     def __init__(
         self,
@@ -45,114 +84,112 @@ class Learner(lightning.LightningModule):
         settings: OptimisationSettings,
         state: TrainingState,
     ) -> None:
-        super().__init__()
-        self.network, self.objective, self.state = network, objective, state
-        self._preprocessing, self._settings = preprocessing, settings
+        self.network, self.objective, self.state, self._settings = network, objective, state, settings
+        self._loss = _Loss(network, objective, preprocessing)
         if state.weights:
-            self.load_state_dict(state.weights)
+            self._loss.load_state_dict(state.weights)
         state.best_weights = state.best_weights or self._copy_weights()
 
-    def frozen_features(self, inputs: Features) -> Features:
-        """From a batch of pixels, or of features that are cached already."""
-        if "pixels" not in inputs:
-            return inputs
-        with torch.no_grad():
-            return self.network.frozen(self._preprocessing.normalise(inputs["pixels"]))
+    def begin(self, fabric: Fabric) -> None:
+        """Set up the optimiser and the random state as they were after the last step."""
+        state, self._fabric, self._device = self.state, fabric, fabric.device
+        optimiser = _optimiser(self.network, self.objective.to(self._device), self._settings, state.optimiser)
+        self._rates = [group["lr"] for group in optimiser.param_groups]
+        self._wrapped, self._optimiser = fabric.setup(self._loss.train(), optimiser)
+        if state.scaler:
+            fabric.strategy.precision.load_state_dict(state.scaler)
+        if random := take_group(state.random, str(processes.rank())):
+            torch.set_rng_state(random["cpu"])
+            if self._device.type != "cpu" and self._device.type in random:
+                torch.get_device_module(self._device).set_rng_state(random[self._device.type], self._device)
 
-    def training_step(self, batch: Example, index: int) -> torch.Tensor:
-        inputs, targets = batch
-        outputs = self.network.training_outputs(self.frozen_features(inputs))
-        with torch.autocast(self.device.type, enabled=False):
-            loss = self.objective(outputs, targets)
-        mean = fmean(processes.gather(loss.item()))
+    def training_step(self, batch: Example) -> None:
+        (inputs, targets), state, settings = batch, self.state, self._settings
+        loss = self._wrapped(self._uploaded(inputs), targets)
+        mean = fmean(processes.gather(loss.item())) / len(self.network.members)
         if not math.isfinite(mean):
             raise Diverged(f"the loss is {mean}")
-        if not self.state.history:
+        if not state.history and state.step % KEEP_EVERY == KEEP_EVERY - 1:
             self._keep_unvalidated()
-        self.state.losses.append(mean)
-        return loss
+        self._optimiser.zero_grad()
+        self._fabric.backward(loss)
+        if settings.clip_gradient:
+            limit = settings.clip_gradient * math.sqrt(len(self.network.members))
+            self._fabric.clip_gradients(self._wrapped, self._optimiser, max_norm=limit, error_if_nonfinite=False)
+        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+            group["lr"] = rate * learning_rate(settings, state.step)
+        self._optimiser.step()
+        state.losses.append(mean)
 
     @torch.no_grad()
     def validate(self, batches: Iterable[Example]) -> None:
-        """Judge the weights on this process's held-out `batches` together with the others'."""
+        """Score the weights on this process's held-out `batches` together with the others'. Members count alike."""
         processes.copy_from_first(self.network.buffers())
         self.network.eval()
         finite = True
-        for batch in batches:
-            inputs, targets = self.trainer.strategy.batch_to_device(batch)
-            with self.trainer.precision_plugin.forward_context():
-                outputs = self.network.head(self.network.shared(self.frozen_features(inputs)))
-                if finite := finite and bool(outputs.isfinite().all()):
+        for inputs, targets in batches:
+            with self._fabric.autocast():
+                frozen = self._loss.frozen_features(self._uploaded(inputs))
+                members = [member.head(member.shared(frozen)) for member in self.network.members]
+            if finite := finite and _all_finite(members):
+                for outputs in members:
                     self.objective.observe(outputs, targets)
         self.network.train()
         if any(processes.anywhere(not finite)):
             raise Diverged("the outputs are not finite")
-        state, verdict = self.state, self.objective.verdict(processes.gather(self.objective.observed))
+        state, found = self.state, self.objective.validation(processes.gather(self.objective.observed))
         since = int(state.history[-1]["step"]) if state.history else 0
-        state.history.append({"step": state.step, "loss": fmean(state.losses[since:]), **verdict.figures})
+        state.history.append({"step": state.step, "loss": fmean(state.losses[since:]), **found.figures})
         # An undefined cost, as from all-void masks, lets the later weights win.
-        if not verdict.cost > state.best_cost:
-            state.best_cost, state.best_weights = verdict.cost, self._copy_weights()
+        if not found.cost > state.best_cost:
+            state.best_cost, state.best_weights = found.cost, self._copy_weights()
 
     def capture(self) -> TrainingState:
         """The state, with all that it takes to resume. Every process must call this."""
         state, random = self.state, {"cpu": torch.get_rng_state()}
-        if self.device.type == "cuda":
-            random["cuda"] = torch.cuda.get_rng_state(self.device)
-        state.weights, state.scaler = self._copy_weights(), self.trainer.precision_plugin.state_dict()
+        if self._device.type != "cpu":
+            random[self._device.type] = torch.get_device_module(self._device).get_rng_state(self._device)
+        state.weights, state.scaler = self._copy_weights(), self._fabric.strategy.precision.state_dict()
         if any(processes.anywhere(not _all_finite(state.weights.values()))):
             raise Diverged("the weights are not finite")
-        moments = self.trainer.optimizers[0].state_dict()["state"]
+        moments = self._optimiser.state_dict()["state"]
         state.optimiser, state.random = (
             {f"{index}.{name}": x for index, members in groups for name, x in members.items()}
             for groups in (moments.items(), enumerate(processes.gather(random)))
         )
         return state
 
-    def on_train_start(self) -> None:
-        if self.state.scaler:
-            self.trainer.precision_plugin.load_state_dict(self.state.scaler)
+    def restore_best(self) -> None:
+        self._loss.load_state_dict(self.state.best_weights)
 
-    def on_train_batch_start(self, batch: Example, index: int) -> None:
-        # No sooner, since starting a data loader draws a random number.
-        if index == 0 and (random := take_group(self.state.random, str(processes.rank()))):
-            torch.set_rng_state(random["cpu"])
-            if self.device.type == "cuda" and "cuda" in random:
-                torch.cuda.set_rng_state(random["cuda"], self.device)
-
-    def configure_optimizers(self) -> Any:
-        settings, gentle = self._settings, set(self.network.pretrained_parameters())
-        trained = [weight for weight in self.network.parameters() if weight.requires_grad]
-        groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in trained if weight not in gentle]},
-            {"params": [w for w in trained if w in gentle], "lr": settings.learning_rate * settings.encoder_rate},
-            {"params": list(self.objective.parameters()), "weight_decay": 0.0},
-        ]
-        common: dict[str, Any] = {"lr": settings.learning_rate, "weight_decay": settings.weight_decay}
-        optimiser: torch.optim.Optimizer
-        if settings.optimiser == "sgd":
-            optimiser = torch.optim.SGD(groups, momentum=0.9, **common)
-        elif settings.optimiser == "adagrad":
-            optimiser = torch.optim.Adagrad(groups, **common)
-        else:
-            optimiser = torch.optim.AdamW(groups, **common)
-        if saved := self.state.optimiser:
-            moments = {int(index): take_group(saved, index) for index in {key.partition(".")[0] for key in saved}}
-            optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
-        start = self.state.step
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: learning_rate(settings, start + step))
-        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+    def _uploaded(self, inputs: Features) -> Features:
+        return {name: to_device(x, self._device) for name, x in inputs.items()}
 
     def _copy_weights(self) -> dict[str, torch.Tensor]:
-        return {name: x.to("cpu", copy=True) for name, x in self.state_dict().items()}
+        return {name: x.to("cpu", copy=True) for name, x in self._loss.state_dict().items()}
 
     def _keep_unvalidated(self) -> None:
-        """Until the first validation, the best weights are the last that gave a finite loss."""
-        trained = ((name, x) for name, x in self.named_parameters() if x.requires_grad)
-        current = {name: x.detach().clone() for name, x in (*trained, *self.named_buffers())}
+        """Until the first validation, the best weights are recent ones that gave a finite loss."""
         # Batch statistics can overflow while the loss is still finite.
-        if _all_finite(current.values()):
-            self.state.best_weights |= current
+        if _all_finite((weights := self._copy_weights()).values()):
+            self.state.best_weights = weights
+
+
+def _optimiser(
+    network: Network, objective: Objective, settings: OptimisationSettings, saved: dict[str, torch.Tensor]
+) -> torch.optim.Optimizer:
+    gentle = set(network.pretrained_parameters())
+    trained = [weight for weight in network.parameters() if weight.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [weight for weight in trained if weight not in gentle]},
+        {"params": [w for w in trained if w in gentle], "lr": settings.learning_rate * settings.encoder_rate},
+        {"params": list(objective.parameters()), "weight_decay": 0.0},
+    ]
+    optimiser = _OPTIMISERS[settings.optimiser](groups, lr=settings.learning_rate, weight_decay=settings.weight_decay)
+    if saved:
+        moments = {int(index): take_group(saved, index) for index in {key.partition(".")[0] for key in saved}}
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": moments})
+    return optimiser
 
 
 def _all_finite(tensors: Iterable[torch.Tensor]) -> bool:

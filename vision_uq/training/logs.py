@@ -1,39 +1,63 @@
-"""A training run's curves, for TensorBoard and as CSV."""
+"""A training run's curves: as CSV, for TensorBoard, and for any of Lightning's loggers."""
 
+import pkgutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any, Self
 
-from torch.utils.tensorboard import SummaryWriter
+from lightning.fabric.loggers import Logger, TensorBoardLogger
 
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import write_csv
-from vision_uq.settings import OptimisationSettings
+from vision_uq.settings import TrainSettings, flatten
 from vision_uq.training.checkpoint import TrainingState
 from vision_uq.training.learner import learning_rate
 
 
 class TrainingLog:
-    """Follows `state`. What an interrupted run logged after its last checkpoint is replaced."""
+    """Follows `state` inside a `with` block. What an interrupted run logged after its last checkpoint is replaced."""
 
-    def __init__(self, folder: Path, settings: OptimisationSettings, state: TrainingState) -> None:
-        self._folder, self._settings, self._state = folder, settings, state
-        self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=state.step + 1, flush_secs=10)
+    def __init__(self, folder: Path, settings: TrainSettings, state: TrainingState, loggers: Sequence[Logger]) -> None:
+        self._folder, self._settings, self._state = folder, settings.train, state
+        own = [*loggers, *(_build_logger(name, entry) for name, entry in settings.logger.items())]
+        # A logger's arguments may hold its key.
+        shown = {key: value for key, value in flatten(settings).items() if not key.startswith("logger.")}
+        for logger in own:
+            logger.log_hyperparams(shown)
+        board = TensorBoardLogger(folder, "tensorboard", "", purge_step=state.step + 1, flush_secs=10)
+        self._loggers = [board, *own]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        for logger in self._loggers:
+            logger.finalize("failed" if failure else "success")
 
     def note_step(self) -> None:
         state = self._state
         groups = {"train": self._row(state.step)}
         if state.history and state.history[-1]["step"] == state.step:
             groups["validation"] = {name: x for name, x in state.history[-1].items() if name != "loss"}
-        for group, row in groups.items():
-            for name in row.keys() - {"step"}:
-                self._board.add_scalar(f"{group}/{name}", row[name], state.step)
+        metrics = {f"{group}/{name}": x for group, row in groups.items() for name, x in row.items() if name != "step"}
+        for logger in self._loggers:
+            logger.log_metrics(metrics, state.step)
 
     def flush(self) -> None:
-        self._board.flush()
+        for logger in self._loggers:
+            logger.save()
         write_csv(self._folder / "steps.csv", map(self._row, range(1, self._state.step + 1)))
         write_csv(self._folder / "history.csv", self._state.history)
-
-    def close(self) -> None:
-        self._board.close()
 
     def _row(self, step: int) -> dict[str, float]:
         rate = self._settings.learning_rate * learning_rate(self._settings, step - 1)
         return {"step": step, "loss": self._state.losses[step - 1], "learning_rate": rate}
+
+
+def _build_logger(name: str, entry: Any) -> Logger:
+    if not (isinstance(entry, Mapping) and "_target_" in entry):
+        raise ConfigError(f"logger.{name} needs a _target_, such as lightning.pytorch.loggers.CSVLogger.")
+    try:
+        return pkgutil.resolve_name(entry["_target_"])(**{key: x for key, x in entry.items() if key != "_target_"})
+    except (ImportError, AttributeError, TypeError) as error:
+        raise ConfigError(f"Cannot start logger.{name}: {' '.join(str(error).split())}") from error

@@ -1,9 +1,10 @@
-"""What each task tells the training loop: its targets, its loss and how to judge a validation run."""
+"""What each task tells the training loop: its targets, its loss and how to score a validation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from torch import Tensor, nn
 
 from vision_uq.data.dataset import Sample
@@ -11,7 +12,7 @@ from vision_uq.sampling.sampler import Features
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Validation:
     """`cost` picks the best weights (lower is better); `figures` are shown and logged."""
 
     cost: float
@@ -19,22 +20,22 @@ class Verdict:
 
 
 class Objective(nn.Module):
-    # What `observe` has noted since the last verdict, on the CPU.
+    # What `observe` has noted since the last validation.
     observed: Any
 
     @staticmethod
-    def target(view: Sample) -> Tensor:
-        """The label of one view, without a batch axis."""
+    def target(view: Sample) -> np.ndarray:
+        """The label of one view, without a batch axis. Labels stay on the host, and the loss moves what it needs."""
         raise NotImplementedError
 
-    def forward(self, outputs: Features, targets: Tensor) -> Tensor:
+    def forward(self, outputs: Features, targets: np.ndarray) -> Tensor:
         """The loss, from `Network.training_outputs`."""
         raise NotImplementedError
 
-    def observe(self, outputs: Tensor, targets: Tensor) -> None:
+    def observe(self, outputs: Tensor, targets: np.ndarray) -> None:
         """Note a validation batch, from `Network.head`."""
         raise NotImplementedError
 
-    def verdict(self, observed: Sequence[Any]) -> Verdict:
-        """Judge what each process has `observed`, and start afresh."""
+    def validation(self, observed: Sequence[Any]) -> Validation:
+        """Score what each process has `observed`, and start afresh."""
         raise NotImplementedError

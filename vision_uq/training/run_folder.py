@@ -22,6 +22,11 @@ _FREE = {
     "out", "device", "overwrite", "resume", "data.root",
     "cache.folder", "cache.memory_gb", "train.workers", "train.checkpoint_minutes",
 }  # fmt: skip
+_ORDER = "order of frames"
+
+
+def _is_free(key: str) -> bool:
+    return key in _FREE or key.startswith("logger.")
 
 
 class RunFolder:
@@ -35,6 +40,7 @@ class RunFolder:
         self._record = self.path / "settings.json"
         self._resuming = settings.resume and self.checkpoint.exists()
         self.finished = False
+        self._state: TrainingState | None = None
         if self._resuming or settings.overwrite:
             return
         if self.checkpoint.exists():
@@ -49,13 +55,19 @@ class RunFolder:
             self._require_same(flatten(json.loads(self._record.read_bytes())), flatten(settings))
             self.finished = True
 
+    @property
+    def sorts_by_number(self) -> bool:
+        """Whether frame2 comes before frame10. An older checkpoint's order, and so its splits, went by letter."""
+        return not self._resuming or _ORDER in self._saved_state().recipe
+
     def begin(self, frames: Dataset, held_out: Dataset) -> TrainingState:
         """The checkpoint's state if the run resumes, and otherwise a new one."""
         data = [frames.classes, *([frame.name for frame in part.frames] for part in (frames, held_out))]
-        recipe = {key: value for key, value in flatten(self._settings).items() if key not in _FREE}
+        recipe = {key: value for key, value in flatten(self._settings).items() if not _is_free(key)}
         recipe["list of frames and classes"] = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
         recipe["number of processes"] = processes.count()
-        state = TrainingState.load(self.checkpoint) if self._resuming else TrainingState(recipe)
+        recipe[_ORDER] = "by number"
+        state = self._saved_state() if self._resuming else TrainingState(recipe)
         self._require_same(state.recipe, recipe)
         if len(set(processes.gather(state.step))) > 1:
             raise ConfigError(f"Not every process sees {self.checkpoint}. Put out=DIR on a shared file system.")
@@ -72,9 +84,14 @@ class RunFolder:
         write_json(self._record, asdict(self._settings))
         self.checkpoint.unlink(missing_ok=True)
 
+    def _saved_state(self) -> TrainingState:
+        self._state = self._state or TrainingState.load(self.checkpoint)
+        return self._state
+
     def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-        """A setting that only one side has is from another release."""
-        for key in (key for key in earlier if key in now and key not in _FREE and earlier[key] != now[key]):
+        """A setting that only one side has is from another release, unless the run depends on it."""
+        earlier = {"model.members": 1, "augment.pipeline": None} | earlier
+        for key in (key for key in earlier if key in now and not _is_free(key) and earlier[key] != now[key]):
             raise ConfigError(
                 f"The run in {self.path} had another {key}: {earlier[key]}, not {now[key]}. Resume it as it was "
                 "started, or choose another out=DIR."

@@ -1,24 +1,24 @@
 """The examples that training draws, in an order that depends on the seed alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from vision_uq.data.augmentation import Augmentation
 from vision_uq.data.dataset import Dataset, Sample
+from vision_uq.runtime.background import Indexed, in_threads
 from vision_uq.sampling.sampler import Features
 
 # The network's input as {"pixels": uint8 (3, H, W)}, or its frozen features; and the target.
-Example = tuple[Features, Tensor]
+Example = tuple[Features, np.ndarray]
 
 
 class Views:
     """Numbered views of each frame. View 0 is the frame as inference sees it, and the others are augmented."""
 
-    def __init__(self, frames: Dataset, augmentation: Augmentation, target: Callable[[Sample], Tensor], seed: int):
+    def __init__(self, frames: Dataset, augmentation: Augmentation, target: Callable[[Sample], np.ndarray], seed: int):
         self.frames, self._augmentation, self._target, self._seed = frames, augmentation, target, seed
 
     def __len__(self) -> int:
@@ -54,7 +54,7 @@ class CachedViews:
         return self._examples[view * self._frames + frame]
 
 
-class Schedule(torch.utils.data.Dataset):
+class Schedule:
     """All the examples of a training run as one list: epoch after epoch, each in an order of its own."""
 
     def __init__(self, source: Callable[[int, int], Example], frames: int, length: int, seed: int) -> None:
@@ -68,6 +68,25 @@ class Schedule(torch.utils.data.Dataset):
         return self._source(int(_order(self._seed, epoch, self._frames)[place]), epoch)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _order(seed: int, epoch: int, frames: int) -> np.ndarray:
     return np.random.default_rng((seed, epoch)).permutation(frames)
+
+
+def load_batches(examples: Indexed[Example], size: int, threads: int, first: int = 0) -> Iterator[Example]:
+    """The batches from number `first` on, which `threads` prepare ahead.
+
+    Decoding, augmenting and stacking release Python's lock. Unlike processes, threads need no copy of the feature
+    cache, start alike on every system, and cannot outlive a failure.
+    """
+
+    def load(start: int) -> Example:
+        chosen = [examples[index] for index in range(start, min(start + size, len(examples)))]
+        # In the channels-last layout that the examples have already.
+        inputs = {
+            name: torch.stack([features[name].permute(1, 2, 0) for features, _ in chosen]).permute(0, 3, 1, 2)
+            for name in chosen[0][0]
+        }
+        return inputs, np.stack([target for _, target in chosen])
+
+    return in_threads(load, range(first * size, len(examples), size), threads)

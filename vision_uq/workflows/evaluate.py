@@ -3,41 +3,55 @@
 from pathlib import Path
 from typing import Any
 
+from vision_uq.core.predictor import Frames, Predictor
+from vision_uq.core.provenance import ROLES, count_roles, screen
+from vision_uq.data.pairs import IN_MEMORY
 from vision_uq.report.page import render_page
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, write_text
 from vision_uq.settings import EvalSettings
 from vision_uq.tasks.labelled import frames_for
-from vision_uq.tasks.loading import load
+from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
 
 REPORT_NAME = "report.html"
+# The frames that each split must not hold. `train` and `all` ask for known frames, which are then only named.
+_BARRED = {"test": ROLES, "val": ("trained",), "holdout": ("trained",)}
 
 
 def output_folder(settings: EvalSettings) -> Path:
     return Path(settings.out or Path(settings.checkpoint or "").parent / settings.split).expanduser()
 
 
-def evaluate(settings: EvalSettings) -> dict[str, Any]:
-    """Write the files, and return the content of `metrics.json`."""
-    if not settings.checkpoint:
-        raise ConfigError("Say which model to evaluate, with checkpoint=FILE.")
-    budget = settings.memory_budget_mb and settings.memory_budget_mb * 2**20
-    model = load(settings.checkpoint, settings.device, precision=settings.precision, memory_budget=budget)
-    frames, out = frames_for(model, settings.data, settings.split), output_folder(settings)
+def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Frames | None = None) -> dict[str, Any]:
+    """Write the files, and return the content of `metrics.json`. `model` and `frames` replace those of the settings."""
+    if not (settings.checkpoint or (model and settings.out)):
+        raise ConfigError("Say which model to evaluate, with checkpoint=FILE. One in memory needs out=DIR.")
+    model, out = model or load_for_command(settings, settings.device), output_folder(settings)
+    task = TASKS[model.task]
+    data = frames_for(model, settings.data, settings.split) if frames is None else model.as_dataset(frames)
+    screened = screen(data, model.description.trained_on.record, _BARRED.get(settings.split, ()), "evaluation")
+    data = screened.frames
     out.mkdir(parents=True, exist_ok=True)
 
-    evaluation = TASKS[model.task].evaluate(model, frames, settings, out)
-    run = {"task": model.task, "split": settings.split, "frames": len(frames), "samples": settings.samples}
-    metrics = undefined_as_none({**run, "seed": settings.seed, **evaluation.metrics})
+    evaluation = task.evaluate(model, data, settings, out)
+    run = {"task": model.task, "split": settings.split, "frames": len(data), "samples": None, "seed": settings.seed}
+    known = {"left_out": screened.left_out, "scored": screened.kept}
+    metrics = undefined_as_none({**run, "fast": model.fast, "known_frames": known, **evaluation.metrics})
+    members, precision = model.description.model.members, str(model.precision).removeprefix("torch.")
+    kind = model.description.model.architecture + (f", an ensemble of {members}" if members > 1 else "")
     facts = {
-        "model": f"{settings.checkpoint} ({model.description.model.architecture})",
-        "data": f"{frames.root}, {len(frames)} {settings.split} frames",
-        "sampling": f"{settings.samples} samples, seed {settings.seed}, {settings.precision} on {model.device}",
+        "model": f"{settings.checkpoint or 'in memory'} ({kind})",
+        "data": f"{'in memory' if data.format == IN_MEMORY else data.root}, {len(data)} {settings.split} frames",
+        "left out, as not new": screened.left_out and count_roles(screened.left_out),
+        "scored, though not new": screened.kept and count_roles(screened.kept),
+        "sampling": f"{metrics['samples']} samples, seed {settings.seed}, {precision} on {model.device}"
+        + (", fast" if model.fast else ""),
     }
     if processes.is_first():
         write_json(out / "metrics.json", metrics)
         write_csv(out / "frames.csv", evaluation.rows)
-        write_text(out / REPORT_NAME, render_page(f"{model.task.capitalize()} report", facts, evaluation.sections))
+        shown = {name: text for name, text in facts.items() if text}
+        write_text(out / REPORT_NAME, render_page(f"{model.task.capitalize()} report", shown, evaluation.sections))
     return metrics

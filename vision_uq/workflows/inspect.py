@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from vision_uq.data.checks import check_frames, read_data
+from vision_uq.data.checks import check_frames, read_data, report_duplicates
 from vision_uq.data.readers.reading import Problems
 from vision_uq.report.inspection import describe_data, picture_of_data
 from vision_uq.runtime.errors import VisionUQWarning
@@ -28,6 +28,7 @@ def inspect(settings: InspectSettings) -> Inspection:
         warnings.simplefilter("always", VisionUQWarning)
         data = read_data(settings.data, problems)
         findings = check_frames(data, problems)
+        report_duplicates(findings.digests)
         data, picture = data.with_frames(findings.frames), None
         if data:
             picture = Path(settings.out).expanduser() / "inspection.png"

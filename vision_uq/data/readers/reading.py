@@ -55,12 +55,16 @@ class Problems:
 
 @dataclass(frozen=True)
 class Reading:
-    """`classes` and `ignore_index` are the user's, where they replace the data's own."""
+    """`classes` and `ignore_index` are the user's, where they replace the data's own.
+
+    Frames sort `by_number`, frame2 before frame10, except for a run whose checkpoint sorted them by letter.
+    """
 
     root: Path
     classes: tuple[str, ...] | None = None
     ignore_index: int | None = None
     problems: Problems = field(default_factory=Problems)
+    by_number: bool = True
 
 
 def split_called(name: str) -> str | None:

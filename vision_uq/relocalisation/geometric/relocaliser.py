@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vision_uq.core.predictor import take_group
-from vision_uq.data.dataset import Dataset
+from vision_uq.core.predictor import Frames, take_group
 from vision_uq.data.preprocessing import unit_range
 from vision_uq.geometry.cameras import Camera
 from vision_uq.geometry.poses import pose_offsets
@@ -17,10 +16,11 @@ from vision_uq.relocalisation.geometric.solver import Matches
 from vision_uq.relocalisation.models.base import REGIONS
 from vision_uq.relocalisation.relocaliser import Estimate, Relocaliser, RelocaliserDescription
 from vision_uq.relocalisation.settings import GeometricSettings
+from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError
-from vision_uq.runtime.progress import track
+from vision_uq.runtime.limits import check_samples
 from vision_uq.sampling.masks import keep_mask
-from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.samples import Samples
 
 # Now and then a sample's few matches settle on a wild pose. Its offset counts as at most this many times the median.
 FARTHEST_SAMPLE = 3
@@ -42,10 +42,10 @@ class GeometricRelocaliser(Relocaliser):
         self._settings, self._camera = description.model, description.camera
         self.map = SceneMap(np.zeros((0, 3), np.float32), np.zeros((0, 128), np.uint8), np.zeros(1, np.int64))
 
-    def remember(self, frames: Dataset) -> None:
+    def fit_references(self, frames: Frames) -> None:
         """Build the map from the training frames' photos and poses."""
-        super().remember(frames)
-        views = [self._keypoints(sample.image, sample.camera) for sample in track(frames, "Finding keypoints")]
+        super().fit_references(frames := self.as_dataset(frames))
+        views = [self._keypoints(sample.image, sample.camera) for sample in read_ahead(frames, "Finding keypoints")]
         self.map = build_map(views, frames.poses, self._settings.partners, self._settings.mapping_pixels)
         if np.diff(self.map.starts).max() < self._settings.least_inliers:
             raise DataError(
@@ -60,24 +60,29 @@ class GeometricRelocaliser(Relocaliser):
         self.map = SceneMap(**{name: x.numpy() for name, x in take_group(tensors, "map").items()})
         super().load_tensors(tensors)
 
-    def _single_pass(self, images: Tensor, features: Features, camera: Camera | None) -> Estimate:
-        return self._estimate(images, features, camera, samples=0, seed=0)
+    def _count(self, samples: Samples, wanted: int) -> int:
+        """Samples drop evidence, so the network needs no dropout."""
+        check_samples(wanted)
+        return wanted
 
-    def _estimate(self, images: Tensor, features: Features, camera: Camera | None, samples: int, seed: int) -> Estimate:
+    def _single_pass(self, images: Tensor, batch: Samples, camera: Camera | None) -> Estimate:
+        return self._estimate(images, batch, camera, samples=0, seed=0)
+
+    def _estimate(self, images: Tensor, batch: Samples, camera: Camera | None, samples: int, seed: int) -> Estimate:
         photos = unit_range(images).mul(255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().cpu()
+        similar = self.references.most_similar(self.source.describe(batch.features), self._settings.views)[1]
         found = [
-            self._locate(self._keypoints(photo.numpy(), camera), descriptor, samples, seed)
-            for photo, descriptor in zip(photos, self._describe(features), strict=True)
+            self._locate(self._keypoints(photo.numpy(), camera), views, samples, seed)
+            for photo, views in zip(photos, similar.tolist(), strict=True)
         ]
-        return Estimate(*(torch.stack(column).to(images.device) for column in zip(*found, strict=True)))
+        return Estimate(*(torch.stack(column) for column in zip(*found, strict=True)))
 
     def _keypoints(self, image: np.ndarray, camera: Camera | None) -> Keypoints:
         return find_keypoints(image, camera or self._camera, self._settings.short_side, self._settings.keypoints)
 
-    def _locate(self, photo: Keypoints, descriptor: Tensor, samples: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-        """One photo's pose, raw covariance and success. Under two samples, the covariance is zero."""
+    def _locate(self, photo: Keypoints, views: list[int], samples: int, seed: int) -> tuple[Tensor, Tensor, Tensor]:
+        """One photo's pose, raw covariance and success, from these views. Under two samples, the covariance is zero."""
         settings, poses = self._settings, self.references.poses
-        views = self.references.most_similar(descriptor, settings.views).tolist()
         matches = Matches.find(photo, self.map, views, poses.numpy())
         whole, no_spread = matches.solve(settings.inlier_pixels, settings.least_inliers), torch.zeros(6, 6).double()
         if whole is None:

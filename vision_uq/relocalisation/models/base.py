@@ -9,6 +9,7 @@ from vision_uq.core.network import Network
 from vision_uq.encoders.encoder import build_encoder
 from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.geometry.poses import nearest_rotation
+from vision_uq.runtime.devices import computing_in
 from vision_uq.sampling.sampler import Features
 
 # Evidence that lies close together errs together, so a sample drops it by regions: this many rows and columns.
@@ -21,10 +22,6 @@ class PoseNetwork(Network):
     The rotation is a quaternion x y z w (R = 4) or a matrix row by row (R = 9), and need not be normalised.
     `training_outputs` holds that as `pose`, and may hold `auxiliary` (B, A, 3 + R) and `votes` (B, N, 3 + R + 2).
     """
-
-    def describe(self, features: Features) -> Tensor:
-        """A unit vector (B, D) for finding similar views, from the trunk's features, with dropout off."""
-        raise NotImplementedError
 
 
 class EncoderPoseNetwork(PoseNetwork):
@@ -65,7 +62,7 @@ class PoseOutput(nn.Linear):
         self.bias.data.copy_(torch.tensor(start))
 
     def forward(self, x: Tensor) -> Tensor:
-        with torch.autocast("cuda" if x.is_cuda else "cpu", enabled=False):
+        with computing_in(torch.float32, x.device):
             return super().forward(x.float())
 
 
@@ -75,7 +72,10 @@ IDENTITY_AS_MATRIX = [0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0
 
 def pool_descriptor(feature_map: Tensor) -> Tensor:
     """Averages over the four quarters of a map (B, C, h, w), as one unit vector (B, 4 C)."""
-    return F.normalize(F.adaptive_avg_pool2d(feature_map.float(), 2).flatten(1), dim=1)
+    # MPS has adaptive pooling only for even sides. Where a side is odd, both halves hold its middle.
+    rows, columns = ((slice(-(-side // 2)), slice(side // 2, None)) for side in feature_map.shape[2:])
+    quarters = [feature_map[:, :, down, across].float().mean(dim=(2, 3)) for down in rows for across in columns]
+    return F.normalize(torch.stack(quarters, dim=2).flatten(1), dim=1)
 
 
 def as_rotation(numbers: Tensor) -> Tensor:

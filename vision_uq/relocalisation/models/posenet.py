@@ -40,6 +40,11 @@ class PoseNet(PoseNetwork):
             PoseOutput(2048, IDENTITY_AS_QUATERNION),
         )
 
+    @property
+    def has_dropout(self) -> bool:
+        """That of the auxiliary heads is never sampled."""
+        return any(isinstance(layer, Dropout) and layer.p > 0 for layer in self.regressor)
+
     def shared(self, features: Features) -> Features:
         return {"inception9": self._maps(features["images"])[-1]}
 

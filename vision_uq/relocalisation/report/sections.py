@@ -10,6 +10,7 @@ from vision_uq.data.dataset import Dataset
 from vision_uq.relocalisation.record import PARTS, PoseRecord
 from vision_uq.relocalisation.report import plots
 from vision_uq.relocalisation.report.trajectory import trajectory_plot
+from vision_uq.report.comparison import Runs, figure_table, with_single_passes
 from vision_uq.report.page import Picture, Section, Table
 
 FRAMES_SHOWN = 4
@@ -19,6 +20,7 @@ _ACCURACY = {
     "median_rotation_deg": "median rotation error (degrees)",
     "within_5cm_5deg": "share within 5 cm and 5 degrees",
 }
+_BASELINES = {"nearest_image": "nearest training image", "mean_pose": "mean pose"}
 _UNCERTAINTY = {
     "spearman_{}": "Spearman, covariance trace against error",
     "spearman_{}_localised": "the same, localised frames only",
@@ -31,13 +33,9 @@ _UNCERTAINTY = {
 def relocalisation_sections(
     record: PoseRecord, metrics: Mapping[str, Any], training_poses: np.ndarray, distances: np.ndarray
 ) -> list[Section]:
-    columns = [
-        metrics,
-        metrics["single_pass"],
-        metrics["baselines"]["nearest_image"],
-        metrics["baselines"]["mean_pose"],
-    ]
-    accuracy = [[label, *(column[key] for column in columns)] for key, label in _ACCURACY.items() if key in metrics]
+    baselines = {_BASELINES[key]: figures for key, figures in metrics["baselines"].items()}
+    columns = {"sampled": metrics, "single pass": metrics["single_pass"], **baselines}
+    accuracy = [[label, *(x[key] for x in columns.values())] for key, label in _ACCURACY.items() if key in metrics]
     uncertainty = [
         [label, *(metrics.get(key.format(part) + end, math.nan) for part in PARTS for end in ("", "_interval"))]
         for key, label in _UNCERTAINTY.items()
@@ -47,7 +45,7 @@ def relocalisation_sections(
             "Accuracy",
             f"{metrics['localised']:.1%} of the frames were localised and {metrics['trusted']:.1%} trusted. A frame "
             "that was not localised counts as a failure in every figure. The single pass has dropout off.",
-            [Table(["", "sampled", "single pass", "nearest training image", "mean pose"], accuracy)],
+            [Table(["", *columns], accuracy)],
         ),
         Section(
             "Does the uncertainty follow the error?",
@@ -57,10 +55,19 @@ def relocalisation_sections(
                 plots.uncertainty_against_error(record),
                 plots.error_against_share_kept(record),
                 plots.promised_against_observed(record),
-                plots.uncertainty_against_distance(record, distances),
+                *([plots.uncertainty_against_distance(record, distances)] if len(training_poses) else []),
             ],
         ),
         Section("Trajectory", pictures=[trajectory_plot(record, training_poses)]),
+    ]
+
+
+def comparison_sections(runs: Runs) -> list[Section]:
+    labels = {key.format(part): f"{part}: {label}" for part in PARTS for key, label in _UNCERTAINTY.items()}
+    shares = {"localised": "share localised", "trusted": "share trusted"}
+    return [
+        Section("Accuracy", "A single pass has dropout off.", [figure_table(with_single_passes(runs), _ACCURACY)]),
+        Section("Does the uncertainty follow the error?", tables=[figure_table(runs, shares | labels)]),
     ]
 
 

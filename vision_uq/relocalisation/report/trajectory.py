@@ -22,7 +22,9 @@ def covariance_ellipse(centre: np.ndarray, covariance: np.ndarray, level: float)
 
 
 def trajectory_plot(record: PoseRecord, training_poses: np.ndarray) -> Picture:
-    plane, origin = ground_plane(training_poses), training_poses[:, :3, 3].mean(axis=0)
+    """A wrapped network may have no training poses, and the truth then sets the plane."""
+    scene = training_poses if len(training_poses) else record.truth
+    plane, origin = ground_plane(scene), scene[:, :3, 3].mean(axis=0)
     training, truth, estimate = (
         (poses[:, :3, 3] - origin) @ plane.T
         for poses in (training_poses, record.truth, record.column("camera_to_world"))
@@ -30,7 +32,7 @@ def trajectory_plot(record: PoseRecord, training_poses: np.ndarray) -> Picture:
     localised, trusted = record.column("localised"), record.column("trusted")
     figure = new_plot(height=6)
     axes = figure.axes[0]
-    axes.plot(*training.T, ".", markersize=4, color="0.78", label="training views")
+    axes.plot(*training.T, ".", markersize=4, color="0.78", label="training views" if len(training) else None)
     axes.plot(*truth.T, ".", markersize=4, color="black", label="truth")
     axes.add_collection(
         LineCollection(list(np.stack([truth, estimate], axis=1)[localised]), colors="0.5", linewidths=0.4)
@@ -46,7 +48,7 @@ def trajectory_plot(record: PoseRecord, training_poses: np.ndarray) -> Picture:
         ellipse = covariance_ellipse(estimate[index], covariance, ELLIPSOID_LEVEL)
         ellipse.set(fill=False, color=TRUSTED if trusted[index] else UNTRUSTED, alpha=0.55, linewidth=0.8)
         axes.add_artist(ellipse)  # not add_patch, or one wide ellipse would set the limits
-    axes.set(xlabel=f"{record.units} from the mean training position", ylabel=record.units)
+    axes.set(xlabel=f"{record.units} from the middle of the scene", ylabel=record.units)
     axes.margins(0.08)
     axes.set_aspect("equal", adjustable="datalim")
     figure.legend(loc="outside upper center", ncols=5, frameon=False, markerscale=2)

@@ -1,5 +1,6 @@
 """The default segmenter: pretrained encoders, and a light decoder that adds their maps from coarse to fine."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -7,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_uq.core.network import Network
-from vision_uq.encoders.backbones import conv_block
+from vision_uq.encoders.backbones import FoldingBlock
 from vision_uq.encoders.encoder import build_encoder, normalisation
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
@@ -44,18 +45,18 @@ class SkipDecoderNet(Network):
             raise ConfigError(f"model.widths needs {len(self._levels)} positive numbers, one for each size of map.")
         self.skips = nn.ModuleDict(
             {
-                name: conv_block(channels[name], width, kernel=1, relu=False)
+                name: FoldingBlock(channels[name], width, kernel=1, relu=False)
                 for names, width in zip(self._levels, widths, strict=True)
                 for name in names
             }
         )
         stages = [
             nn.Sequential(
-                conv_block(width, width), Dropout(settings.decoder_dropout, "channels"), nn.Conv2d(width, finer, 1)
+                FoldingBlock(width, width), Dropout(settings.decoder_dropout, "channels"), nn.Conv2d(width, finer, 1)
             )
             for width, finer in pairwise(widths)
         ]
-        self.stages = nn.ModuleList([*stages, nn.Sequential(conv_block(widths[-1], widths[-1]))])
+        self.stages = nn.ModuleList([*stages, nn.Sequential(FoldingBlock(widths[-1], widths[-1]))])
         self.classifier = nn.Conv2d(widths[-1], classes, 1)
 
     @property
@@ -71,21 +72,28 @@ class SkipDecoderNet(Network):
             features = encoder.shared(features)
         return self._project(features)
 
-    def trunk(self, images: Tensor) -> Features:
-        mirrored = super().trunk(images.flip(-1)) if self._mirror else {}
-        return super().trunk(images) | {_MIRRORED + name: x for name, x in mirrored.items()}
+    def views(self, images: Tensor) -> list[Tensor]:
+        return [images, images.flip(-1)] if self._mirror else [images]
+
+    def finish_trunk(self, frozen: Sequence[Features]) -> Features:
+        mirrored = self.shared(frozen[1]) if len(frozen) > 1 else {}
+        return self.shared(frozen[0]) | {_MIRRORED + name: x for name, x in mirrored.items()}
 
     def head(self, features: Features) -> Tensor:
+        """Logits (B, C, h, w) at the finest level's stride."""
         mirrored = {name.removeprefix(_MIRRORED): x for name, x in features.items() if name.startswith(_MIRRORED)}
-        # Statistics run along rows of one class, so the classes go back to being the slow axis.
-        logits = self.coarse_logits(features).float().contiguous()
+        # What follows runs along rows of one class, so the classes go back to being the slow axis.
+        logits = self._decode(features).float().contiguous()
         if mirrored:
-            other = self.coarse_logits(mirrored).float().contiguous().flip(-1)
+            other = self._decode(mirrored).float().contiguous().flip(-1)
             logits = torch.logaddexp(logits.log_softmax(1), other.log_softmax(1))
-        return F.interpolate(logits, self._size, mode="bilinear")
+        return logits
+
+    def forward(self, images: Tensor) -> Tensor:
+        return F.interpolate(super().forward(images), self._size, mode="bilinear")
 
     def training_outputs(self, frozen: Features) -> Features:
-        return {"logits": self.coarse_logits(self.shared(frozen))}
+        return {"logits": self._decode(self.shared(frozen))}
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return [weight for encoder in self._encoders for weight in encoder.parameters()]
@@ -99,8 +107,7 @@ class SkipDecoderNet(Network):
                 features[key] = features[key] + skip if key in features else skip
         return features
 
-    def coarse_logits(self, features: Features) -> Tensor:
-        """The head's logits (B, C, h, w) at the finest level's stride, before they are scaled to the input's size."""
+    def _decode(self, features: Features) -> Tensor:
         for encoder in self._encoders:
             features = encoder.sampled(features)
         features = self._project(features)

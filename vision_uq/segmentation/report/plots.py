@@ -5,28 +5,27 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vision_uq.report.page import Picture, new_plot
+from vision_uq.segmentation.maps import map_named
 from vision_uq.segmentation.metrics import ratio
 from vision_uq.segmentation.record import SegmentationRecord
 
-MEASURE_NAMES = {
-    "confidence": "1 - top probability",
-    "entropy": "entropy",
-    "mutual_information": "mutual information",
-    "variance": "variance",
-    "regional_information": "mutual information around the pixel",
-}
+_OTHER_MEASURES = {"confidence": "1 - top probability", "regional_information": "mutual information around the pixel"}
 # Past these numbers of classes, the confusion matrix has no room for numbers, and then none for names.
 _NUMBERED, _NAMED = 24, 60
+
+
+def measure_title(name: str) -> str:
+    return _OTHER_MEASURES.get(name) or map_named(name).title
 
 
 def reliability(record: SegmentationRecord) -> Picture:
     figure = new_plot(columns=2)
     diagram, shares = figure.axes
-    curves = {"sampled": record.sampled.metrics, "single pass": record.single.metrics}
+    curves = {"sampled": record.sampled.metrics.reliability, "single pass": record.single.metrics.reliability}
     if record.calibration:
         curves["sampled, raw"] = record.sampled.uncalibrated
-    for name, metrics in curves.items():
-        (confidence, accuracy), pixels = metrics.reliability.curve(), metrics.reliability.sums[0]
+    for name, found in curves.items():
+        (confidence, accuracy), pixels = found.curve(), found.sums[0]
         diagram.plot(confidence, accuracy, marker="o", markersize=4, label=name)
         shares.plot(confidence, ratio(pixels, pixels.sum()), marker="o", markersize=4)
     diagram.plot([0, 1], [0, 1], "k:", label="ideal")
@@ -41,7 +40,7 @@ def reliability(record: SegmentationRecord) -> Picture:
 def risk(record: SegmentationRecord) -> Picture:
     figure, kept = new_plot(columns=2), np.linspace(0.01, 1, 200)
     coverage, sparsification = figure.axes
-    rankings = {MEASURE_NAMES[name]: ranking for name, ranking in record.sampled.metrics.rankings.items()}
+    rankings = {measure_title(name): ranking for name, ranking in record.sampled.metrics.rankings.items()}
     for name, ranking in {**rankings, "single pass": record.single.metrics.rankings["confidence"]}.items():
         actual, oracle = ranking.sparsification(kept)
         style = "--" if name == "single pass" else "-"

@@ -5,33 +5,36 @@ from collections.abc import Mapping
 from typing import Any
 
 from vision_uq.report.page import Cell, Section, Table
+from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.record import CURVE_STRIDE, SegmentationRecord
 from vision_uq.segmentation.report import plots
 
 _UP, _DOWN = "\N{UPWARDS ARROW}", "\N{DOWNWARDS ARROW}"
-_FIGURES = {
-    "miou": f"mean IoU {_UP}",
-    "pixel_accuracy": f"pixel accuracy {_UP}",
-    "class_accuracy": f"class accuracy {_UP}",
-    "nll": f"negative log-likelihood {_DOWN}",
-    "brier": f"Brier score {_DOWN}",
-    "ece": f"expected calibration error {_DOWN}",
-    "ause": f"area under the sparsification error {_DOWN}",
-    "error_auroc": f"error AUROC, by 1 - top probability {_UP}",
-    "error_auroc_entropy": f"error AUROC, by entropy {_UP}",
-    "error_auroc_mutual_information": f"error AUROC, by mutual information {_UP}",
-    "error_auroc_variance": f"error AUROC, by variance {_UP}",
-    "pavpu": f"PAvPU: patches that are right and sure, or wrong and unsure {_UP}",
-    "accurate_when_certain": f"sure patches that are right {_UP}",
-    "uncertain_when_inaccurate": f"wrong patches that are unsure {_UP}",
-}
 Metrics = Mapping[str, Any]
+
+
+def figure_labels() -> dict[str, str]:
+    """By key in the metrics."""
+    return {
+        "miou": f"mean IoU {_UP}",
+        "pixel_accuracy": f"pixel accuracy {_UP}",
+        "class_accuracy": f"class accuracy {_UP}",
+        "nll": f"negative log-likelihood {_DOWN}",
+        "brier": f"Brier score {_DOWN}",
+        "ece": f"expected calibration error {_DOWN}",
+        "ause": f"area under the sparsification error {_DOWN}",
+        "error_auroc": f"error AUROC, by 1 - top probability {_UP}",
+        **{f"error_auroc_{entry.name}": f"error AUROC, by {entry.title} {_UP}" for entry in MAPS},
+        "pavpu": f"PAvPU: patches that are right and sure, or wrong and unsure {_UP}",
+        "accurate_when_certain": f"sure patches that are right {_UP}",
+        "uncertain_when_inaccurate": f"wrong patches that are unsure {_UP}",
+    }
 
 
 def segmentation_sections(record: SegmentationRecord, metrics: Metrics, gallery: Section) -> list[Section]:
     """`metrics` are the record's figures."""
     columns = [metrics, metrics["single_pass"], metrics["baselines"]["commonest_class"]]
-    figures = [[label, *(column.get(key, math.nan) for column in columns)] for key, label in _FIGURES.items()]
+    figures = [[label, *(column.get(key, math.nan) for column in columns)] for key, label in figure_labels().items()]
     return [
         Section(
             "Figures",
@@ -89,7 +92,7 @@ def _abstention(record: SegmentationRecord, metrics: Metrics) -> Section:
 
 def _unknown(record: SegmentationRecord, metrics: Metrics) -> Section:
     rows = [
-        [f"{name}, {plots.MEASURE_NAMES[measure]}", *found.values()]
+        [f"{name}, {plots.measure_title(measure)}", *found.values()]
         for name, figures in (("sampled", metrics), ("single pass", metrics["single_pass"]))
         for measure, found in figures["unknown"].items()
     ]

@@ -1,0 +1,3 @@
+mlflow:
+  _target_: lightning.pytorch.loggers.MLFlowLogger
+  experiment_name: vision-uq

@@ -1,0 +1,122 @@
+"""A data set from any sequence of (photo, label) pairs, such as a list or a torch `Dataset`."""
+
+import os
+import threading
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION, Dataset, Frame, Sample
+from vision_uq.data.images import opened
+from vision_uq.data.masks import VOID
+from vision_uq.data.photos import as_photo, describe
+from vision_uq.data.readers.poses import as_pose, pose_from_matrix, rotation_from_wxyz
+from vision_uq.drawing.colours import Colour
+from vision_uq.runtime.errors import DataError
+from vision_uq.runtime.progress import track
+
+IN_MEMORY = "pairs"
+
+
+class _Pairs:
+    """Threads take turns, since a user's sequence may keep a file open."""
+
+    def __init__(self, pairs: Any) -> None:
+        if isinstance(pairs, str | os.PathLike) or not (hasattr(pairs, "__getitem__") and hasattr(pairs, "__len__")):
+            raise DataError(
+                f"Expected an opened data set or a sequence of (photo, label) pairs, not {describe(pairs)}. Use "
+                "vision_uq.open_dataset(folder, split), or list(pairs)."
+            )
+        if not len(pairs):
+            raise DataError("There are no frames in the sequence.")
+        self._pairs, self._turn, self.names = pairs, threading.Lock(), [f"{n:06d}" for n in range(len(pairs))]
+
+    def __getitem__(self, name: str) -> tuple[Any, Any]:
+        with self._turn:
+            pair = self._pairs[int(name)]
+        if isinstance(pair, Sample):
+            return pair.image, pair.camera_to_world if pair.mask is None else pair.mask
+        if not (isinstance(pair, tuple | list) and len(pair) == 2):
+            raise DataError(f"Frame {int(name)} must be a (photo, label) pair, not {describe(pair)}.")
+        return pair[0], pair[1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _PairedFrames(Dataset):
+    pairs: _Pairs = field(kw_only=True)
+    # In masks of only 0 and 255, 255 is the second class and not void.
+    black_and_white: bool = field(default=False, kw_only=True)
+
+    def photo(self, frame: Frame) -> np.ndarray:
+        return _photo(self.pairs[frame.name][0])
+
+    def read(self, frame: Frame) -> Sample:
+        photo, label = self.pairs[frame.name]
+        image = _photo(photo)
+        if self.task == RELOCALISATION:
+            return Sample(frame.name, image, camera_to_world=frame.camera_to_world)
+        mask = _mask(label, frame.name)
+        mask = mask // VOID if self.black_and_white else mask
+        return Sample(frame.name, image, self._checked_mask(mask, image, f"of frame {int(frame.name)}"))
+
+
+def masked_frames(pairs: Any, classes: tuple[str, ...], colours: tuple[Colour, ...], void: int = VOID) -> Dataset:
+    """A label holds class indices (H, W), and `void` where there is none: an array, a tensor, a PIL image or a path."""
+    source = _Pairs(pairs)
+    frames = tuple(Frame(name, "test", Path(name)) for name in source.names)
+    data = _PairedFrames(Path(), IN_MEMORY, SEGMENTATION, frames, classes, colours, void, pairs=source)
+    masks = (_mask(source[name][1], name) for name in source.names)
+    return replace(data, black_and_white=len(classes) == 2 and all(((x == 0) | (x == VOID)).all() for x in masks))
+
+
+def posed_frames(pairs: Any, units: str) -> Dataset:
+    """A label is camera-to-world, in OpenCV axes: a matrix (4, 4), or x y z qw qx qy qz."""
+    source = _Pairs(pairs)
+    frames = tuple(
+        Frame(name, "test", Path(name), camera_to_world=_pose(source[name][1], f"The pose of frame {int(name)}"))
+        for name in track(source.names, "Reading the poses")
+    )
+    return _PairedFrames(Path(), IN_MEMORY, RELOCALISATION, frames, units=units, pairs=source)
+
+
+def _photo(photo: Any) -> np.ndarray:
+    """A tensor is (C, H, W), as torchvision gives it."""
+    if not isinstance(photo, Tensor):
+        return as_photo(photo)
+    if photo.is_floating_point():
+        if not -0.01 <= photo.min() <= photo.max() <= 1.01:
+            raise DataError("Float photos must lie in [0, 1]. Leave out Normalize: the model does that itself.")
+        photo = (255 * photo.clamp(0, 1)).round().to(torch.uint8)
+    return as_photo(photo.movedim(0, -1).numpy(force=True) if photo.ndim == 3 else photo.numpy(force=True))
+
+
+def _array(label: Any) -> np.ndarray:
+    return label.numpy(force=True) if isinstance(label, Tensor) else np.asarray(label)
+
+
+def _mask(label: Any, name: str) -> np.ndarray:
+    if isinstance(label, str | os.PathLike):
+        with opened(Path(label), "mask") as file:
+            label = np.asarray(file)
+    mask = _array(label)
+    if mask.ndim == 3 and 1 in (mask.shape[0], mask.shape[2]):
+        mask = mask[0] if mask.shape[0] == 1 else mask[..., 0]
+    if mask.ndim != 2 or mask.dtype.kind not in "biuf" or (mask.dtype.kind == "f" and (mask % 1 != 0).any()):
+        raise DataError(
+            f"The mask of frame {int(name)} must hold whole class indices (H, W), and is {describe(mask)}. For masks "
+            "in colour, use vision_uq.open_dataset."
+        )
+    return mask if mask.dtype == np.uint8 else mask.astype(np.int32)
+
+
+def _pose(label: Any, where: str) -> np.ndarray:
+    numbers = _array(label)
+    if numbers.shape not in ((7,), (4, 4)) or numbers.dtype.kind not in "iuf" or not np.isfinite(numbers).all():
+        raise DataError(f"{where} must be a finite 4x4 matrix or x y z qw qx qy qz, and is {describe(numbers)}.")
+    if numbers.ndim == 2:
+        return pose_from_matrix(numbers.tolist(), where)
+    return as_pose(rotation_from_wxyz(numbers[3:].tolist(), where), numbers[:3], where)

@@ -1,0 +1,9 @@
+"""The entropy of the mean probabilities: the total uncertainty."""
+
+import math
+from functools import partial
+
+from vision_uq.core.maps import ProbabilityMap
+from vision_uq.sampling.moments import entropy
+
+MAP = ProbabilityMap(name="entropy", title="entropy", unit="nats", maximum=math.log, compute=partial(entropy, dim=1))

@@ -1,0 +1,79 @@
+"""A user's own network as a Segmenter."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from vision_uq.core.provenance import Provenance
+from vision_uq.core.wrapped import Adapter, Modules, WrappedSettings, wrapped_source
+from vision_uq.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from vision_uq.drawing.colours import class_colours
+from vision_uq.runtime.errors import ConfigError, SamplingError
+from vision_uq.runtime.limits import MOST_CLASSES
+from vision_uq.sampling.foreign import OutputChoice
+from vision_uq.sampling.moments import ACTIVATIONS
+from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
+
+
+def wrap_segmenter(
+    net: Modules,
+    classes: Sequence[str],
+    size: Sequence[int] | None = None,
+    mean: Sequence[float] = IMAGENET_MEAN,
+    std: Sequence[float] = IMAGENET_STD,
+    activation: str = "softmax",
+    output: OutputChoice = None,
+    *,
+    ignore_index: int | None = None,
+) -> Segmenter:
+    """A full model from a trained module, or from a list of them as an ensemble, with or without dropout.
+
+    The module takes RGB (B, 3, H, W), normalised by `mean` and `std` and scaled to `size` (height, width) if that is
+    given. It returns (B, C, h, w) of any size, with a channel for each of `classes`: logits (`activation="softmax"`)
+    or probabilities (`"none"`). With `"sigmoid"`, it returns one logit, of the second of two classes. `output` picks
+    from a tuple or dict, by index, key or function; `out` and `logits` are found without it. `ignore_index` is the
+    masks' value for void, where that is not 255.
+
+    The module is not copied. It stays on its device, and keeps its weights and modes.
+    """
+    names = () if isinstance(classes, str) or not hasattr(classes, "__iter__") else tuple(map(str, classes))
+    if not 2 <= len(names) == len(set(names)) <= MOST_CLASSES:
+        raise ConfigError(f"classes lists 2 to {MOST_CLASSES} different names, such as ['background', 'crack'].")
+    if activation not in ACTIVATIONS:
+        raise ConfigError(f"Unknown activation '{activation}'. Choose from: {', '.join(ACTIVATIONS)}.")
+    if activation == "sigmoid" and len(names) != 2:
+        raise ConfigError(
+            "activation='sigmoid' is for one channel and two classes. A pixel has one class, not several."
+        )
+    description = SegmenterDescription(
+        WrappedSettings.of(net, output, activation),
+        Preprocessing.checked(size, mean, std),
+        Provenance("", "", 0, ignore_index=ignore_index, classes=names),
+        names,
+        class_colours(names),
+    )
+    return wrapped_segmenter(description, net, output)
+
+
+def wrapped_segmenter(description: SegmenterDescription, net: Modules | None, output: OutputChoice) -> Segmenter:
+    model = description.model
+    assert isinstance(model, WrappedSettings)
+    adapter = Adapter(partial(_as_logits, len(description.classes), model.activation), model.activation != "none")
+    return Segmenter(description, source=wrapped_source(net, model, output, adapter))
+
+
+def _as_logits(classes: int, activation: str | None, output: Tensor) -> Tensor:
+    """(B, C, h, w), for a softmax."""
+    output = output[:, None] if output.ndim == 3 and activation != "softmax" else output
+    binary = classes == 2 and activation != "softmax" and output.shape[1:2] == (1,)
+    if output.ndim != 4 or not (binary or (output.shape[1] == classes and activation != "sigmoid")):
+        raise SamplingError(
+            f"The network gives {tuple(output.shape[1:])} for a photo, and {classes} classes need "
+            f"({classes}, H, W) with activation='softmax'. One channel, with activation='sigmoid', is two classes."
+        )
+    if activation == "none":
+        output = output.float()
+        return (torch.cat([1 - output, output], dim=1) if binary else output).clamp_min(1e-30).log()
+    return torch.cat([torch.zeros_like(output), output], dim=1) if binary else output

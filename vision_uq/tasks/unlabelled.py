@@ -1,0 +1,53 @@
+"""Reading the files of `predict` and `rank`, where one that cannot be read does not stop the others."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from vision_uq.core.pipeline import read_samples
+from vision_uq.core.predictor import Predictor
+from vision_uq.data.dataset import Sample
+from vision_uq.data.images import read_image
+from vision_uq.runtime import processes
+from vision_uq.runtime.errors import DataError, warn
+from vision_uq.segmentation.segmenter import Segmenter
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`failures` has a message for each file that could not be read."""
+
+    table: Path
+    done: int
+    skipped: int
+    failures: list[str]
+
+
+class Failures:
+    """The files that could not be read, by name."""
+
+    def __init__(self) -> None:
+        self._messages: dict[str, str] = {}
+
+    def note(self, name: str, path: Path, error: DataError) -> None:
+        self._messages[name] = str(error) if str(path) in str(error) else f"{path}: {error}"
+        warn(self._messages[name])
+
+    def of_all_processes(self, names: Iterable[str]) -> dict[str, str]:
+        """In the order of `names`. Every process must call this."""
+        messages = {name: text for part in processes.gather(self._messages) for name, text in part.items()}
+        return {name: messages[name] for name in names if name in messages}
+
+
+def read_photos(model: Predictor, photos: dict[str, Path], failures: Failures) -> Iterator[Sample]:
+    def read(name: str) -> Sample | None:
+        try:
+            image = read_image(photos[name])
+            if isinstance(model, Segmenter):
+                model.check_pixels(image.shape[0] * image.shape[1])
+            return Sample(name, image)
+        except DataError as error:
+            failures.note(name, photos[name], error)
+            return None
+
+    return read_samples(read, photos)

@@ -1,0 +1,75 @@
+"""From the folders of several evaluations to one page that sets them side by side."""
+
+import csv
+import json
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from vision_uq.report.page import render_page
+from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.files import write_csv, write_text
+from vision_uq.settings import CompareSettings
+from vision_uq.tasks.registry import TASKS
+
+
+def compare(settings: CompareSettings) -> Path:
+    """Write `report.html` and `comparison.csv`, and return the path of the page."""
+    if len(settings.runs) < 2 or not settings.out:
+        raise ConfigError("Name at least two evaluations and where to write, with runs=[DIR,DIR] out=DIR.")
+    folders = [_evaluation_in(Path(run).expanduser()) for run in settings.runs]
+    names, out = settings.names or _names(folders), Path(settings.out).expanduser()
+    if len(set(folders)) < len(folders) or not len(folders) == len(names) == len(set(names)):
+        raise ConfigError("Each run must be another folder, with a name of its own.")
+    page, table = out / "report.html", out / "comparison.csv"
+    if out.resolve() in folders:
+        raise ConfigError(f"{out} is one of the runs, and has a report of its own. Choose another out=DIR.")
+    if (page.exists() or table.exists()) and not settings.overwrite:
+        raise ConfigError(f"{out} holds a report. Choose another out=DIR, or replace it with overwrite=true.")
+    runs = dict(zip(names, map(_metrics, folders), strict=True))
+    if len(tasks := {metrics["task"] for metrics in runs.values()}) > 1:
+        raise DataError(f"The runs are of different tasks ({', '.join(sorted(tasks))}), and cannot be compared.")
+    task = tasks.pop()
+    facts = {
+        name: f"{folder}: {metrics['frames']} {metrics['split']} frames, {metrics['samples']} samples"
+        for folder, (name, metrics) in zip(folders, runs.items(), strict=True)
+    }
+    if len({_frame_names(folder) for folder in folders}) > 1:
+        facts["take care"] = "The runs were scored on different frames, so their figures are not comparable."
+        warn(facts["take care"])
+    keys = dict.fromkeys(key for found in runs.values() for key, x in found.items() if not isinstance(x, dict | list))
+    write_csv(table, ({"run": name} | {key: metrics.get(key) for key in keys} for name, metrics in runs.items()))
+    write_text(page, render_page(f"{task.capitalize()} runs compared", facts, TASKS[task].comparison_sections(runs)))
+    return page
+
+
+def _evaluation_in(folder: Path) -> Path:
+    for inner in (folder, folder / "test"):
+        if (inner / "metrics.json").is_file():
+            return inner.resolve()
+    raise DataError(f"{folder} holds no metrics.json. Run eval.py, and give the folder that it writes.")
+
+
+def _names(folders: list[Path]) -> list[str]:
+    """The paths without the beginning and the end that they all share."""
+    parts = [folder.parts for folder in folders]
+    start, end = (
+        len([*takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))])
+        for paths in (parts, [own[::-1] for own in parts])
+    )
+    return ["/".join(own[start : len(own) - end]) or own[start - 1] for own in parts]
+
+
+def _metrics(folder: Path) -> dict[str, Any]:
+    try:
+        metrics = json.loads((folder / "metrics.json").read_bytes())
+    except ValueError as error:
+        raise DataError(f"{folder / 'metrics.json'} is damaged ({error}). Run eval.py again.") from error
+    if not (isinstance(metrics, dict) and metrics.get("task") in TASKS and "single_pass" in metrics):
+        raise DataError(f"{folder / 'metrics.json'} was not written by eval.py.")
+    return metrics
+
+
+def _frame_names(folder: Path) -> frozenset[str]:
+    with (folder / "frames.csv").open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return frozenset(row[0] for row in csv.reader(file) if row)
