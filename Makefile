@@ -23,9 +23,11 @@ lint: $(VENV)/installed-dev
 benchmark: $(PEERS)/installed
 	$(PEERS)/bin/python -m benchmarks.speed $(ARGS)
 
+# The CUDA tests; then frames a second and peak memory; then the gain over the peers.
 gpu-check: $(VENV)/installed-dev
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no CUDA GPU.')"
 	$(BIN)/pytest tests/test_cuda.py
+	$(BIN)/python -m benchmarks.throughput --device cuda
 	$(MAKE) benchmark ARGS="--device cuda"
 
 $(PEERS)/installed: benchmarks/peers.txt

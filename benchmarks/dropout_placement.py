@@ -13,11 +13,6 @@ import numpy as np
 
 import vision_uq
 from benchmarks.measuring import hardware, print_header, print_row, seconds
-from vision_uq.runtime.progress import track
-from vision_uq.segmentation.record import Estimator
-from vision_uq.segmentation.results import MEASURES
-from vision_uq.settings import DataSettings
-from vision_uq.tasks.labelled import frames_for
 
 SHORT = ["input.short_side=180", "train.steps=600", "train.validations=1", "loss.pixels=8192", "calibration.frames=20"]
 RATE, TIMED_FRAMES = 0.2, 7
@@ -30,16 +25,10 @@ PLACEMENTS = {
 }
 
 
-def measure(path: Path, every: int) -> list[str]:
+def measure(path: Path, data: str, every: int) -> list[str]:
     """Each cell is sampled / single pass."""
-    model = vision_uq.load(path)
-    assert isinstance(model, vision_uq.Segmenter)
-    frames = frames_for(model, DataSettings(), "test")[::every]
-    estimators = [Estimator(len(model.classes), frames.ignore_index, tuple(MEASURES)) for _ in range(2)]
-    for sample in track(frames, "Evaluating"):
-        for estimator, result in zip(estimators, model.compare(sample.image), strict=True):
-            estimator.add(result, sample)
-    found = [estimator.figures() for estimator in estimators]
+    sampled = vision_uq.evaluate(path, data=vision_uq.open_dataset(data, "test")[::every], overrides=["overlays=false"])
+    found = [sampled, sampled["single_pass"]]
     for figures in found:
         figures["raw_ece"] = figures["uncalibrated"]["ece"]
         figures |= {f"unknown_{name}": ranks["auroc"] for name, ranks in figures["unknown"].items()}
@@ -70,7 +59,7 @@ def main() -> None:
             ]
             overrides = [*SHORT, *placed, f"cache.folder={folder}/features"]
             path = vision_uq.train("camvid_unknown", options.data, Path(folder, name), overrides)
-            rows[path] = [name, *measure(path, options.every)]
+            rows[path] = [name, *measure(path, options.data, options.every)]
         print(f"Sampled / single pass, {hardware()}\n")
         unknown = ("unknown AUROC: entropy", "mutual information")
         print_header("dropout", "mIoU", "raw ECE", "ECE", "error AUROC", *unknown, "s a frame")

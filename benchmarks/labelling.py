@@ -13,8 +13,6 @@ import numpy as np
 import vision_uq
 from benchmarks.measuring import print_header, print_row
 from vision_uq.data.dataset import Frame
-from vision_uq.runtime.progress import track
-from vision_uq.segmentation.record import Estimator
 
 SHORT = ["input.short_side=180", "train.steps=400", "train.validations=1", "loss.pixels=8192", "calibration.samples=4"]
 RANKING_SAMPLES, VAL_EVERY = 16, 25
@@ -35,10 +33,8 @@ def trained_on(frames: Iterable[Frame], root: str, seed: int, folder: Path) -> v
 
 def miou(model: vision_uq.Segmenter, root: str, every: int) -> float:
     frames = vision_uq.open_dataset(root, "test")[::every]
-    estimator = Estimator(len(model.classes), frames.ignore_index, ())
-    for sample in track(frames, "Evaluating"):
-        estimator.add(next(model.progression(sample.image, [RANKING_SAMPLES])), sample)
-    return estimator.figures()["miou"]
+    with tempfile.TemporaryDirectory() as out:
+        return vision_uq.evaluate(model, out, frames, samples=1, overrides=["overlays=false"])["single_pass"]["miou"]
 
 
 def main() -> None:

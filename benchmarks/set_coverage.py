@@ -5,17 +5,17 @@ Calibrating on test frames is a check of the method only. Such a calibration is 
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
 
 import vision_uq
 from benchmarks.measuring import print_header, print_row
+from vision_uq.data.preprocessing import as_batch
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration, temper
 from vision_uq.segmentation.decisions import Abstention, SetCoverage
-from vision_uq.segmentation.metrics import Reliability
+from vision_uq.segmentation.metrics import Reliability, Truth
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 
 HALVINGS, ERROR_RATE, VAL_FRAMES = 20, 0.02, 34
@@ -30,23 +30,21 @@ def main() -> None:
     options = parser.parse_args()
     model, test = vision_uq.load(options.checkpoint), vision_uq.open_dataset(options.data, "test")
     assert isinstance(model, vision_uq.Segmenter)
-    void, results, masks, evidence = test.ignore_index, [], [], []
+    void, results, evidence = test.ignore_index, [], []
     for sample in track(test, "Sampling the test frames"):
-        result = model.predict(sample.image, options.samples)
-        results.append(replace(result, probabilities=result.raw_probabilities))  # halves the memory
-        masks.append(sample.mask)
-        evidence.append(Evidence.of_image(result.raw_probabilities, result.raw_probabilities, sample.mask, void))
+        result = model.predict_batch(as_batch(sample.image), options.samples)
+        raw = result.raw_probabilities.cpu()
+        results.append((raw, result.labels.cpu(), Truth.of(torch.tensor(sample.mask)[None], void)))
+        evidence.append(Evidence.of_image(raw[0], raw[0], sample.mask, void))
 
     def score(calibration: SegmentationCalibration, frames: Sequence[int]) -> list[float]:
         kinds = [False, True] if calibration.supports(options.level, by_class=True) else [False]
-        sets = [SetCoverage(model.classes, options.level, by_class) for by_class in kinds]
-        abstention, reliability = Abstention(ERROR_RATE), Reliability()
-        for index in frames:
-            result, known = replace(results[index], calibration=calibration), masks[index] != void
+        sets = [SetCoverage(calibration, model.classes, options.level, by_class) for by_class in kinds]
+        abstention, reliability = Abstention(calibration, ERROR_RATE), Reliability()
+        for raw, labels, truth in (results[index] for index in frames):
             for decision in (*sets, abstention):
-                decision.add(result, masks[index], void)
-            tempered = temper(torch.from_numpy(result.raw_probabilities), calibration.temperature, dim=0)
-            reliability.add(tempered.amax(0).numpy()[known], (result.labels == masks[index])[known])
+                decision.add(raw, labels, truth)
+            reliability.add(temper(raw, calibration.temperature), labels, truth)
         cells = [calibration.temperature, reliability.ece, abstention.figures()["error_rate"]]
         for found in (kind.figures() for kind in sets):
             cells += [found["coverage"], found["classes_a_pixel"], np.nanmin(list(found["class_coverage"].values()))]

@@ -17,13 +17,14 @@ def _image(model: vision_uq.Segmenter | vision_uq.Relocaliser) -> torch.Tensor:
 
 
 @torch.no_grad()
-def times(path: str, device: str) -> tuple[float, float]:
-    """The ordinary pass is the network alone. The samples include preprocessing and statistics."""
-    model = vision_uq.load(path, device)
+def times(path: str, device: str) -> list[float]:
+    """The network alone in float32; then 40 samples with preprocessing and statistics, by default and with `fast`."""
+    model, fast = (vision_uq.load(path, device, fast=fast) for fast in (False, True))
     image = _image(model)
-    calls = partial(model.network, model.description.preprocessing(image)), partial(model.predict_batch, image, 40)
-    plain, sampled = zip(*([seconds(call) for call in calls] for _ in range(1 + REPEATS)), strict=True)
-    return median(plain[1:]), median(sampled[1:])
+    calls = [partial(model.network, model.description.preprocessing(image))]
+    calls += [partial(one.predict_batch, image, 40) for one in (model, fast)]
+    rounds = [[seconds(call) for call in calls] for _ in range(1 + REPEATS)]
+    return [median(column) for column in zip(*rounds[1:], strict=True)]
 
 
 def memory(path: str, device: str, samples: int) -> float:
@@ -36,13 +37,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoints", nargs="+")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--memory", nargs="*", type=int, default=[40, 400], help="numbers of samples")
     options = parser.parse_args()
     print(hardware(options.device), end="\n\n")
-    print_header("model", "one pass (s)", "40 samples (s)", "passes", "peak MB at 40", "peak MB at 400")
+    costs = ("one pass (s)", "40 samples (s)", "passes", "fast (s)", "passes")
+    print_header("model", *costs, *(f"peak MB at {samples}" for samples in options.memory))
     for path in options.checkpoints:
-        plain, sampled = in_new_process(times, path, options.device)
-        peaks = [in_new_process(memory, path, options.device, samples) for samples in (40, 400)]
-        print_row([path, plain, sampled, sampled / plain, *peaks])
+        plain, sampled, fast = in_new_process(times, path, options.device)
+        peaks = [in_new_process(memory, path, options.device, samples) for samples in options.memory]
+        print_row([path, plain, sampled, sampled / plain, fast, fast / plain, *peaks])
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import torch
 import vision_uq
 from tests.plain_loop import assert_close
 from tests.sampling.test_mc_dropout import Net, skip
+from tests.sampling.test_without_a_gpu import batch_norms
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -57,3 +58,15 @@ def test_a_chunk_that_does_not_fit_is_halved():
 def test_a_model_trained_in_mixed_precision_loads_on_the_cpu(experiment, task, street, tmp_path):
     path = vision_uq.train(experiment, street / task, tmp_path, ["device=cuda", "train.steps=20"])
     assert vision_uq.evaluate(path, overrides=["device=cpu"])["frames"] == 24
+
+
+def test_an_ensemble_trains_from_cached_features(street, tmp_path):
+    overrides = ["device=cuda", "train.steps=20", "model.encoder.tune_from=layer2", "cache.views=2", "model.members=2"]
+    path = vision_uq.train("street", street / "segmentation", tmp_path, overrides)
+    default, fast = (vision_uq.evaluate(path, overrides=[f"fast={fast}"])["miou"] for fast in (False, True))
+    assert fast == pytest.approx(default, abs=0.02)
+
+
+def test_batch_norm_does_not_stop_samples_from_sharing_a_pass():
+    explanation = vision_uq.MCDropout(batch_norms().cuda()).explain(torch.ones(2, 3, 32, 32, device="cuda"))
+    assert (explanation.note, explanation.chunk_size >= 40) == ("", True)

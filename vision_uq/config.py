@@ -191,10 +191,15 @@ def own_hydra() -> Iterator[Any]:
             f"Cannot read '{error.override}'. Write lists as key=[a,b], and quote text as key=\"'a b'\"."
         ) from error
     except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        lines = [str(cause).splitlines()[0] for cause in (error, error.__cause__) if cause]
-        hint = " An experiment's first line must be '# @package _global_'." if "Key 'experiment" in str(error) else ""
-        raise ConfigError(
-            " ".join(str(error).split()) if isinstance(error, YAMLError) else ": ".join(lines) + hint
-        ) from error
+        raise ConfigError(_in_one_line(error)) from error
     finally:
         GlobalHydra.instance().hydra = callers
+
+
+def _in_one_line(error: Exception) -> str:
+    if isinstance(error, YAMLError):
+        return " ".join(str(error).split())
+    # The indented lines, and those after a blank one, are about Hydra's own workings.
+    texts = (re.split(r"\n\s", str(cause))[0].replace("\n", " ") for cause in (error, error.__cause__) if cause)
+    line = ": ".join(dict.fromkeys(texts))
+    return line + (" An experiment's first line must be '# @package _global_'." if "Key 'experiment" in line else "")

@@ -7,9 +7,8 @@ defaults:
 # CamVid's val frames come from a training video and are easy, so they would make the model too sure.
 data: {use_val: false, holdout: 0.09, holdout_run: 8}
 model:
-  encoder: {patch_stride: 10}
+  encoder: {name: dinov2-base, patch_stride: 12}
   widths: [128, 96, 48]
-  mirror: true
 augment: {zoom: [0.8, 1.4]}
-cache: {views: 4, memory_gb: 8}
-train: {steps: 6000, validations: 2}
+cache: {views: 2, memory_gb: 6}
+train: {steps: 3500, validations: 2}

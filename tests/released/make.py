@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import vision_uq
+from tests import own_networks
 from vision_uq.core.model_file import FORMAT_VERSION
 from vision_uq.data.images import write_image
 from vision_uq.data.street.writing import write_street
@@ -33,7 +34,8 @@ RESUMABLE = [
 
 
 def summary(path, photo):
-    result = vision_uq.load(path, "cpu").predict(photo)
+    module = own_networks.ensemble() if path.stem == "wrapped" else None
+    result = vision_uq.load(path, "cpu", module=module).predict(photo)
     if hasattr(result, "labels"):
         return [*result.probabilities.mean(axis=(1, 2)).tolist(), float(result.mutual_information.mean())]
     return [*result.position.tolist(), result.score, result.position_radius(0.5), float(result.covariance[0, 0])]
@@ -68,9 +70,24 @@ def write_models(folder):
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
+def write_ensembles(folder):
+    """Heads on one trunk, with both calibrations and a split record, and a user's own networks."""
+    with tempfile.TemporaryDirectory() as name:
+        write_street(Path(name), size=(72, 96), frames_a_drive=4)
+        overrides = [*COMMON, *MODELS["segmenter"][2], "model.members=2", "model.encoder.tune_from=layer1"]
+        heads = vision_uq.load(vision_uq.train("street", Path(name, "segmentation"), Path(name, "run"), overrides))
+    heads.description = replace(heads.description, trained_on=replace(heads.description.trained_on, root="street"))
+    heads.save(folder / "heads.safetensors")
+    vision_uq.wrap_segmenter(own_networks.ensemble(), ["a", "b"]).save(folder / "wrapped.safetensors")
+    photo = folder.with_name("version1") / "photo.png"
+    expected = {kind: summary(folder / f"{kind}.safetensors", photo) for kind in ("heads", "wrapped")}
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
 if __name__ == "__main__":
     for name, write in {
         f"version{FORMAT_VERSION}": write_models,
+        f"ensembles{FORMAT_VERSION}": write_ensembles,
         f"checkpoint{CHECKPOINT_VERSION}": write_checkpoint,
     }.items():
         if not (folder := Path(__file__).parent / name).exists():

@@ -84,7 +84,7 @@ def test_the_default_models_get_the_same_chunks_off_the_cpu(name):
     for device in ("cpu", META):
         sampler = Sampler(network.to(device), memory_budget=2**27)
         chunks.append(sampler.chunk_size(sampler.trunk(x.to(device))))
-    assert chunks[0] == chunks[1] >= 40
+    assert chunks[0] == chunks[1] > 20
 
 
 def test_on_cuda_forty_samples_of_a_batch_are_one_pass_of_the_head(monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import vision_uq
-from tests.conftest import FEW_SAMPLES, QUICK
+from tests.conftest import FEW_SAMPLES, QUICK, TINY
 from vision_uq.cli.main import main
 from vision_uq.cli.sweep import expand
 from vision_uq.data.augmentation import Augmentation
@@ -104,11 +104,11 @@ def test_a_pose_model_is_fine_tuned_from_a_saved_one(relocaliser_file, segmenter
 )
 def test_a_sweep_gives_each_run_a_folder_and_its_metrics(launcher, street, tmp_path):
     tmp_path /= "a, é=${b}"
-    words = ["experiment=street", f"data.root={street / 'segmentation'}", f"out={tmp_path}", *QUICK, FEW_SAMPLES]
-    assert main(["train", "--multirun", *words, "train.steps=2", "seed=3,4", *launcher]) == 0
+    words = ["experiment=street", f"data.root={street / 'segmentation'}", f"out={tmp_path}", *TINY]
+    assert main(["train", "--multirun", *words, "seed=3,4", *launcher]) == 0
     table = list(csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines()))
     assert [(row["folder"], row["seed"]) for row in table] == [("0", "3"), ("1", "4")]
-    scored = vision_uq.evaluate(tmp_path / "1/model.safetensors", tmp_path / "again", split="holdout", samples=8)
+    scored = vision_uq.evaluate(tmp_path / "1/model.safetensors", tmp_path / "again", split="holdout", samples=2)
     assert float(table[1]["miou"]) == pytest.approx(scored["miou"], abs=1e-3)
     assert [json.loads((tmp_path / f"{run}/settings.json").read_text())["seed"] for run in (0, 1)] == [3, 4]
     assert expand(["a=range(2)", "b=[1,2]", "out=x,y"]) == [[f"a={a}", "b=[1,2]", "out=x,y"] for a in (0, 1)]

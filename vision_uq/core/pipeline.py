@@ -1,6 +1,6 @@
 """The way of a photo through every command: read ahead, batched, sampled and scored on the device, written behind.
 
-Only what a job's `compute` returns comes back to the host, and the device never waits for that.
+Only what a job's `compute` returns comes back to the host, while the next batch is already being queued.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping

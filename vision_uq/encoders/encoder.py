@@ -131,16 +131,19 @@ class PyramidEncoder(Encoder):
         return features if self.has_frozen_part else self._maps(features.pop(self._key)) | features
 
     def sampled(self, features: Features) -> Features:
-        dropouts = {f"{self._key}_{name}": dropout for name, dropout in self.dropouts.items()}
-        return features | {name: dropout(features[name]) for name, dropout in dropouts.items()}
+        features = dict(features)
+        for name, dropout in self.dropouts.items():
+            features[f"{self._key}_{name}"] = dropout(features.pop(f"{self._key} {name}"))
+        return features
 
     def release_frozen(self) -> None:
         if self.has_frozen_part:
             self.pyramid, self._frozen = nn.Identity(), []
 
     def _maps(self, images: Tensor) -> Features:
-        maps = {f"{self._key}_{name}": x for name, x in self.pyramid(images).items()}
-        return {name: maps[name] for name in self.channels}
+        """Those that still await their dropout travel as `KEY BLOCK`."""
+        maps = {name: x for name, x in self.pyramid(images).items() if f"{self._key}_{name}" in self.channels}
+        return {f"{self._key}{' ' if name in self.dropouts else '_'}{name}": x for name, x in maps.items()}
 
 
 def build_encoder(settings: EncoderSettings, size: tuple[int, int], pretrained: bool, key: str = "encoder") -> Encoder:

@@ -177,7 +177,7 @@ class Relocaliser(Predictor):
         self.references = ReferenceViews(torch.from_numpy(frames.poses), torch.from_numpy(np.stack(descriptors)))
 
     def remember(self, frames: Dataset) -> None:
-        """Another name for `fit_references`."""
+        """The name that `fit_references` was released under."""
         self.fit_references(frames)
 
     def record_training(self, frames: Frames) -> None:
@@ -198,7 +198,7 @@ class Relocaliser(Predictor):
         """Calibrate and score the estimate for images (B, 3, H, W), given the trunk's features of them."""
         return self._calibrated(estimate, self._look(images, features), samples)
 
-    judge = summarise
+    judge = summarise  # the name that it was released under
 
     def _from_pairs(self, pairs: Frames) -> Dataset:
         return posed_frames(pairs, self.units)
