@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
+# pip would do this on one core. As with pip, files that a package ships for other versions of Python may fail.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 $(VENV)/lib || true
 
 .PHONY: demo test lint benchmark gpu-check
 
@@ -37,9 +39,11 @@ $(PEERS)/installed: benchmarks/peers.txt
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --editable .
+	$(BIN)/pip install --no-compile --editable .
+	$(COMPILE)
 	touch $@
 
 $(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/pip install --no-compile --editable '.[dev]'
+	$(COMPILE)
 	touch $@

@@ -3,6 +3,7 @@ import socket
 import subprocess
 import sys
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import hydra
@@ -10,6 +11,7 @@ import pytest
 
 from vision_uq.cli.main import main
 from vision_uq.config import compose, options
+from vision_uq.data.street.writing import write_street
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -63,6 +65,7 @@ def test_a_bad_frame_stops_training_before_it_starts(street, tmp_path, capsys):
 
 def test_the_demo_needs_no_network(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the demo used the network"))
+    monkeypatch.setattr("vision_uq.workflows.demo.write_street", partial(write_street, size=(72, 96), frames_a_drive=4))
     assert main(["demo", f"out={tmp_path}", "train.steps=3", "input.short_side=48", "train.workers=0"]) == 0
     reports = [line.removeprefix("Report: ") for line in capsys.readouterr().out.splitlines() if "Report" in line]
     assert [Path(report).is_file() for report in reports] == [True, True]

@@ -12,6 +12,7 @@ from tests.conftest import FEW_SAMPLES, QUICK, TINY
 from vision_uq.cli.main import main
 from vision_uq.cli.sweep import expand
 from vision_uq.data.augmentation import Augmentation
+from vision_uq.data.street.writing import write_street
 from vision_uq.errors import ConfigError, TrainingError
 from vision_uq.settings import AugmentationSettings
 from vision_uq.training.feature_cache import FeatureCache
@@ -26,6 +27,12 @@ def weights(path):
 
 def same(a, b):
     return all(torch.equal(a[name], b[name]) for name in a)
+
+
+@pytest.fixture(scope="module")
+def short_street(tmp_path_factory):
+    write_street(folder := tmp_path_factory.mktemp("street"), size=(72, 96), frames_a_drive=3)
+    return folder
 
 
 @pytest.fixture
@@ -145,8 +152,8 @@ def test_the_cache_is_keyed_by_pixels_and_weights(train, street, tmp_path):
     assert len(entries()) == 12
 
 
-def test_map_coordinates_change_no_error(street, tmp_path):
-    moved = shutil.copytree(street / "relocalisation", tmp_path / "moved")
+def test_map_coordinates_change_no_error(short_street, tmp_path):
+    moved = shutil.copytree(short_street / "relocalisation", tmp_path / "moved")
     for path in moved.rglob("*.pose.txt"):
         pose = np.loadtxt(path)
         pose[:3, 3] += (5e6, 4e5, 0)
@@ -155,7 +162,7 @@ def test_map_coordinates_change_no_error(street, tmp_path):
         vision_uq.evaluate(
             vision_uq.train("street_pose", root, tmp_path / f"on {root.name}", [*QUICK, "train.steps=5"])
         )
-        for root in (street / "relocalisation", moved)
+        for root in (short_street / "relocalisation", moved)
     ]
     assert errors[0]["median_position_m"] == pytest.approx(errors[1]["median_position_m"], abs=1e-3)
 
@@ -176,8 +183,9 @@ def test_map_coordinates_change_no_error(street, tmp_path):
         ("cambridge", "relocalisation", ["input.short_side=42"]),
     ],
 )
-def test_the_real_recipes_train_and_evaluate(experiment, task, overrides, street, tmp_path):
+def test_the_real_recipes_train_and_evaluate(experiment, task, overrides, short_street, tmp_path):
     short = ["model.pretrained=false", "train.steps=2", "train.batch_size=4", "train.validations=1"]
-    short += [FEW_SAMPLES] if task == "segmentation" else []
-    metrics = vision_uq.evaluate(vision_uq.train(experiment, street / task, tmp_path, [*short, *overrides]), samples=20)
+    short += ["calibration.samples=4"]
+    path = vision_uq.train(experiment, short_street / task, tmp_path, [*short, *overrides])
+    metrics = vision_uq.evaluate(path, samples=4)
     assert metrics["nll" if task == "segmentation" else "median_position_m"] > 0

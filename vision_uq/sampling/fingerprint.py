@@ -48,7 +48,7 @@ def _module(module: nn.Module) -> Hashable:
         _Same(module),
         type(module),
         *((name, x.shape, x.dtype) for name, x in weights if x is not None),
-        *((name, fingerprint(value)) for name, value in vars(module).items() if name not in _BOOKKEEPING),
+        *((name, fingerprint(value)) for name, value in vars(module).copy().items() if name not in _BOOKKEEPING),
     )
 
 

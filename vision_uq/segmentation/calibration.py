@@ -21,6 +21,7 @@ from torch import Tensor
 from vision_uq.core.tally import histogram
 from vision_uq.runtime.devices import fetch, to_device, with_float64
 from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.segmentation.settings import SegmentationCalibrationSettings as SegmentationCalibrationSettings
 
 # Stored calibrations hold curves over these two grids, so they are part of the model format.
 # A class that is not the top one joins a set from this probability on; it can never have more than a half.

@@ -23,7 +23,10 @@ def create_from_saved(
 
     Whatever that model had learnt from, the new one has too.
     """
-    saved = load(settings.init or "", "cpu")
+    try:
+        saved = load(settings.init or "", "cpu")
+    except ConfigError as error:
+        raise ConfigError(f"{settings.init} wraps your own network. Fine-tune that with your own code.") from error
     if saved.task != task:
         raise ConfigError(f"{settings.init} is a {saved.task} model, and cannot be fine-tuned for {task}.")
     earlier = saved.description.trained_on.record
