@@ -114,5 +114,5 @@ class SkipDecoderNet(Network):
         x = self.stages[0](F.relu(features["level0"]))
         for level in range(1, len(self.stages)):
             skip = features[f"level{level}"]
-            x = self.stages[level](torch.relu_(F.interpolate(x, skip.shape[2:], mode="bilinear") + skip))
+            x = self.stages[level](F.interpolate(x, skip.shape[2:], mode="bilinear").add_(skip).relu_())
         return self.classifier(x)
