@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from vision_uq.api import compare, evaluate, export, train
+    from vision_uq.core.drift import DriftMonitor
     from vision_uq.data.opening import open_dataset
     from vision_uq.geometry.cameras import Camera
     from vision_uq.relocalisation.recognition import recognise_scene
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Camera",
+    "DriftMonitor",
     "Dropout",
     "MCDropout",
     "Relocaliser",
@@ -52,6 +54,7 @@ __all__ = [
 
 _HOMES = {
     "Camera": "geometry.cameras",
+    "DriftMonitor": "core.drift",
     "Dropout": "sampling.dropout",
     "MCDropout": "sampling.mc_dropout",
     "Relocaliser": "relocalisation.relocaliser",

@@ -46,17 +46,20 @@ def evaluate(
     samples: int = 40,
     seed: int = 0,
     overrides: Sequence[str] = (),
+    *,
+    unknowns: PathLike | None = None,
 ) -> dict[str, Any]:
     """Evaluate a model or its file, write the report into `out`, and return the content of `metrics.json`.
 
     `data` is a folder, an opened data set or a sequence of (photo, label) pairs, and defaults to the folder that the
     model was trained on. `out` defaults to a folder beside the file. A `test` leaves out the frames that the model
     has used, which `split="all"` keeps. A model in memory samples as it is set to, unless `overrides` say otherwise.
+    `unknowns` is a folder of photos with anomaly masks. Without `data`, it alone is scored.
     """
     model, path = (checkpoint, None) if isinstance(checkpoint, Predictor) else (None, _path(checkpoint))
     folder, frames = (data, None) if data is None or isinstance(data, str | os.PathLike) else (None, data)
     given = {"checkpoint": path, "out": out, "data.root": folder, "split": split, "samples": samples, "seed": seed}
-    settings = _compose("eval", given, overrides)
+    settings = _compose("eval", given | {"unknowns": unknowns}, overrides)
     if frames is not None and settings.data != DataSettings():
         raise ConfigError("The data.* overrides are for reading a folder. Give them to open_dataset instead.")
     with _set_as_asked(model, settings) as model:

@@ -15,6 +15,9 @@ from vision_uq.runtime.limits import MOST_PIXELS, check_samples
 HOLDOUT_SHARE, RUN_LENGTH = 0.12, 30
 # Thumbnails that correlate this well show nearly the same view.
 DUPLICATE_CORRELATION = 0.95
+# The share of known pixels that is marked as unknown, and the least that can be asked for.
+FALSE_ALARMS, FEWEST_FALSE_ALARMS = 0.01, 1e-4
+RANKINGS = ("mutual_information", "unknown", "novelty")
 
 
 def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
@@ -23,6 +26,11 @@ def flatten(settings: Any, prefix: str = "") -> dict[str, Any]:
     for key, value in (settings if isinstance(settings, dict) else asdict(settings)).items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
     return json.loads(json.dumps(undefined_as_none(flat)))
+
+
+def check_false_alarms(share: float) -> None:
+    if not FEWEST_FALSE_ALARMS <= share < 1:
+        raise ConfigError(f"false_alarms is a share from {FEWEST_FALSE_ALARMS} to below 1, such as 0.01, not {share}.")
 
 
 def _require_positive(group: str, settings: object, *names: str) -> None:
@@ -227,10 +235,18 @@ class EvalSettings(SamplingSettings):
     data: DataSettings = field(default_factory=DataSettings)
     # train, val, test, all, or holdout: the training frames that were kept for validation
     split: str = "test"
-    # Segmentation: write pictures of every frame, with this heat map (entropy, mutual_information or variance).
+    # Segmentation: write pictures of every frame, with this heat map: entropy, mutual_information, variance, unknown.
     overlays: bool = True
     measure: str = "entropy"
     stress: StressSettings = field(default_factory=StressSettings)
+    # Segmentation: images/ and masks/ (0 known, 1 unknown, 255 ignored). Without data.root, they alone are scored.
+    unknowns: str | None = None
+    # The share of known pixels that pictures and `frames.csv` may mark as unknown.
+    false_alarms: float = FALSE_ALARMS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_false_alarms(self.false_alarms)
 
 
 @dataclass
@@ -246,6 +262,20 @@ class CalibrateSettings(ModelFileSettings):
 
     def __post_init__(self) -> None:
         _require_positive("", self, "samples")
+
+
+@dataclass
+class FitNoveltySettings(ModelFileSettings):
+    # The new model file.
+    out: str | None = None
+    overwrite: bool = False
+    # A folder tree of photos without labels. The default is labelled frames: those that the model was trained on.
+    input: str | None = None
+    data: DataSettings = field(default_factory=DataSettings)
+    split: str = "train"
+    # Start afresh. By default, what the model knows already stays known.
+    forget: bool = False
+    device: str = "auto"
 
 
 @dataclass
@@ -267,6 +297,12 @@ class PredictSettings(UnlabelledSettings):
     overlap: float = 0.25
     # Relocalisation: as data.camera, where it is not the training camera.
     camera: list[float] | None = None
+    # Segmentation: the share of known pixels that pictures and `frames.csv` may mark as unknown.
+    false_alarms: float = FALSE_ALARMS
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_false_alarms(self.false_alarms)
 
 
 @dataclass
@@ -274,6 +310,8 @@ class RankSettings(UnlabelledSettings):
     count: int = 50
     # Photos whose thumbnails correlate this well are near-duplicates. Above 1, none is.
     duplicate: float = DUPLICATE_CORRELATION
+    # mutual_information (its mean), unknown (the mean of a photo's most unknown hundredth) or novelty
+    by: str = RANKINGS[0]
 
 
 @dataclass

@@ -42,6 +42,10 @@ def calibrate(overrides: list[str]) -> None:
     print(f"Model: {_run('calibrate', compose('calibrate', overrides))}")
 
 
+def fit_novelty(overrides: list[str]) -> None:
+    print(f"Model: {_run('fit_novelty', compose('fit_novelty', overrides))}")
+
+
 def compare(overrides: list[str]) -> None:
     print(f"Report: {_run('compare', compose('compare', overrides))}")
 
@@ -118,6 +122,8 @@ def _on_files(name: str, overrides: list[str]) -> None:
     with _together(settings.device):
         outcome = _run(name, settings)
         print(f"{outcome.done} file(s) done, {outcome.skipped} finished earlier. Table: {outcome.table}")
+        if outcome.drift:
+            print(outcome.drift)
     if outcome.failures:
         raise DataError(f"{len(outcome.failures)} file(s) could not be read. The first: {outcome.failures[0]}")
 
@@ -125,8 +131,14 @@ def _on_files(name: str, overrides: list[str]) -> None:
 def _summarise(metrics: dict[str, Any], folder: Path) -> None:
     from vision_uq.tasks.registry import TASKS
 
-    print(f"{metrics['task']:<28}{'sampled':>10}{'single pass':>13}")
+    if "single_pass" in metrics:
+        print(f"{metrics['task']:<28}{'sampled':>10}{'single pass':>13}")
     for key in (key for key in TASKS[metrics["task"]].HEADLINE if key in metrics):
         sampled, single = ("-" if x is None else f"{x:.4f}" for x in (metrics[key], metrics["single_pass"].get(key)))
         print(f"  {key:<26}{sampled:>10}{single:>13}")
+    if unknowns := metrics.get("unknowns"):
+        print(f"{'unknown objects, by':<28}{'AUROC':>10}{'AP':>13}{'FPR95':>10}")
+        for key in (key for key in ("unknown", "entropy", "mutual_information") if key in unknowns):
+            auroc, precision, false_alarms = ("-" if x is None else f"{x:.4f}" for x in unknowns[key].values())
+            print(f"  {key:<26}{auroc:>10}{precision:>13}{false_alarms:>10}")
     print(f"Report: {folder / _workflow('evaluate').REPORT_NAME}")

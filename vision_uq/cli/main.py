@@ -14,17 +14,31 @@ usage: vision-uq demo [out=DIR]
        vision-uq train experiment=NAME data.root=DIR out=DIR [model=NAME] [train.steps=N] [seed=0]
                        [resume=true] [init=FILE] [--config-dir DIR] [--multirun]
        vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [fast=true]
+                      [unknowns=DIR]
        vision-uq predict checkpoint=FILE input=IMAGE|FOLDER|VIDEO out=DIR [samples=40] [raw=true] [tiled=true]
        vision-uq export checkpoint=FILE out=FILE.onnx [samples=40]
-       vision-uq rank checkpoint=FILE input=FOLDER out=DIR [count=50]
+       vision-uq rank checkpoint=FILE input=FOLDER out=DIR [count=50] [by=mutual_information|unknown|novelty]
        vision-uq calibrate checkpoint=FILE out=FILE [data.root=DIR] [split=val] [samples=40]
+       vision-uq fit_novelty checkpoint=FILE out=FILE [input=FOLDER] [forget=true]
        vision-uq compare runs=[DIR,DIR] out=DIR
        vision-uq inspect data.root=DIR [out=DIR]
        vision-uq download name=camvid|seven_scenes|cambridge [scene=NAME] [out=data]
 
 A wrapped network's checkpoint also needs module=package.file:function.
 Add --help to a command to see all of its settings."""
-COMMANDS = ("demo", "train", "eval", "predict", "export", "rank", "calibrate", "compare", "inspect", "download")
+COMMANDS = (
+    "demo",
+    "train",
+    "eval",
+    "predict",
+    "export",
+    "rank",
+    "calibrate",
+    "fit_novelty",
+    "compare",
+    "inspect",
+    "download",
+)
 SHARED = ("train", "eval", "predict", "rank")
 
 

@@ -43,8 +43,8 @@ class Network(nn.Module):
         """What `frozen` is run on in prediction, such as the images and their mirror images."""
         return [images]
 
-    def finish_trunk(self, frozen: Sequence[Features]) -> Features:
-        """The head's input, from the output of `frozen` for each of the `views`."""
+    def finish_trunk(self, frozen: Sequence[Features], embed: bool = False) -> Features:
+        """The head's input, from the output of `frozen` for each of the `views`. A segmenter can add `EMBEDDING`."""
         return self.shared(frozen[0])
 
     def trunk(self, images: Tensor) -> Features:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from vision_uq.core.model_file import ModelFile, write_model_file
+from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.provenance import Provenance, SplitRecord, digests_of, screen
 from vision_uq.core.sources import SampleSource
 from vision_uq.data.dataset import Dataset
@@ -114,6 +115,10 @@ class Predictor:
         record = self.description.trained_on.record
         trained = dict.fromkeys([*record.trained, *digests_of(self.as_dataset(frames))])
         self._set_record(replace(record, trained=tuple(trained)))
+
+    def novelty_limit(self) -> NoveltyLimit:
+        """Up to where a result's `novelty` is usual. If the model does not know, the error names the cure."""
+        raise NotImplementedError
 
     def as_dataset(self, frames: Frames) -> Dataset:
         """A data set, or (photo, label) pairs, as this model reads them. Those that do not suit it are an error."""

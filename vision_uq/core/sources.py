@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import torch
@@ -30,13 +31,13 @@ class SampleSource(Protocol):
     def on(self, device: torch.device, options: SamplingOptions) -> "SampleSource":
         """Move the weights, and return a source that samples them there."""
 
-    def start(self, images: Tensor) -> Samples:
-        """Do the work that all samples share."""
+    def start(self, images: Tensor, embed: bool = False) -> Samples:
+        """Do the work that all samples share. With `embed`, a segmenter's `features` include `EMBEDDING`."""
 
     def describe(self, features: Features) -> Tensor:
         """A unit vector (B, D) for finding similar photos, from the `features` of `start`."""
 
-    def members(self, images: Tensor) -> Members:
+    def members(self, images: Tensor, embed: bool = False) -> Members:
         """For one image of this shape."""
 
 
@@ -52,9 +53,9 @@ class NetworkSource:
     def on(self, device: torch.device, options: SamplingOptions) -> "NetworkSource":
         return NetworkSource(self.module, options, device)
 
-    def start(self, images: Tensor) -> Samples:
+    def start(self, images: Tensor, embed: bool = False) -> Samples:
         with self._samplers[0].computing(self._device):
-            features = self._trunk(images)
+            features = self._trunk(images, embed)
         kind = DropoutSamples if self._networks[0].has_dropout else OnePass
         return as_ensemble([kind(*pair) for pair in zip(self._samplers, features, strict=True)])
 
@@ -62,12 +63,12 @@ class NetworkSource:
         with self._samplers[0].computing(self._device):
             return self._networks[0].describe(features)
 
-    def members(self, images: Tensor) -> Members:
-        return Members(self._trunk, [network.head for network in self._networks])
+    def members(self, images: Tensor, embed: bool = False) -> Members:
+        return Members(partial(self._trunk, embed=embed), [network.head for network in self._networks])
 
-    def _trunk(self, images: Tensor) -> list[Features]:
+    def _trunk(self, images: Tensor, embed: bool) -> list[Features]:
         frozen = [self.module.frozen(view) for view in self._networks[0].views(images)]
-        return [network.finish_trunk(frozen) for network in self._networks]
+        return [network.finish_trunk(frozen, embed and not index) for index, network in enumerate(self._networks)]
 
 
 class EnsembleSource:
@@ -79,14 +80,14 @@ class EnsembleSource:
     def on(self, device: torch.device, options: SamplingOptions) -> "EnsembleSource":
         return EnsembleSource([source.on(device, options) for source in self._sources])
 
-    def start(self, images: Tensor) -> Samples:
-        return as_ensemble([source.start(images) for source in self._sources])
+    def start(self, images: Tensor, embed: bool = False) -> Samples:
+        return as_ensemble([source.start(images, embed and not index) for index, source in enumerate(self._sources)])
 
     def describe(self, features: Features) -> Tensor:
         return self._sources[0].describe(features)
 
-    def members(self, images: Tensor) -> Members:
-        parts = [source.members(images) for source in self._sources]
+    def members(self, images: Tensor, embed: bool = False) -> Members:
+        parts = [source.members(images, embed and not index) for index, source in enumerate(self._sources)]
         heads = [head for part in parts for head in part.heads]
         return Members(lambda images: [features for part in parts for features in part.trunk(images)], heads)
 

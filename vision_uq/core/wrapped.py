@@ -1,31 +1,34 @@
 """A user's own module as a source of samples."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vision_uq.core.embedding import WidestMap, as_embedding
 from vision_uq.core.sources import EnsembleSource, Members, SampleSource
 from vision_uq.runtime.devices import choose_precision, computing_in
 from vision_uq.runtime.errors import ConfigError, NoDropout, SamplingError
+from vision_uq.sampling.dropout import DropoutOff, drawing
 from vision_uq.sampling.fingerprint import model_fingerprint
 from vision_uq.sampling.foreign import Arguments, ForeignModel, OutputChoice, pick_output
 from vision_uq.sampling.locks import PASSES
 from vision_uq.sampling.planner import Planner, Prepared
 from vision_uq.sampling.planning import WholeModel
 from vision_uq.sampling.sampler import Features, Halves, Sampler, SamplingOptions, Split
-from vision_uq.sampling.samples import DropoutSamples, OnePass, Samples, as_one_batch
+from vision_uq.sampling.samples import EMBEDDING, DropoutSamples, OnePass, Samples, as_one_batch
 
 Modules = nn.Module | Sequence[nn.Module]
 # Where torchvision and transformers put a model's main output.
 _MAIN_KEYS = ("out", "logits")
-_THUMBNAIL, _THUMBNAIL_SIZE = "thumbnail", (12, 16)
+_OUTPUT, _THUMBNAIL, _THUMBNAIL_SIZE = "whole output", "thumbnail", (12, 16)
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,11 @@ class ModuleSource:
     def on(self, device: torch.device, options: SamplingOptions) -> "ModuleSource":
         return ModuleSource(self.module.to(device), self._output, self._adapter, options)
 
-    def start(self, images: Tensor) -> Samples:
+    def start(self, images: Tensor, embed: bool = False) -> Samples:
         with _naming_the_size(images):
-            prepared, sampler = self._sampler(images)
+            prepared, sampler = self._sampler(images, embed)
             if prepared is None:
-                once = OnePass(sampler, sampler.trunk(images))
-                once.single_pass()
-                return once
+                return OnePass(sampler, sampler.trunk(images))
             return as_one_batch([DropoutSamples(sampler, sampler.trunk(*part)) for part in prepared.parts([images])])
 
     def describe(self, features: Features) -> Tensor:
@@ -84,11 +85,11 @@ class ModuleSource:
         pixels = features[_THUMBNAIL].flatten(1)
         return F.normalize(pixels - pixels.mean(dim=1, keepdim=True), dim=1)
 
-    def members(self, images: Tensor) -> Members:
-        split = self._sampler(images)[1].model
+    def members(self, images: Tensor, embed: bool = False) -> Members:
+        split = self._sampler(images, embed)[1].model
         return Members(lambda images: [split.trunk(images)], [split.head])
 
-    def _sampler(self, images: Tensor) -> tuple[Prepared | None, Sampler]:
+    def _sampler(self, images: Tensor, embed: bool) -> tuple[Prepared | None, Sampler]:
         """With its plan, unless no dropout feeds the output."""
         whole = WholeModel(ForeignModel(self.module, Arguments.split(images)[0], self._pick))
         plain = Sampler(self._adapted(whole), precision=choose_precision(self._options.precision, images.device))
@@ -102,9 +103,10 @@ class ModuleSource:
         except NoDropout:
             self._probed, prepared = (state, False), None
         if prepared is None:
-            return None, plain
+            return None, plain.of(Halves(partial(_whole_pass, plain.model, embed), itemgetter(_OUTPUT)))
         sampler = prepared.sampler(coarse=self._adapter.commutes and prepared.plan.model.scaled_to == images.shape[2:])
-        return prepared, sampler.of(self._adapted(sampler.model))
+        split = self._adapted(sampler.model)
+        return prepared, sampler.of(Halves(partial(_embedding_trunk, split), split.head) if embed else split)
 
     def _adapted(self, split: Split) -> Split:
         def trunk(images: Tensor) -> Features:
@@ -112,12 +114,26 @@ class ModuleSource:
             return split.trunk(images.to(self._dtype())) | {_THUMBNAIL: thumbnail}
 
         def head(features: Features) -> Tensor:
-            return self._adapter.convert(split.head({name: x for name, x in features.items() if name != _THUMBNAIL}))
+            own = {name: x for name, x in features.items() if name not in (_THUMBNAIL, EMBEDDING)}
+            return self._adapter.convert(split.head(own))
 
         return Halves(trunk, head)
 
     def _dtype(self) -> torch.dtype:
         return next((x.dtype for x in self.module.parameters() if x.is_floating_point()), torch.float32)
+
+
+def _whole_pass(split: Split, embed: bool, images: Tensor) -> Features:
+    """The trunk's features, and the output with dropout off."""
+    with drawing(DropoutOff()), WidestMap(images) if embed else nullcontext() as widest:
+        features = split.trunk(images)
+        features = features | {_OUTPUT: split.head(features)}
+    return features | ({EMBEDDING: as_embedding([widest.map], images.shape[2:])} if widest else {})
+
+
+def _embedding_trunk(split: Split, images: Tensor) -> Features:
+    """The widest map may lie behind a dropout, so this costs one pass of the head."""
+    return {name: x for name, x in _whole_pass(split, True, images).items() if name != _OUTPUT}
 
 
 def wrapped_source(

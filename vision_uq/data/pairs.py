@@ -52,16 +52,24 @@ class _PairedFrames(Dataset):
     black_and_white: bool = field(default=False, kw_only=True)
 
     def photo(self, frame: Frame) -> np.ndarray:
-        return _photo(self.pairs[frame.name][0])
+        return any_photo(self.pairs[frame.name][0])
 
     def read(self, frame: Frame) -> Sample:
         photo, label = self.pairs[frame.name]
-        image = _photo(photo)
+        image = any_photo(photo)
         if self.task == RELOCALISATION:
             return Sample(frame.name, image, camera_to_world=frame.camera_to_world)
         mask = _mask(label, frame.name)
         mask = mask // VOID if self.black_and_white else mask
         return Sample(frame.name, image, self._checked_mask(mask, image, f"of frame {int(frame.name)}"))
+
+
+def has_labels(frames: Any) -> bool:
+    """Whether these are a data set or (photo, label) pairs, and not photos alone."""
+    if isinstance(frames, Dataset):
+        return True
+    first = frames[0] if hasattr(frames, "__getitem__") and hasattr(frames, "__len__") and len(frames) else None
+    return isinstance(first, tuple | list) or (isinstance(first, Sample) and first.mask is not None)
 
 
 def masked_frames(pairs: Any, classes: tuple[str, ...], colours: tuple[Colour, ...], void: int = VOID) -> Dataset:
@@ -83,7 +91,7 @@ def posed_frames(pairs: Any, units: str) -> Dataset:
     return _PairedFrames(Path(), IN_MEMORY, RELOCALISATION, frames, units=units, pairs=source)
 
 
-def _photo(photo: Any) -> np.ndarray:
+def any_photo(photo: Any) -> np.ndarray:
     """A tensor is (C, H, W), as torchvision gives it."""
     if not isinstance(photo, Tensor):
         return as_photo(photo)

@@ -1,5 +1,6 @@
 """From a photo to a network's input, the same way in training and in use."""
 
+import math
 import operator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -86,6 +87,10 @@ class Preprocessing:
             mask = cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
         camera = sample.camera.resized(width, height) if sample.camera else None
         return replace(sample, image=image, mask=mask, camera=camera)
+
+    def shrink_sample(self, sample: Sample) -> Sample:
+        """`scale_sample`, for a photo with more pixels than the network sees."""
+        return self.scale_sample(sample) if self.size and sample.image[..., 0].size > math.prod(self.size) else sample
 
     def _scale(self, images: Tensor) -> Tensor:
         images = unit_range(images)

@@ -10,11 +10,26 @@ from vision_uq.drawing.colours import Colour, colour_labels, heat_map
 _FONT, _FONT_SCALE, _LINE, _GAP = cv2.FONT_HERSHEY_SIMPLEX, 0.45, 22, 8
 # Tiles are scaled into this range of widths, so that the lettering stays in proportion.
 _TILE_WIDTHS, _TALLEST_TILE = (320, 960), 4096
+# No class is as saturated.
+_UNKNOWN = (255, 0, 200)
 
 
 def blend_labels(image: np.ndarray, labels: np.ndarray, colours: Sequence[Colour], opacity: float = 0.65) -> np.ndarray:
     """Class colours over the photo, at the photo's size."""
     return cv2.addWeighted(colour_labels(labels, colours), opacity, np.ascontiguousarray(image), 1 - opacity, 0)
+
+
+def mark_unknown(overlay: np.ndarray, image: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+    """Where `unknown` (H, W) is true, the photo under magenta stripes and within a white line. Elsewhere `overlay`."""
+    width = max(1, round(min(unknown.shape) / 200))
+    rows, columns = (np.arange(side) % (6 * width) for side in unknown.shape)
+    stripes = np.add.outer(rows.astype(np.int16), columns.astype(np.int16)) % (6 * width) < 2 * width
+    marked = np.where(unknown[..., None], image, overlay)
+    marked[unknown & stripes] = _UNKNOWN
+    marked[unknown & ~cv2.erode(unknown.astype(np.uint8), np.ones((3, 3), np.uint8), iterations=width).astype(bool)] = (
+        255
+    )
+    return marked
 
 
 def mark_errors(image: np.ndarray, wrong: np.ndarray) -> np.ndarray:
@@ -24,9 +39,23 @@ def mark_errors(image: np.ndarray, wrong: np.ndarray) -> np.ndarray:
 
 
 def panel(
-    tiles: dict[str, np.ndarray], classes: Sequence[str], colours: Sequence[Colour], maximum: float
+    tiles: dict[str, np.ndarray],
+    classes: Sequence[str],
+    colours: Sequence[Colour],
+    maximum: float,
+    unknown: bool = False,
 ) -> np.ndarray:
-    """Titled pictures of one size in a row. The last is a heat map from 0 to `maximum`, and gets the colour bar."""
+    """Titled pictures of one size in a row. The last is a heat map from 0 to `maximum`, and gets the colour bar.
+
+    With `unknown`, the legend explains the stripes of `mark_unknown`.
+    """
+    swatches = [np.full((14, 14, 3), colour, np.uint8) for colour in colours]
+    if unknown:
+        white = np.full((14, 14, 3), 255, np.uint8)
+        classes, swatches = (
+            [*classes, "unknown object"],
+            [*swatches, mark_unknown(white, white, np.ones((14, 14), bool))],
+        )
     tiles = {title: _as_tile(tile) for title, tile in tiles.items()}
     height, width = next(iter(tiles.values())).shape[:2]
     lefts = [_GAP + index * (width + _GAP) for index in range(len(tiles))]
@@ -37,9 +66,9 @@ def panel(
     for left, (title, tile) in zip(lefts, tiles.items(), strict=True):
         _write(canvas, title, left, 0)
         canvas[_LINE : _LINE + height, left : left + width] = tile
-    for name, colour, (x, row) in zip(classes, colours, places, strict=True):
+    for name, swatch, (x, row) in zip(classes, swatches, places, strict=True):
         top = below + row * _LINE
-        canvas[top + 2 : top + 16, _GAP + x : _GAP + x + 14] = colour
+        canvas[top + 2 : top + 16, _GAP + x : _GAP + x + 14] = swatch
         _write(canvas, name, _GAP + x + 18, top - 2)
     canvas[below + 2 : below + 16, lefts[-1] : lefts[-1] + width] = heat_map(np.linspace(0, 1, width)[None], 1)
     for share in (0, 0.25, 0.5, 0.75, 1):

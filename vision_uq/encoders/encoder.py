@@ -45,6 +45,10 @@ class Encoder(nn.Module):
     def sampled(self, features: Features) -> Features:
         raise NotImplementedError
 
+    def trunk_maps(self, features: Features) -> list[Tensor]:
+        """Among the output of `shared`, this encoder's maps from shallow to deep, none of them dropped yet."""
+        raise NotImplementedError
+
     def release_frozen(self) -> None:
         """Drop the layers of `frozen`, in an encoder that will be given another's output of them."""
         raise NotImplementedError
@@ -88,6 +92,10 @@ class ChainEncoder(Encoder):
 
     def sampled(self, features: Features) -> Features:
         return self._run(features, self._trunk_end, len(self._steps))
+
+    def trunk_maps(self, features: Features) -> list[Tensor]:
+        finished = [features[name] for name in self.channels if name in features]
+        return [*finished, self._as_map(features[self._key])] if self._key in features else finished
 
     def release_frozen(self) -> None:
         for index, name in enumerate(self._names[: self._frozen_end]):
@@ -135,6 +143,9 @@ class PyramidEncoder(Encoder):
         for name, dropout in self.dropouts.items():
             features[f"{self._key}_{name}"] = dropout(features.pop(f"{self._key} {name}"))
         return features
+
+    def trunk_maps(self, features: Features) -> list[Tensor]:
+        return [features[name if name in features else name.replace("_", " ", 1)] for name in self.channels]
 
     def release_frozen(self) -> None:
         if self.has_frozen_part:

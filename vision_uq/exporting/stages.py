@@ -19,11 +19,11 @@ class Stages:
     model: Any
     facts: dict[str, Any]
 
-    def __init__(self, model: Predictor, samples: int) -> None:
+    def __init__(self, model: Predictor, samples: int, embed: bool = False) -> None:
         self.model, self._preprocessing = model, model.description.preprocessing
         example = self._preprocessing(torch.zeros(1, 3, *self._preprocessing.scaled_size))
         # Without dropout, there are only as many samples as members.
-        self.samples, self.members = model.source.start(example).count(samples), model.source.members(example)
+        self.samples, self.members = model.source.start(example).count(samples), model.source.members(example, embed)
 
     def before(self, photo: Tensor) -> list[Features]:
         """Each member's features."""

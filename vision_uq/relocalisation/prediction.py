@@ -14,12 +14,14 @@ from vision_uq.drawing.overlays import captioned
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import Localisation
 from vision_uq.runtime.errors import ConfigError, warn
-from vision_uq.settings import DataSettings, PredictSettings
+from vision_uq.settings import FALSE_ALARMS, DataSettings, PredictSettings
 
 
 def prediction_job(model: Relocaliser, settings: PredictSettings) -> Job[Prediction]:
     if settings.tiled:
         raise ConfigError("tiled is for segmentation models only.")
+    if settings.false_alarms != FALSE_ALARMS:
+        raise ConfigError("false_alarms is for segmentation models only.")
     camera = DataSettings(camera=settings.camera).parsed_camera()
 
     job = model.job(settings.samples, settings.seed)

@@ -1,12 +1,16 @@
 """The training views that a model keeps."""
 
+import math
 from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vision_uq.core.novelty import folds_of
 from vision_uq.runtime.devices import computing_in, to_device
+
+_MOST_LEFT_OUT = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,12 @@ class ReferenceViews:
         with computing_in(torch.float32, descriptors.device):
             similarity, indices = (descriptors.float() @ known.T).topk(min(count, len(self)), dim=1)
         return similarity, indices
+
+    def left_out_novelty(self) -> Tensor:
+        """For some views (M,), one minus the cosine to the most similar that is in another fold."""
+        folds, step = torch.from_numpy(folds_of(len(self))), math.ceil(len(self) / _MOST_LEFT_OUT)
+        known = F.normalize(self.descriptors.float(), dim=1)
+        return 1 - (known[::step] @ known.T).masked_fill(folds[::step, None] == folds, -1).amax(dim=1)
 
     def distance_to_nearest(self, positions: Tensor) -> Tensor:
         """How far each of the positions (M, 3) is from the closest view, (M,)."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.core.network import build_network
+from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.pipeline import Arrays, Batch, Job, run
 from vision_uq.core.predictor import Frames, Predictor, by_architecture, take_group
 from vision_uq.core.provenance import Provenance
@@ -185,6 +186,11 @@ class Relocaliser(Predictor):
         super().record_training(frames)
         if not self.references:
             self.fit_references(frames)
+
+    def novelty_limit(self) -> NoveltyLimit:
+        if len(self.references) < 2:
+            raise ConfigError("The model does not know its training photos. Call its record_training(frames) first.")
+        return NoveltyLimit.fit(self.references.left_out_novelty().numpy())
 
     def tensors(self) -> dict[str, Tensor]:
         references = {f"references.{name}": getattr(self.references, name) for name in ("poses", "descriptors")}

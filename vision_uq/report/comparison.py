@@ -27,6 +27,7 @@ def figure_table(runs: Runs, labels: Mapping[str, str]) -> Table:
 
 
 def _figure(metrics: Mapping[str, Any], key: str) -> Cell:
-    group, _, name = key.partition(".")
-    value = metrics[key] if key in metrics else (metrics.get(group) or {}).get(name)
+    value: Any = metrics
+    for name in [key] if key in metrics else key.split("."):
+        value = (value or {}).get(name)
     return math.nan if value is None else value

@@ -13,6 +13,8 @@ from vision_uq.sampling.sampler import Features, Sampler
 
 # Early stopping looks at fixed counts, so that where it stops does not depend on the chunk size.
 CHECK_EVERY = 8
+# A feature of this name describes each patch (B, D, h, w) for the trunk's caller. No head reads it.
+EMBEDDING = "embedding"
 
 
 class Samples:
@@ -54,13 +56,14 @@ class DropoutSamples(Samples):
 
     def __init__(self, sampler: Sampler, features: Features) -> None:
         self.sampler, self.features = sampler, features
+        self._for_head = {name: x for name, x in features.items() if name != EMBEDDING}
         self.scratch_bytes = sampler.scratch_bytes(next(iter(features.values())).device)
 
     def single_pass(self) -> Tensor:
-        return self.sampler.single_pass(self.features)
+        return self.sampler.single_pass(self._for_head)
 
     def draws(self, samples: range, seed: int) -> Iterator[Tensor]:
-        return self.sampler.draws(self.features, samples, seed)
+        return self.sampler.draws(self._for_head, samples, seed)
 
 
 class OnePass(DropoutSamples):

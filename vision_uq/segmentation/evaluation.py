@@ -16,10 +16,9 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.devices import with_float64
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.maps import map_named
 from vision_uq.segmentation.metrics import Confusion, Truth
 from vision_uq.segmentation.pictures import Pictures
-from vision_uq.segmentation.prediction import drawn_maps, frame_figures, row_of
+from vision_uq.segmentation.prediction import check_drawing, drawn_maps, frame_figures, row_of
 from vision_uq.segmentation.record import Overview, SegmentationRecord
 from vision_uq.segmentation.report.gallery import WorstFrames
 from vision_uq.segmentation.report.sections import segmentation_sections
@@ -31,13 +30,13 @@ from vision_uq.settings import EvalSettings
 def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
     if "occlusion" in settings.stress.kinds:
         raise ConfigError("Occlusion would make the masks untrue. It is for relocalisation models only.")
-    map_named(settings.measure)  # refuses an unknown measure before the long part
+    check_drawing(model, settings.measure, settings.false_alarms)
     stress, void, legend = (
         CorruptedFrames(frames, settings),
         frames.ignore_index,
         (model.classes, model.description.colours),
     )
-    record = SegmentationRecord(model.classes, model.calibration, void, settings.samples)
+    record = SegmentationRecord(model, void, settings.samples)
     clean, gallery = Overview(len(model.classes), void), WorstFrames(*legend, settings.measure, void)
     indices = iter(range(len(frames))[processes.share()])
     # The frames in flight, whose maps wait on the device until it is known whether the gallery wants them.
@@ -46,12 +45,16 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
     def compute(batch: Batch) -> dict[str, Tensor]:
         truth = _truth(batch, void)
         result, confusion = record.add(model.start(batch.images, settings.seed), truth)
-        drawn = drawn_maps(result, settings.measure)
+        drawn = drawn_maps(result, settings.measure, settings.false_alarms)
         for row, sample in enumerate(batch.samples):
             waiting.append((sample, {name: x[row] for name, x in drawn.items()}))
             if next(indices) % settings.stress.every == 0 and stress.amounts:
                 clean.add(result, truth, slice(row, row + 1))
-        return {"confusion": confusion, **frame_figures(result), **(drawn if settings.overlays else {})}
+        return {
+            "confusion": confusion,
+            **frame_figures(result, settings.false_alarms),
+            **(drawn if settings.overlays else {}),
+        }
 
     def finish(sample: Sample, found: Arrays) -> dict[str, Any]:
         if settings.overlays:

@@ -12,16 +12,21 @@ from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.tiles import scale_maps
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.segmenter import Segmenter
+from vision_uq.segmentation.unknown.limits import USUAL_RATES
 
 
 class SegmenterStages(Stages):
     model: Segmenter
 
     def __init__(self, model: Segmenter, samples: int) -> None:
-        super().__init__(model, samples)
-        self.outputs = ("labels", "probabilities", "raw_probabilities", *(entry.name for entry in MAPS), "score")
+        super().__init__(model, samples, embed=bool(model.limits))
+        maps = (entry.name for entry in MAPS if entry.name != "unknown")
+        self.outputs = ("labels", "probabilities", "raw_probabilities", *maps, "score")
         self._size = model.description.preprocessing.input_size
         self.facts = {"classes": model.classes, "colours": model.description.colours}
+        if model.limits:
+            self.outputs += ("unknown", "novelty", "familiar")
+            self.facts["unknown_thresholds"] = {str(rate): model.limits.threshold(rate) for rate in USUAL_RATES}
 
     def start(self, output: Tensor) -> list[Tensor]:
         return [torch.zeros(*leading, *self._size) for leading in (output.shape[:2], (1,), (1,))]

@@ -140,6 +140,12 @@ class Ranking(Tally):
             "fpr95": float(false[np.argmax(true >= 0.95)]) if found[-1, 1] else math.nan,
         }
 
+    def thresholds(self, false_alarms: np.ndarray) -> np.ndarray:
+        """The scores that at most these shares of the negatives lie above."""
+        below = self.counts[:, 0].cumsum()
+        bins = np.searchsorted(below, np.maximum(1, (1 - false_alarms) * below[-1]))
+        return _SMALLEST * (_LARGEST / _SMALLEST) ** ((bins + 1) / (_RANK_BINS - 1))
+
     def sparsification(self, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The share of positives among the surest `kept` (shares in (0, 1]), and the same for a perfect ranking."""
         total = self.counts.sum()

@@ -1,5 +1,7 @@
 """A segmenter on unlabelled photos. Of its maps, only those that are drawn or stored leave the device."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,34 +10,35 @@ from vision_uq.core.pipeline import Arrays, Batch, Job
 from vision_uq.core.task import Prediction
 from vision_uq.data.dataset import Sample
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.maps import MAPS, map_named
-from vision_uq.segmentation.pictures import Pictures
+from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
 from vision_uq.segmentation.results import SegmentationBatch, map_fields
 from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.settings import PredictSettings
+from vision_uq.segmentation.unknown.objects import count_objects
+from vision_uq.settings import FALSE_ALARMS, PredictSettings
 
 
 def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Prediction]:
-    map_named(settings.measure)
+    check_drawing(model, settings.measure, settings.false_alarms)
     if settings.camera:
         raise ConfigError("camera is for relocalisation models only.")
     if settings.tiled and (settings.batch_size or 1) > 1:
         raise ConfigError("Tiled photos go one at a time. Leave batch_size unset.")
-    stored = ["probabilities", *(entry.name for entry in MAPS)] if settings.raw else []
+    stored = ["probabilities", *(entry.name for entry in model.maps)] if settings.raw else []
 
     def compute(batch: Batch) -> dict[str, Tensor]:
         if settings.tiled:
             result = _tiled(model, batch.samples[0], settings)
         else:
             result = model.predict_batch(batch.images, settings.samples, settings.seed)
-        drawn = drawn_maps(result, settings.measure)
-        wanted = drawn if settings.overlays else {"labels": drawn["labels"]}
-        return wanted | frame_figures(result) | {name: getattr(result, name) for name in stored}
+        drawn = drawn_maps(result, settings.measure, settings.false_alarms)
+        wanted = {name: x for name, x in drawn.items() if settings.overlays or name != settings.measure}
+        return wanted | frame_figures(result, settings.false_alarms) | {name: getattr(result, name) for name in stored}
 
     def finish(sample: Sample, found: Arrays) -> Prediction:
         labels = found["labels"]
         shares = (np.bincount(labels.ravel(), minlength=len(model.classes)) / labels.size).tolist()
         row = row_of(found) | {f"share_{name}": x for name, x in zip(model.classes, shares, strict=True)}
+        row |= {"unknown_objects": count_objects(found[UNKNOWN_MASK])} if model.limits else {}
         pictures = Pictures(sample.image, labels, found, model.classes, model.description.colours)
         overlay = pictures.panel(settings.measure) if settings.overlays else None
         return Prediction(row, overlay, labels, {name: found[name] for name in stored})
@@ -43,19 +46,31 @@ def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Predictio
     return Job(compute, finish, 1 if settings.tiled else None)
 
 
-def drawn_maps(result: SegmentationBatch, measure: str) -> dict[str, Tensor]:
+def check_drawing(model: Segmenter, measure: str, false_alarms: float) -> None:
+    """Refuse, before the long part, what the model's results will not have."""
+    model.check_measure(measure)
+    if false_alarms != FALSE_ALARMS:
+        model.check_measure("unknown")
+
+
+def drawn_maps(result: SegmentationBatch, measure: str, false_alarms: float) -> dict[str, Tensor]:
     """What `Pictures` needs, (B, H, W)."""
-    return {"labels": result.labels.to(torch.uint8), measure: result.maps[measure]}
+    marked = {UNKNOWN_MASK: result.unknown_mask(false_alarms)} if result.limits else {}
+    return {"labels": result.labels.to(torch.uint8), measure: result.maps[measure], **marked}
 
 
-def frame_figures(result: SegmentationBatch) -> dict[str, Tensor]:
+def frame_figures(result: SegmentationBatch, false_alarms: float) -> dict[str, Tensor]:
     """The numbers (B,) that `row_of` reads."""
-    return {**{f"mean_{name}": x.mean(dim=(1, 2)) for name, x in result.maps.items()}, "score": result.score}
+    figures = {**{f"mean_{name}": x.mean(dim=(1, 2)) for name, x in result.maps.items()}, "score": result.score}
+    if result.limits:
+        flagged = result.unknown_mask(false_alarms).float().mean(dim=(1, 2))
+        figures |= {"novelty": result.novelty, "familiar": result.familiar, "unknown_share": flagged}
+    return figures
 
 
 def row_of(found: Arrays) -> dict[str, float]:
     """One frame's cells of `frames.csv`."""
-    return {name: float(x) for name, x in found.items() if not x.ndim}
+    return {name: x.item() for name, x in found.items() if not x.ndim}
 
 
 def _tiled(model: Segmenter, sample: Sample, settings: PredictSettings) -> SegmentationBatch:
@@ -64,4 +79,7 @@ def _tiled(model: Segmenter, sample: Sample, settings: PredictSettings) -> Segme
     arrays = (found.labels, found.probabilities if settings.raw else found.raw_probabilities, found.raw_probabilities)
     maps = {name: torch.from_numpy(x)[None] for name, x in found.maps.items()}
     labels, probabilities, raw = (torch.from_numpy(x)[None] for x in arrays)
-    return SegmentationBatch(labels, probabilities, raw, samples=found.samples, **map_fields(maps))
+    fitted: dict[str, Any] = (
+        {"limits": found.limits, "photo_novelty": torch.tensor([found.novelty])} if found.limits else {}
+    )
+    return SegmentationBatch(labels, probabilities, raw, samples=found.samples, **map_fields(maps), **fitted)

@@ -10,13 +10,12 @@ from torch import Tensor
 from vision_uq.core.maps import ProbabilityMap
 from vision_uq.core.tally import Sum, Tally
 from vision_uq.runtime.devices import with_float64
-from vision_uq.segmentation.calibration import SegmentationCalibration
 from vision_uq.segmentation.decisions import ERROR_RATES, LEVELS, Abstention, SetCoverage
-from vision_uq.segmentation.maps import MAPS
-from vision_uq.segmentation.maps.mutual_information import regional
-from vision_uq.segmentation.metrics import Ranking, Reliability, SegmentationMetrics, Truth, ratio
+from vision_uq.segmentation.metrics import Reliability, SegmentationMetrics, Truth, ratio
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.running import RunningSegmentation
+from vision_uq.segmentation.segmenter import Segmenter
+from vision_uq.segmentation.unknown.metrics import Detection, FalseAlarms
 
 SAMPLE_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 # The curves against the number of samples read every third row and column, or they would cost more than sampling.
@@ -35,7 +34,7 @@ class Estimator(Tally):
             Reliability(),
             measures,
         )
-        self.unknown: dict[str, Ranking] = {}
+        self.unknown = Detection()
 
     def add(self, result: SegmentationBatch, truth: Truth) -> Tensor:
         """Return each image's confusion (B, C, C)."""
@@ -44,14 +43,11 @@ class Estimator(Tally):
         confusion = self.metrics.add(probabilities, truth, maps, labels)
         self.uncalibrated.add(raw, labels, truth)
         if truth.unknown is not None:
-            if "mutual_information" in maps:
-                maps["regional_information"] = regional(maps["mutual_information"])
-            for name, values in {"confidence": 1 - probabilities.amax(dim=1), **maps}.items():
-                self.unknown.setdefault(name, Ranking()).add(values, truth.unknown, truth.unknown | truth.known)
+            self.unknown.add(probabilities, maps, truth.unknown, truth.unknown | truth.known)
         return confusion
 
     def figures(self) -> dict[str, Any]:
-        unknown = {name: ranking.detection() for name, ranking in self.unknown.items()}
+        unknown = self.unknown.figures()
         return {
             **self.metrics.figures(),
             "uncalibrated": self.uncalibrated.figures(),
@@ -84,16 +80,15 @@ class Overview(Tally):
 class SegmentationRecord(Tally):
     """Draws each batch's samples, and scores the single pass, several numbers of samples, and all of them."""
 
-    SUMS = ("sampled", "single", "_by_samples", "_class_sums", "_sets", "_abstention")
+    SUMS = ("sampled", "single", "_by_samples", "_class_sums", "_sets", "_abstention", "_alarms")
 
-    def __init__(
-        self, classes: tuple[str, ...], calibration: SegmentationCalibration | None, ignore_index: int, samples: int
-    ) -> None:
+    def __init__(self, model: Segmenter, ignore_index: int, samples: int) -> None:
+        classes, calibration, maps = model.classes, model.calibration, model.maps
         self.classes, self.calibration, self._ignore_index, self._wanted = classes, calibration, ignore_index, samples
-        self.sampled = Estimator(len(classes), ignore_index, [entry.name for entry in MAPS])
-        self.single = Estimator(len(classes), ignore_index, [x.name for x in MAPS if isinstance(x, ProbabilityMap)])
+        self.sampled = Estimator(len(classes), ignore_index, [entry.name for entry in maps])
+        self.single = Estimator(len(classes), ignore_index, [x.name for x in maps if isinstance(x, ProbabilityMap)])
         self._by_samples: dict[int, SegmentationMetrics] = {}
-        self._class_sums = {entry.name: Sum(len(classes)) for entry in MAPS}
+        self._class_sums = {entry.name: Sum(len(classes)) for entry in maps}
         self._sets = [
             SetCoverage(calibration, classes, level, by_class)
             for by_class in (False, True)
@@ -101,6 +96,7 @@ class SegmentationRecord(Tally):
             if calibration and calibration.supports(level, by_class)
         ]
         self._abstention = [Abstention(calibration, rate) for rate in ERROR_RATES if calibration]
+        self._alarms = [FalseAlarms(model.limits, classes)] if model.limits else []
 
     def add(self, running: RunningSegmentation, truth: Truth) -> tuple[SegmentationBatch, Tensor]:
         """Return the batch's result with all the samples, and each image's confusion (B, C, C)."""
@@ -118,6 +114,8 @@ class SegmentationRecord(Tally):
             sets.add(raw, labels, truth)
         for abstention in self._abstention:
             abstention.add(raw, labels, truth)
+        for alarms in self._alarms:
+            alarms.add(result, truth)
         return result, self.sampled.add(result, truth)
 
     def _add_to_curve(self, count: int, raw: Tensor, truth: Truth) -> None:
@@ -143,6 +141,7 @@ class SegmentationRecord(Tally):
             "calibration": calibration and {"temperature": calibration.temperature, "frames": calibration.frames[0]},
             "prediction_sets": [sets.figures() for sets in self._sets],
             "abstention": [abstention.figures() for abstention in self._abstention],
+            **({"novelty": self._alarms[0].figures()} if self._alarms else {}),
             "by_samples": [{"samples": count, **metrics.figures()} for count, metrics in self._by_samples.items()],
             "single_pass": self.single.figures(),
             "baselines": {"commonest_class": confusion.of_commonest_class().figures()},

@@ -13,7 +13,10 @@ from vision_uq.drawing.colours import Colour
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.calibration import SegmentationCalibration
 from vision_uq.segmentation.maps.mutual_information import regional
-from vision_uq.segmentation.pictures import Pictures
+from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
+from vision_uq.segmentation.unknown.limits import Limits, not_fitted
+from vision_uq.segmentation.unknown.objects import UnknownObject, objects_in
+from vision_uq.settings import FALSE_ALARMS
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 # These maps are fields of a result. Any other that `MAPS` lists is in `other_maps`, and is an attribute as well.
@@ -28,6 +31,26 @@ def map_fields(maps: Mapping[str, Any]) -> dict[str, Any]:
 
 class _WithMaps(Generic[Array]):
     other_maps: Mapping[str, Array]
+    limits: Limits | None
+
+    @property
+    def unknown(self) -> Array:
+        """How unlike anything taught each pixel is: float32 (H, W), at least 0. About 1% of known pixels pass 1."""
+        self._limits()
+        return self.other_maps["unknown"]
+
+    def unknown_mask(self, false_alarms: float = FALSE_ALARMS) -> Array:
+        """The unknown pixels, boolean (H, W).
+
+        Over photos that are like the training data, it flags `false_alarms` of the known pixels, or fewer. In an
+        unfamiliar photo it flags many more.
+        """
+        return self.unknown > self._limits().threshold(false_alarms)
+
+    def _limits(self) -> Limits:
+        if self.limits is None:
+            raise not_fitted()
+        return self.limits
 
     @property
     def maps(self) -> dict[str, Array]:
@@ -52,6 +75,18 @@ class SegmentationBatch(_WithMaps[Tensor]):
     variance: Tensor
     samples: int
     other_maps: Mapping[str, Tensor] = field(default_factory=dict)
+    limits: Limits | None = None
+    photo_novelty: Tensor | None = None
+
+    @property
+    def novelty(self) -> Tensor:
+        if self.photo_novelty is None:
+            raise not_fitted()
+        return self.photo_novelty
+
+    @property
+    def familiar(self) -> Tensor:
+        return self.novelty <= self._limits().photos.threshold
 
     @property
     def score(self) -> Tensor:
@@ -79,6 +114,30 @@ class Segmentation(_WithMaps[np.ndarray]):
     colours: tuple[Colour, ...] = field(repr=False)
     calibration: SegmentationCalibration | None = field(default=None, repr=False)
     other_maps: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
+    limits: Limits | None = field(default=None, repr=False)
+    photo_novelty: float | None = field(default=None, repr=False)
+
+    @property
+    def novelty(self) -> float:
+        """How strange the whole photo is: its patches' mean cosine distance from what was taught, from 0 to 2.
+
+        A blank, saturated or noise frame has 2.
+        """
+        if self.photo_novelty is None:
+            raise not_fitted()
+        return self.photo_novelty
+
+    @property
+    def familiar(self) -> bool:
+        """Whether `novelty` is usual. That is so for 95% or more of the photos that are like the training data."""
+        return self.novelty <= self._limits().photos.threshold
+
+    def unknown_objects(self, false_alarms: float = FALSE_ALARMS, min_area: int | None = None) -> list[UnknownObject]:
+        """The connected regions of `unknown_mask`, with the largest and least known first.
+
+        Those under `min_area` pixels are left out. The default is 1/2000 of the photo.
+        """
+        return objects_in(self.unknown_mask(false_alarms), self.unknown, min_area)
 
     @property
     def score(self) -> float:
@@ -112,20 +171,21 @@ class Segmentation(_WithMaps[np.ndarray]):
         """
         return self.raw_probabilities.max(axis=0) < np.float64(self._calibration().keep_threshold(error_rate))
 
-    def overlay(self) -> np.ndarray:
-        """The labels' colours over the photo: RGB uint8 (H, W, 3)."""
-        return self._pictures().overlay()
+    def overlay(self, false_alarms: float | None = FALSE_ALARMS) -> np.ndarray:
+        """The labels' colours over the photo: RGB uint8 (H, W, 3). Unknown objects are striped, unless that is None."""
+        return self._pictures(false_alarms).overlay()
 
     def heat_map(self, measure: str = "entropy") -> np.ndarray:
         """One of the uncertainty maps as RGB uint8 (H, W, 3), on a scale that is the same for every image."""
-        return self._pictures().heat_map(measure)
+        return self._pictures(None).heat_map(measure)
 
-    def panel(self, measure: str = "entropy") -> np.ndarray:
-        """Photo, labels and heat map side by side, with legend and colour bar: RGB uint8."""
-        return self._pictures().panel(measure)
+    def panel(self, measure: str = "entropy", false_alarms: float | None = FALSE_ALARMS) -> np.ndarray:
+        """Photo, `overlay` and heat map side by side, with legend and colour bar: RGB uint8."""
+        return self._pictures(false_alarms).panel(measure)
 
-    def _pictures(self) -> Pictures:
-        return Pictures(self.image, self.labels, self.maps, self.classes, self.colours)
+    def _pictures(self, false_alarms: float | None) -> Pictures:
+        marked = {UNKNOWN_MASK: self.unknown_mask(false_alarms)} if self.limits and false_alarms is not None else {}
+        return Pictures(self.image, self.labels, self.maps | marked, self.classes, self.colours)
 
     def _calibration(self) -> SegmentationCalibration:
         if self.calibration is None:

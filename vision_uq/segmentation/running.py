@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Self
 
 from torch import Tensor
@@ -16,6 +17,8 @@ from vision_uq.sampling.tiles import scale_maps
 from vision_uq.segmentation.calibration import SegmentationCalibration, temper
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.results import SegmentationBatch, map_fields
+from vision_uq.segmentation.unknown.detector import Sighting
+from vision_uq.segmentation.unknown.limits import Limits
 
 
 class RunningSegmentation:
@@ -29,9 +32,11 @@ class RunningSegmentation:
         photo_size: tuple[int, ...],
         calibration: SegmentationCalibration | None,
         count: Callable[[Samples, int], int],
+        sighting: Sighting | None,
+        limits: Limits | None,
     ) -> None:
         self._samples, self._seed, self._size, self._photo_size = samples, seed, size, photo_size
-        self._calibration, self._count = calibration, count
+        self._calibration, self._count, self._sighting, self._limits = calibration, count, sighting, limits
         self._moments, self._single = self._new_moments(), False
 
     def check(self, wanted: int) -> int:
@@ -61,9 +66,9 @@ class RunningSegmentation:
         return scale_maps(self._moments.mean(), self._photo_size)
 
     def result(self) -> SegmentationBatch:
-        return summarise(
-            self._moments.result(), self._samples.features, self._photo_size, self._calibration, self._single
-        )
+        found = self._moments.result()
+        result = summarise(found, self._samples.features, self._photo_size, self._calibration, self._single)
+        return with_unknown(result, found, self._sighting, self._limits)
 
     def _new_moments(self) -> ClassMoments:
         return ClassMoments(size=self._size, scratch_bytes=self._samples.scratch_bytes)
@@ -88,3 +93,12 @@ def summarise(
     if calibration:
         probabilities = temper(raw, calibration.single_pass_temperature if single_pass else calibration.temperature)
     return SegmentationBatch(labels, probabilities, raw, samples=found.samples, **map_fields(maps))
+
+
+def with_unknown(
+    result: SegmentationBatch, found: Classification, sighting: Sighting | None, limits: Limits | None
+) -> SegmentationBatch:
+    if sighting is None:
+        return result
+    maps = {**result.other_maps, "unknown": sighting.unknown(found, result.labels.shape[1:])}
+    return replace(result, other_maps=maps, limits=limits, photo_novelty=sighting.novelty)

@@ -1,5 +1,6 @@
 """A trained segmentation model."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,32 +10,42 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vision_uq.core.maps import UncertaintyMap
 from vision_uq.core.network import build_network
+from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.predictor import Frames, Predictor, by_architecture
+from vision_uq.core.prototypes import Prototypes
 from vision_uq.core.provenance import Provenance
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.dataset import SEGMENTATION, Dataset
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.masks import VOID
-from vision_uq.data.pairs import masked_frames
+from vision_uq.data.pairs import has_labels, masked_frames
 from vision_uq.data.photos import ImageSource, as_photo
 from vision_uq.data.preprocessing import Preprocessing, as_batch
 from vision_uq.data.readers.labelling import stand_in_names
+from vision_uq.data.unlabelled import Photos
 from vision_uq.drawing.colours import Colour, class_colours
 from vision_uq.runtime.devices import fetch
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.limits import MOST_PROBABILITIES
 from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.segmentation.calibration import SegmentationCalibration
 from vision_uq.segmentation.fitting import fit_calibrations
+from vision_uq.segmentation.maps import MAPS, map_named
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch, map_fields
-from vision_uq.segmentation.running import RunningSegmentation, summarise
+from vision_uq.segmentation.running import RunningSegmentation, summarise, with_unknown
 from vision_uq.segmentation.settings import ModelSettings, SegmentationCalibrationSettings
 from vision_uq.segmentation.tiling import TiledSegmentation, blend_tiles
+from vision_uq.segmentation.unknown.detector import Detector, Sighting
+from vision_uq.segmentation.unknown.fitting import Fitter
+from vision_uq.segmentation.unknown.limits import Limits, UnknownCalibration, not_fitted
 
 DEFAULT_TILE = (512, 512)
+_PROTOTYPES = "unknown.prototypes"
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,7 @@ class SegmenterDescription:
     colours: tuple[Colour, ...]
     calibration: SegmentationCalibration | None = None
     fast_calibration: SegmentationCalibration | None = None
+    unknown: UnknownCalibration | None = None
 
 
 class Segmenter(Predictor):
@@ -69,6 +81,7 @@ class Segmenter(Predictor):
             build = partial(model.build, len(description.classes), size, pretrained)
             source = NetworkSource(build_network(build, model.members))
         super().__init__(source, description, device_of(source.module))
+        self.prototypes: Prototypes | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -78,6 +91,24 @@ class Segmenter(Predictor):
     def calibration(self) -> SegmentationCalibration | None:
         """The one that holds for this model's results."""
         return self.description.fast_calibration if self.coarse else self.description.calibration
+
+    @property
+    def maps(self) -> list[UncertaintyMap]:
+        """Those that its results have."""
+        return [entry for entry in MAPS if entry.name != "unknown" or self.limits]
+
+    @property
+    def limits(self) -> Limits | None:
+        """The thresholds of `unknown` and `novelty`, or None before `fit_novelty`."""
+        return self.description.unknown.limits if self.description.unknown else None
+
+    @property
+    def detector(self) -> Detector | None:
+        if not (self.prototypes and (fitted := self.description.unknown)):
+            return None
+        return Detector(
+            self.prototypes, fitted.bandwidth, fitted.unit, fitted.least_content, self.description.preprocessing
+        )
 
     @property
     def coarse(self) -> bool:
@@ -148,9 +179,46 @@ class Segmenter(Predictor):
         self.check_pixels(images[:, 0].numel())
         inputs = self.description.preprocessing(images)
         size = None if self.coarse else (inputs.shape[2], inputs.shape[3])
+        samples = self.source.start(inputs, embed=bool(detector := self.detector))
+        sighting = Sighting(detector, images, inputs, samples.features[EMBEDDING]) if detector else None
         return RunningSegmentation(
-            self.source.start(inputs), seed, size, images.shape[2:], self.calibration, self._count
+            samples, seed, size, images.shape[2:], self.calibration, self._count, sighting, self.limits
         )
+
+    def fit_novelty(
+        self, photos: Frames | Sequence[ImageSource] | str | os.PathLike[str], forget: bool = False
+    ) -> None:
+        """Learn what these photos look like, which gives results `unknown`, `novelty` and `familiar`.
+
+        They are a folder, a sequence of what `predict` takes, or labelled frames, whose void pixels are then left out.
+        Give the training photos, or those of a new site: all that they show counts as known from then on. So does
+        what was known before, unless `forget` is set. Training calls this itself. The labels do not change.
+        """
+        samples = self.as_dataset(photos) if has_labels(photos) else Photos(photos)  # type: ignore[arg-type]
+        void = samples.ignore_index if isinstance(samples, Dataset) else VOID
+        fitter = Fitter(self.source, self.description.preprocessing, self.device, samples, void)
+        earlier = self.description.unknown
+        self.prototypes, fitted = fitter.fit(
+            (self.prototypes, earlier) if self.prototypes and earlier and not forget else None
+        )
+        self.description = replace(self.description, unknown=fitted)
+
+    def novelty_limit(self) -> NoveltyLimit:
+        if self.limits is None:
+            raise not_fitted()
+        return self.limits.photos
+
+    def check_measure(self, name: str) -> None:
+        """It is an error if the results have no map of this name."""
+        if map_named(name) not in self.maps:
+            raise not_fitted()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return super().tensors() | ({_PROTOTYPES: self.prototypes.vectors} if self.prototypes else {})
+
+    def load_tensors(self, tensors: dict[str, Tensor]) -> None:
+        self.prototypes = Prototypes(tensors[_PROTOTYPES]) if self.description.unknown else None
+        super().load_tensors(tensors)
 
     def take_weights(self, other: Predictor) -> None:
         """Classes are matched by name. Those that the other model lacks keep their present weights."""
@@ -193,7 +261,14 @@ class Segmenter(Predictor):
         self, found: Classification, images: Tensor, single_pass: bool = False, features: Features | None = None
     ) -> SegmentationBatch:
         """Scale the samples' statistics to the size of their images (B, 3, H, W), and calibrate them."""
-        return summarise(found, features or {}, images.shape[2:], self.calibration, single_pass)
+        result, detector = (
+            summarise(found, features or {}, images.shape[2:], self.calibration, single_pass),
+            self.detector,
+        )
+        if not (detector and features and EMBEDDING in features):
+            return result
+        sighting = Sighting(detector, images, self.description.preprocessing(images), features[EMBEDDING])
+        return with_unknown(result, found, sighting, self.limits)
 
     def _from_pairs(self, pairs: Frames) -> Dataset:
         void = self.description.trained_on.ignore_index
@@ -203,20 +278,25 @@ class Segmenter(Predictor):
         settings, description = settings or SegmentationCalibrationSettings(), self.description
         chosen = np.linspace(0, len(frames) - 1, min(len(frames), settings.frames)).round().astype(int)
         frames = frames.with_frames(frames.frames[index] for index in chosen)
-        full, fast, size = fit_calibrations(
-            self.source, description.preprocessing, frames, settings.samples, self.device
+        found = fit_calibrations(
+            self.source, description.preprocessing, self.detector, frames, settings.samples, self.device
         )
-        model = description.model
+        model, unknown = description.model, description.unknown and replace(description.unknown, held_out=found.unknown)
         if isinstance(model, WrappedSettings):
-            model = replace(model, usual_size=size)
-        self.description = replace(description, model=model, calibration=full, fast_calibration=fast)
+            model = replace(model, usual_size=found.usual_size)
+        self.description = replace(
+            description, model=model, calibration=found.full, fast_calibration=found.fast, unknown=unknown
+        )
         return frames
 
     def _as_result(self, batch: SegmentationBatch, photo: np.ndarray) -> Segmentation:
         fields = {name: getattr(batch, name) for name in ("labels", "probabilities", "raw_probabilities")}
-        arrays = {name: x[0].numpy() for name, x in fetch(fields | batch.maps)().items()}
+        novelty = {"novelty": batch.novelty} if batch.limits else {}
+        arrays = {name: x[0].numpy() for name, x in fetch(fields | batch.maps | novelty)().items()}
         own: dict[str, Any] = {name: arrays.pop(name) for name in fields}
+        own["photo_novelty"] = float(arrays.pop("novelty")) if novelty else None
         return Segmentation(**own, **map_fields(arrays), samples=batch.samples, image=photo, **self._legend())
 
     def _legend(self) -> dict[str, Any]:
-        return {"classes": self.classes, "colours": self.description.colours, "calibration": self.calibration}
+        names = {"classes": self.classes, "colours": self.description.colours}
+        return names | {"calibration": self.calibration, "limits": self.limits}

@@ -1,5 +1,6 @@
 """Which unlabelled photos to label next."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,16 +14,18 @@ from vision_uq.data.photos import ImageSource, as_photo
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.settings import DUPLICATE_CORRELATION
+from vision_uq.settings import DUPLICATE_CORRELATION, RANKINGS
 
 THUMBNAIL = (16, 12)
+# The mean of a whole map would miss a small object, so `unknown` ranks by that of this share of the pixels.
+MOST_UNKNOWN = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A photo's mean mutual information in nats, and its thumbnail as a vector of zero mean and unit length."""
+    """The measure that a photo is ranked by, and its thumbnail as a vector of zero mean and unit length."""
 
-    information: float
+    value: float
     thumbnail: np.ndarray
 
     @classmethod
@@ -30,23 +33,32 @@ class Candidate:
         small = cv2.resize(np.ascontiguousarray(sample.image), THUMBNAIL, interpolation=cv2.INTER_AREA).ravel()
         # The extra entry makes blank photos duplicates of each other.
         centred = np.r_[small - small.mean(), 1].astype(np.float32)
-        return cls(float(found["information"]), centred / np.linalg.norm(centred))
+        return cls(float(found["value"]), centred / np.linalg.norm(centred))
 
 
-def ranking_job(model: object, count: int, samples: int, seed: int) -> Job[Candidate]:
+def ranking_job(model: object, count: int, samples: int, seed: int, by: str) -> Job[Candidate]:
     """Check the request, and return the work on each photo. One number comes back from the device."""
     if not isinstance(model, Segmenter):
         raise ConfigError("Only a segmentation model can choose what to label.")
-    if count < 1 or samples < 2:
+    if by not in RANKINGS:
+        raise ConfigError(f"Photos cannot be ranked by '{by}'. Choose from: {', '.join(RANKINGS)}.")
+    if count < 1 or (samples < 2 and by == "mutual_information"):
         raise ConfigError("Choosing what to label needs a count of at least 1, and at least 2 samples.")
+    model.check_measure("unknown" if by == "novelty" else by)
 
     def compute(batch: Batch) -> dict[str, Tensor]:
+        if by == "novelty":
+            return {"value": model.start(batch.images, seed).single_pass().result().novelty}
         result = model.predict_batch(batch.images, samples, seed)
+        if by == "unknown":
+            pixels = result.unknown.flatten(1)
+            return {"value": pixels.topk(math.ceil(MOST_UNKNOWN * pixels.shape[1]), sorted=False).values.mean(dim=1)}
         if result.samples < 2:
             raise ConfigError(
-                "Choosing what to label needs mutual information, so a model with dropout or an ensemble."
+                "Choosing what to label needs mutual information, so a model with dropout or an ensemble. Or rank "
+                "with by=unknown."
             )
-        return {"information": result.mutual_information.mean(dim=(1, 2))}
+        return {"value": result.mutual_information.mean(dim=(1, 2))}
 
     return Job(compute, Candidate.of)
 
@@ -54,7 +66,7 @@ def ranking_job(model: object, count: int, samples: int, seed: int) -> Job[Candi
 def choose(candidates: Sequence[Candidate], count: int, duplicate: float = DUPLICATE_CORRELATION) -> list[int]:
     """The places of up to `count` candidates, most informative first, without near-duplicates of an earlier one."""
     chosen: list[int] = []
-    for index in sorted(range(len(candidates)), key=lambda index: -candidates[index].information):
+    for index in sorted(range(len(candidates)), key=lambda index: -candidates[index].value):
         if len(chosen) == count:
             break
         if all(candidates[index].thumbnail @ candidates[other].thumbnail < duplicate for other in chosen):
@@ -69,10 +81,12 @@ def choose_to_label(
     samples: int = 40,
     seed: int = 0,
     duplicate: float = DUPLICATE_CORRELATION,
+    by: str = RANKINGS[0],
 ) -> list[int]:
-    """Indices into `images` (paths or RGB uint8 arrays) of up to `count` to label, by falling mutual information.
+    """Indices into `images` (paths or RGB uint8 arrays) of up to `count` to label, the most useful first.
 
+    `by` is `mutual_information` for what the model is unsure of, `unknown` for new objects or `novelty` for new scenes.
     A photo is left out if its thumbnail correlates by `duplicate` or more with that of one already chosen.
     """
-    job, photos = ranking_job(model, count, samples, seed), read_samples(lambda x: Sample("", as_photo(x)), images)
+    job, photos = ranking_job(model, count, samples, seed, by), read_samples(lambda x: Sample("", as_photo(x)), images)
     return choose(list(track(run(job, photos, model.device), "Ranking", len(images))), count, duplicate)

@@ -15,6 +15,7 @@ from vision_uq.segmentation.prediction import prediction_job
 from vision_uq.segmentation.report.comparison import comparison_sections
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
+from vision_uq.segmentation.unknown.fitting import NothingToFit
 from vision_uq.settings import TrainSettings
 
 __all__ = [
@@ -40,6 +41,11 @@ def create(
 
 
 def finish(model: Segmenter, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
+    try:
+        model.to(model.device, precision=settings.train.precision).fit_novelty(frames, forget=True)
+    except NothingToFit as error:
+        warn(f"{error} The model is saved without it.")
+    model.to(model.device, precision="float32")
     try:
         if held_out:
             model.calibrate(held_out, settings.calibration)

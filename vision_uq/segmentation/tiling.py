@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from vision_uq.core.maps import ProbabilityMap, SampledMap
+from vision_uq.core.maps import ProbabilityMap
 from vision_uq.data.preprocessing import as_batch
 from vision_uq.runtime.devices import fetch
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.calibration import temper
-from vision_uq.segmentation.maps import MAPS
+from vision_uq.segmentation.maps import MAPS, map_named
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch, map_fields
 
 # Whole-image arithmetic goes through this many rows at a time, so that it makes no large copy.
@@ -48,16 +48,18 @@ def blend_tiles(
     """The fields of a `Segmentation` for a photo (H, W, 3), from `segment` of each tile (1, 3, *tile).
 
     A tile's weight fades towards its edges. Labels and each `ProbabilityMap` come from the blended probabilities.
+    The novelty is the tiles' median, since a tile of sky may well be blank.
     """
     if not 0 <= overlap <= 0.75:
         raise ConfigError(f"overlap is a share of a tile's side, from 0 to 0.75, not {overlap}.")
-    size, blended = photo.shape[:2], dict[str, np.ndarray]()
+    size, blended, novelty = photo.shape[:2], dict[str, np.ndarray](), list[torch.Tensor]()
     windows = list(product(*(_windows(*pair, overlap) for pair in zip(size, tile, strict=True))))
     for (rows, down), (columns, across) in track(windows, "Segmenting tiles"):
         # A photo that is narrower than a tile is mirrored out to it, which keeps its scale.
         margins = [(0, tile[0] - len(down)), (0, tile[1] - len(across)), (0, 0)]
         found = segment(as_batch(np.pad(photo[rows, columns], margins, "symmetric")))
-        parts = {entry.name: getattr(found, entry.name) for entry in MAPS if isinstance(entry, SampledMap)}
+        parts = {name: x for name, x in found.maps.items() if not isinstance(map_named(name), ProbabilityMap)}
+        novelty += [found.novelty] if found.limits else []
         for name, part in fetch(parts | {"raw": found.raw_probabilities})().items():
             if name not in blended:
                 blended[name] = np.zeros((*part.shape[1:-2], *size), np.float32)
@@ -73,7 +75,7 @@ def blend_tiles(
         for entry in computed:
             blended[entry.name][rows] = entry.compute(strip)[0]
     own = {"labels": labels, "probabilities": raw, "raw_probabilities": raw, "samples": found.samples}
-    return own | map_fields(blended)
+    return own | map_fields(blended) | {"photo_novelty": float(torch.cat(novelty).median()) if novelty else None}
 
 
 def _windows(length: int, tile: int, overlap: float) -> list[tuple[slice, np.ndarray]]:

@@ -10,7 +10,7 @@ from typing import Any
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.files import replacing, write_json
-from vision_uq.settings import PredictSettings
+from vision_uq.settings import FALSE_ALARMS, PredictSettings
 
 _OUTPUTS = ("frames.csv", "overlays", "labels", "raw")
 # Settings that say where and how the work is done, and not what comes of it.
@@ -28,6 +28,8 @@ def claim(out: Path, checkpoint: Path, source: Path, settings: PredictSettings) 
     run["precision"] = settings.precision or ("auto" if settings.fast else "float32")
     if not settings.fast:
         del run["fast"]
+    if settings.false_alarms == FALSE_ALARMS:
+        del run["false_alarms"]
     note = out / "predict.json"
     earlier = json.loads(note.read_bytes()) if note.exists() else None
     if earlier != run and any((out / name).exists() for name in _OUTPUTS) and not settings.overwrite:

@@ -83,6 +83,18 @@ def load_for_command(settings: ModelFileSettings, device: str) -> Segmenter | Re
     return load(settings.checkpoint or "", device, module=module, **options)
 
 
+def new_model_file(checkpoint: str | None, out: str | None, overwrite: bool) -> Path:
+    """Where a command that changes a model may write it."""
+    if not (checkpoint and out):
+        raise ConfigError(
+            "Say which model to start from and where to write the new one, with checkpoint=FILE out=FILE."
+        )
+    path = Path(out).expanduser()
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise ConfigError(f"{path} exists. Name a new file, or replace a model file with overwrite=true.")
+    return path
+
+
 def sampling_options(settings: SamplingSettings) -> dict[str, Any]:
     """The arguments of `load` and `to` that the settings give."""
     budget = settings.memory_budget_mb and settings.memory_budget_mb * 2**20

@@ -15,12 +15,13 @@ from vision_uq.segmentation.segmenter import Segmenter
 
 @dataclass(frozen=True)
 class Outcome:
-    """`failures` has a message for each file that could not be read."""
+    """`failures` has a message for each file that could not be read. `drift` says if the photos were unfamiliar."""
 
     table: Path
     done: int
     skipped: int
     failures: list[str]
+    drift: str = ""
 
 
 class Failures:

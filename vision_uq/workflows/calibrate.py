@@ -2,20 +2,16 @@
 
 from pathlib import Path
 
-from vision_uq.runtime.errors import ConfigError, warn
+from vision_uq.runtime.errors import warn
 from vision_uq.settings import CalibrateSettings
 from vision_uq.tasks.labelled import frames_for
-from vision_uq.tasks.loading import load_for_command
+from vision_uq.tasks.loading import load_for_command, new_model_file
 from vision_uq.tasks.registry import TASKS
 
 
 def calibrate(settings: CalibrateSettings) -> Path:
     """Write the new file, and return its path."""
-    if not (settings.checkpoint and settings.out):
-        raise ConfigError("Say which model to calibrate and where to write it, with checkpoint=FILE out=FILE.")
-    out = Path(settings.out).expanduser()
-    if out.is_dir() or (out.exists() and not settings.overwrite):
-        raise ConfigError(f"{out} exists. Name a new file, or replace a model file with overwrite=true.")
+    out = new_model_file(settings.checkpoint, settings.out, settings.overwrite)
     model = load_for_command(settings, settings.device)
     frames = frames_for(model, settings.data, settings.split)
     trained_on = model.description.trained_on

@@ -65,6 +65,8 @@ def _metrics(folder: Path) -> dict[str, Any]:
         metrics = json.loads((folder / "metrics.json").read_bytes())
     except ValueError as error:
         raise DataError(f"{folder / 'metrics.json'} is damaged ({error}). Run eval.py again.") from error
+    if isinstance(metrics, dict) and metrics.get("split") == "unknowns":
+        raise DataError(f"{folder} scores unknowns alone. To compare it, run eval.py with data.root=DIR as well.")
     if not (isinstance(metrics, dict) and metrics.get("task") in TASKS and "single_pass" in metrics):
         raise DataError(f"{folder / 'metrics.json'} was not written by eval.py.")
     return metrics

@@ -5,8 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from vision_uq.data.street.writing import write_street
-from vision_uq.settings import EvalSettings, TrainSettings
+from vision_uq.data.dataset import SEGMENTATION
+from vision_uq.data.street.writing import UNKNOWNS, write_street
+from vision_uq.settings import DataSettings, EvalSettings, TrainSettings
 from vision_uq.training.run_folder import RunFolder
 from vision_uq.workflows.evaluate import evaluate, output_folder
 from vision_uq.workflows.train import train
@@ -23,7 +24,9 @@ def demo(runs: Mapping[str, TrainSettings]) -> dict[Path, dict[str, Any]]:
         RunFolder(settings)  # refuses to replace a model before any work is done
     write_street(out / "street")
     results = {}
-    for settings in runs.values():
+    for task, settings in runs.items():
         test = EvalSettings(checkpoint=str(train(settings)), device=settings.device, seed=settings.seed)
+        if task == SEGMENTATION:
+            test = replace(test, data=DataSettings(settings.data.root), unknowns=str(out / "street" / UNKNOWNS))
         results[output_folder(test)] = evaluate(test)
     return results

@@ -4,13 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from vision_uq.core.predictor import Frames, Predictor
-from vision_uq.core.provenance import ROLES, count_roles, screen
+from vision_uq.core.provenance import ROLES, Screened, count_roles, screen
+from vision_uq.core.task import Evaluation
+from vision_uq.data.dataset import SEGMENTATION
 from vision_uq.data.pairs import IN_MEMORY
 from vision_uq.report.page import render_page
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, write_text
-from vision_uq.settings import EvalSettings
+from vision_uq.segmentation.unknown.evaluation import evaluate_unknowns, open_unknowns
+from vision_uq.settings import FALSE_ALARMS, DataSettings, EvalSettings, StressSettings
 from vision_uq.tasks.labelled import frames_for
 from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
@@ -21,7 +24,8 @@ _BARRED = {"test": ROLES, "val": ("trained",), "holdout": ("trained",)}
 
 
 def output_folder(settings: EvalSettings) -> Path:
-    return Path(settings.out or Path(settings.checkpoint or "").parent / settings.split).expanduser()
+    name = "unknowns" if settings.unknowns and not settings.data.root else settings.split
+    return Path(settings.out or Path(settings.checkpoint or "").parent / name).expanduser()
 
 
 def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Frames | None = None) -> dict[str, Any]:
@@ -29,21 +33,41 @@ def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Fra
     if not (settings.checkpoint or (model and settings.out)):
         raise ConfigError("Say which model to evaluate, with checkpoint=FILE. One in memory needs out=DIR.")
     model, out = model or load_for_command(settings, settings.device), output_folder(settings)
-    task = TASKS[model.task]
+    if model.task != SEGMENTATION and settings.false_alarms != FALSE_ALARMS:
+        raise ConfigError("false_alarms is for segmentation models only.")
+    unknowns = open_unknowns(model, settings.unknowns) if settings.unknowns else None
+    if unknowns and not settings.data.root and frames is None:
+        if (settings.split, settings.data, settings.stress) != (EvalSettings.split, DataSettings(), StressSettings()):
+            raise ConfigError(
+                "split, data.* and stress.* are for labelled frames. Beside unknowns=, add data.root=DIR."
+            )
+        return _write(
+            settings, model, Screened(unknowns, {}, {}), "unknowns", evaluate_unknowns(model, unknowns, settings, out)
+        )
     data = frames_for(model, settings.data, settings.split) if frames is None else model.as_dataset(frames)
     screened = screen(data, model.description.trained_on.record, _BARRED.get(settings.split, ()), "evaluation")
-    data = screened.frames
     out.mkdir(parents=True, exist_ok=True)
+    evaluation = TASKS[model.task].evaluate(model, screened.frames, settings, out)
+    if unknowns:
+        extra, (first, *rest) = evaluate_unknowns(model, unknowns, settings, out), evaluation.sections
+        evaluation = Evaluation(extra.metrics | evaluation.metrics, evaluation.rows, [first, *extra.sections, *rest])
+        if processes.is_first():
+            write_csv(out / "unknowns.csv", extra.rows)
+    return _write(settings, model, screened, settings.split, evaluation)
 
-    evaluation = task.evaluate(model, data, settings, out)
-    run = {"task": model.task, "split": settings.split, "frames": len(data), "samples": None, "seed": settings.seed}
+
+def _write(
+    settings: EvalSettings, model: Predictor, screened: Screened, split: str, evaluation: Evaluation
+) -> dict[str, Any]:
+    data, out = screened.frames, output_folder(settings)
+    run = {"task": model.task, "split": split, "frames": len(data), "samples": None, "seed": settings.seed}
     known = {"left_out": screened.left_out, "scored": screened.kept}
     metrics = undefined_as_none({**run, "fast": model.fast, "known_frames": known, **evaluation.metrics})
     members, precision = model.description.model.members, str(model.precision).removeprefix("torch.")
     kind = model.description.model.architecture + (f", an ensemble of {members}" if members > 1 else "")
     facts = {
         "model": f"{settings.checkpoint or 'in memory'} ({kind})",
-        "data": f"{'in memory' if data.format == IN_MEMORY else data.root}, {len(data)} {settings.split} frames",
+        "data": f"{'in memory' if data.format == IN_MEMORY else data.root}, {len(data)} {split} frames",
         "left out, as not new": screened.left_out and count_roles(screened.left_out),
         "scored, though not new": screened.kept and count_roles(screened.kept),
         "sampling": f"{metrics['samples']} samples, seed {settings.seed}, {precision} on {model.device}"

@@ -22,6 +22,7 @@ from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.files import replacing, write_csv
 from vision_uq.runtime.progress import track
 from vision_uq.settings import PredictSettings
+from vision_uq.tasks.drifting import DriftWatch
 from vision_uq.tasks.journal import Journal, claim
 from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
@@ -60,10 +61,12 @@ def predict(settings: PredictSettings) -> Outcome:
             journals[name].write(_video_rows(predicting(False), inputs[name], name, out, settings.overlays))
         except DataError as error:
             failures.note(name, inputs[name], error)
-    failed = failures.of_all_processes(inputs)
+    failed, drift = failures.of_all_processes(inputs), DriftWatch(model)
     if processes.is_first():
-        write_csv(out / "frames.csv", (row for name in journals if name not in failed for row in journals[name].rows()))
-    return Outcome(out / "frames.csv", len({*wanted} - {*failed}), len(journals) - len(wanted), [*failed.values()])
+        rows = (row for name in journals if name not in failed for row in journals[name].rows())
+        write_csv(out / "frames.csv", drift.follow(rows))
+    done, skipped = len({*wanted} - {*failed}), len(journals) - len(wanted)
+    return Outcome(out / "frames.csv", done, skipped, [*failed.values()], drift.verdict)
 
 
 def _writing(job: Job[Prediction], out: Path, are_photos: bool) -> Job[tuple[str, Prediction]]:

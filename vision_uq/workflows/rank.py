@@ -13,13 +13,15 @@ from vision_uq.settings import RankSettings
 from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.unlabelled import Failures, Outcome, read_photos
 
+_COLUMNS = {"mutual_information": "mean_mutual_information", "unknown": "most_unknown", "novelty": "novelty"}
+
 
 def rank(settings: RankSettings) -> Outcome:
     """Write `to_label.csv`, with the most informative photo first. Processes share the files."""
     _, source, out = paths_of(settings)
     inputs, failures = find_inputs(source, out, IMAGE_SUFFIXES), Failures()
     model = load_for_command(settings, settings.device)
-    job = ranking_job(model, settings.count, settings.samples, settings.seed)
+    job = ranking_job(model, settings.count, settings.samples, settings.seed, settings.by)
     named = Job(job.compute, lambda sample, found: (sample.name, job.finish(sample, found)))
     own = dict(list(inputs.items())[processes.share()])
     results = run(named, read_photos(model, own, failures), model.device, settings.batch_size)
@@ -27,7 +29,7 @@ def rank(settings: RankSettings) -> Outcome:
     names = [name for name in inputs if name in found]
     chosen = [names[x] for x in choose([found[name] for name in names], settings.count, settings.duplicate)]
     rows = (
-        {"rank": place, "path": str(inputs[name]), "mean_mutual_information": found[name].information}
+        {"rank": place, "path": str(inputs[name]), _COLUMNS[settings.by]: found[name].value}
         for place, name in enumerate(chosen, start=1)
     )
     if processes.is_first():

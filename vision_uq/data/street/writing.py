@@ -16,13 +16,14 @@ from vision_uq.runtime.progress import track
 LANES = {"train": (-1.4, 0.2, 1.4, -0.6, 1.0, -1.0, 0.6, -0.2), "test": (-0.8, 0.4)}
 OCCLUDED_EVERY = 4
 VOID = 255
+UNKNOWNS = "unknowns"
 
 
 def write_street(folder: Path, size: tuple[int, int] = (144, 192), frames_a_drive: int = 40) -> None:
     """Render eight training drives and two test drives at `size` (height, width).
 
     `folder/segmentation` and `folder/relocalisation` get the same photos. In every fourth test frame, an object of no
-    class hides part of the view; its pixels are void.
+    class hides part of the view. Its pixels are void, and `folder/unknowns` holds those frames with masks of it.
     """
     rng, renderer = np.random.default_rng(1), Renderer(build_street())
     camera = Camera.centred(size[1], size[0], RELATIVE_FOCAL * size[1])
@@ -31,9 +32,10 @@ def write_street(folder: Path, size: tuple[int, int] = (144, 192), frames_a_driv
     for number, (split, lane) in track(drives, "Rendering the street"):
         for index, pose in enumerate(drive(rng, lane, frames_a_drive)):
             view = renderer.render(camera, pose)
-            if split == "test" and index % OCCLUDED_EVERY == OCCLUDED_EVERY - 1:
-                _occlude(rng, view)
             name = f"drive{number:02d}_{index:04d}.png"
+            if split == "test" and index % OCCLUDED_EVERY == OCCLUDED_EVERY - 1:
+                write_image(folder / UNKNOWNS / "masks" / name, _occlude(rng, view).astype(np.uint8))
+                write_image(folder / UNKNOWNS / "images" / name, view.image)
             write_image(masks / split / name, view.image)
             write_image(masks / f"{split}annot" / name, view.mask)
             write_posed_frame(poses / f"seq-{number:02d}", index, view.image, pose)
@@ -49,8 +51,8 @@ def write_posed_frame(sequence: Path, index: int, image: np.ndarray, pose: np.nd
     write_text(sequence / f"frame-{index:06d}.pose.txt", "".join(" ".join(map(str, row)) + "\n" for row in pose))
 
 
-def _occlude(rng: np.random.Generator, view: Rendering) -> None:
-    """A striped balloon close to the lens."""
+def _occlude(rng: np.random.Generator, view: Rendering) -> np.ndarray:
+    """Draw a striped balloon close to the lens, and return where it is (H, W)."""
     height, width = view.mask.shape
     y, x = np.ogrid[:height, :width]
     (across, down), radius = rng.uniform(0.25, 0.75, 2), rng.uniform(0.2, 0.45) * height
@@ -59,3 +61,4 @@ def _occlude(rng: np.random.Generator, view: Rendering) -> None:
     colours = rng.uniform(0, 255, (2, 3))
     view.image[covered] = colours[stripes[covered].astype(int)]
     view.mask[covered] = VOID
+    return covered

@@ -2,12 +2,13 @@
 
 from vision_uq.core.maps import UncertaintyMap
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.maps import entropy, mutual_information, variance
+from vision_uq.segmentation.maps import entropy, mutual_information, unknown, variance
 
 MAPS: list[UncertaintyMap] = [
     entropy.MAP,
     mutual_information.MAP,
     variance.MAP,
+    unknown.MAP,
 ]
 
 

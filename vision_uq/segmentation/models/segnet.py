@@ -6,10 +6,12 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vision_uq.core.embedding import as_embedding
 from vision_uq.core.network import Network
 from vision_uq.encoders.backbones import conv_block, downloading
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.samples import EMBEDDING
 
 # The widths that each stage of VGG16 passes through, from its input on.
 _VGG16 = ((3, 64, 64), (64, 128, 128), (128, 256, 256, 256), (256, 512, 512, 512), (512, 512, 512, 512))
@@ -42,6 +44,10 @@ class SegNet(Network):
         for stage in range(_PLAIN_STAGES + 1):
             x, features[f"indices{stage}"] = self._encode(stage, x)
         return {"pooled": x, **features}
+
+    def finish_trunk(self, frozen: Sequence[Features], embed: bool = False) -> Features:
+        features = self.shared(frozen[0])
+        return features | ({EMBEDDING: as_embedding([features["pooled"]], features["size"].shape[2:])} if embed else {})
 
     def head(self, features: Features) -> Tensor:
         indices = [features[f"indices{stage}"] for stage in range(_PLAIN_STAGES + 1)]

@@ -7,12 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vision_uq.core.embedding import as_embedding
 from vision_uq.core.network import Network
 from vision_uq.encoders.backbones import FoldingBlock
 from vision_uq.encoders.encoder import build_encoder, normalisation
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.segmentation.settings import SkipDecoderSettings
 
 _MIRRORED = "mirrored "
@@ -68,16 +70,17 @@ class SkipDecoderNet(Network):
         return self.encoder.frozen(images) | detail
 
     def shared(self, features: Features) -> Features:
-        for encoder in self._encoders:
-            features = encoder.shared(features)
-        return self._project(features)
+        return self._project(self._encode(features))
 
     def views(self, images: Tensor) -> list[Tensor]:
         return [images, images.flip(-1)] if self._mirror else [images]
 
-    def finish_trunk(self, frozen: Sequence[Features]) -> Features:
-        mirrored = self.shared(frozen[1]) if len(frozen) > 1 else {}
-        return self.shared(frozen[0]) | {_MIRRORED + name: x for name, x in mirrored.items()}
+    def finish_trunk(self, frozen: Sequence[Features], embed: bool = False) -> Features:
+        encoded, mirrored = self._encode(frozen[0]), self.shared(frozen[1]) if len(frozen) > 1 else {}
+        features = self._project(encoded) | {_MIRRORED + name: x for name, x in mirrored.items()}
+        if embed:
+            features[EMBEDDING] = as_embedding(self.encoder.trunk_maps(encoded)[-2:], self._size)
+        return features
 
     def head(self, features: Features) -> Tensor:
         """Logits (B, C, h, w) at the finest level's stride."""
@@ -97,6 +100,11 @@ class SkipDecoderNet(Network):
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return [weight for encoder in self._encoders for weight in encoder.parameters()]
+
+    def _encode(self, features: Features) -> Features:
+        for encoder in self._encoders:
+            features = encoder.shared(features)
+        return features
 
     def _project(self, features: Features) -> Features:
         """Fold each encoder map that is ready into its level's sum, so that unsampled skips are projected once."""

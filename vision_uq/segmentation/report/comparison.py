@@ -9,6 +9,8 @@ from vision_uq.segmentation.report.sections import figure_labels
 
 def comparison_sections(runs: Runs) -> list[Section]:
     labels = figure_labels() | {"uncalibrated.ece": "calibration error without the temperature \N{DOWNWARDS ARROW}"}
+    labels["unknowns.unknown.average_precision"] = "average precision for unknown objects \N{UPWARDS ARROW}"
+    labels["unknowns.unknown.fpr95"] = "false alarms at 95% of unknown objects found \N{DOWNWARDS ARROW}"
     classes = dict.fromkeys(name for metrics in runs.values() for name in metrics["iou"])
     return [
         Section(

@@ -54,8 +54,8 @@ class WorstFrames:
         return Section(
             "The worst frames",
             f"Move a slider to fade from one view to the next. Uncertainty is {entry.label}, from black at "
-            f"0 to pale yellow at {entry.maximum(len(self._classes)):.3g}. Errors are red, and void is dark in the "
-            "truth.",
+            f"0 to pale yellow at {entry.maximum(len(self._classes)):.3g}. Errors are red, void is dark in the "
+            "truth, and stripes on the labels mark what the model takes for unknown.",
             sliders=[self._worst[key] for key in sorted(self._worst)],
             legend=dict(zip(self._classes, self._colours, strict=True)),
         )

@@ -8,6 +8,7 @@ from vision_uq.report.page import Cell, Section, Table
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.record import CURVE_STRIDE, SegmentationRecord
 from vision_uq.segmentation.report import plots
+from vision_uq.segmentation.report.unknown import hidden_classes_section, novelty_section
 
 _UP, _DOWN = "\N{UPWARDS ARROW}", "\N{DOWNWARDS ARROW}"
 Metrics = Mapping[str, Any]
@@ -34,7 +35,11 @@ def figure_labels() -> dict[str, str]:
 def segmentation_sections(record: SegmentationRecord, metrics: Metrics, gallery: Section) -> list[Section]:
     """`metrics` are the record's figures."""
     columns = [metrics, metrics["single_pass"], metrics["baselines"]["commonest_class"]]
-    figures = [[label, *(column.get(key, math.nan) for column in columns)] for key, label in figure_labels().items()]
+    figures = [
+        [label, *(column.get(key, math.nan) for column in columns)]
+        for key, label in figure_labels().items()
+        if key in metrics
+    ]
     return [
         Section(
             "Figures",
@@ -44,7 +49,8 @@ def segmentation_sections(record: SegmentationRecord, metrics: Metrics, gallery:
         gallery,
         _belief(record, metrics),
         _abstention(record, metrics),
-        *([_unknown(record, metrics)] if "unknown" in metrics else []),
+        novelty_section(metrics),
+        *([hidden_classes_section(record)] if "unknown" in metrics else []),
         Section(
             "Is sampling worth its cost?",
             f"Without the temperature, and over one pixel in {CURVE_STRIDE**2}.",
@@ -88,21 +94,6 @@ def _abstention(record: SegmentationRecord, metrics: Metrics) -> Section:
     if rows := [[f"{found['asked']:.0%}", found["error_rate"], found["kept"]] for found in metrics["abstention"]]:
         tables.append(Table(["abstaining for an error rate of", "error rate reached", "share of pixels kept"], rows))
     return Section("Which pixels should go to a fallback?", "", tables, [plots.risk(record)])
-
-
-def _unknown(record: SegmentationRecord, metrics: Metrics) -> Section:
-    rows = [
-        [f"{name}, {plots.measure_title(measure)}", *found.values()]
-        for name, figures in (("sampled", metrics), ("single pass", metrics["single_pass"]))
-        for measure, found in figures["unknown"].items()
-    ]
-    known, unknown = record.sampled.unknown["entropy"].counts.sum(axis=0)
-    return Section(
-        "Does it notice what it was never taught?",
-        f"Classes that were hidden from training are the positives, and void in every other figure. They are "
-        f"{unknown / max(1, known + unknown):.2%} of the labelled pixels, which is the average precision of a guess.",
-        [Table(["", f"AUROC {_UP}", f"average precision {_UP}", f"false alarms at 95% found {_DOWN}"], rows)],
-    )
 
 
 def _classes(record: SegmentationRecord, metrics: Metrics) -> Section:

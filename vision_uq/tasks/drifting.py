@@ -1,0 +1,46 @@
+"""Whether the frames that `predict` was given have drifted from the training data."""
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from types import SimpleNamespace
+from typing import Any
+
+from vision_uq.core.drift import DriftMonitor
+from vision_uq.core.predictor import Predictor
+from vision_uq.runtime.errors import ConfigError
+
+# A video's frames are not independent, so the monitor sees one in this time.
+VIDEO_SECONDS = 1.0
+
+
+class DriftWatch:
+    """Follows the rows of `frames.csv` in their order. It leaves those of a model without novelty as they are."""
+
+    def __init__(self, model: Predictor) -> None:
+        self._monitor, self._frames, self._unfamiliar, self._alarm = None, 0, 0, ""
+        with suppress(ConfigError):
+            self._monitor, self._threshold = DriftMonitor(model), model.novelty_limit().threshold
+
+    def follow(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        """The rows, with the column `drifted`."""
+        if self._monitor is None:
+            yield from rows
+            return
+        due = -math.inf
+        for row in rows:
+            self._frames += 1
+            self._unfamiliar += row["novelty"] > self._threshold
+            if not row["frame"] or row["time_s"] >= due:
+                due = (row["time_s"] or 0) + VIDEO_SECONDS
+                if self._monitor.update(SimpleNamespace(novelty=row["novelty"])) and not self._alarm:
+                    self._alarm = row["name"] + ("" if row["frame"] is None else f", frame {row['frame']}")
+            yield row | {"drifted": self._monitor.drifted}
+
+    @property
+    def verdict(self) -> str:
+        """Nothing, where all frames were familiar."""
+        count = f"{self._unfamiliar} of {self._frames} frame(s) are unlike the training data."
+        if self._alarm:
+            return f"The input has drifted: {count} The alarm came at {self._alarm}."
+        return count if self._unfamiliar else ""

@@ -1,0 +1,22 @@
+"""From a segmenter's file and photos to one that knows what those look like, without training."""
+
+from pathlib import Path
+
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.segmentation.segmenter import Segmenter
+from vision_uq.settings import DataSettings, FitNoveltySettings
+from vision_uq.tasks.labelled import frames_for
+from vision_uq.tasks.loading import load_for_command, new_model_file
+
+
+def fit_novelty(settings: FitNoveltySettings) -> Path:
+    """Write the new file, and return its path."""
+    out = new_model_file(settings.checkpoint, settings.out, settings.overwrite)
+    if settings.input and (settings.data, settings.split) != (DataSettings(), FitNoveltySettings.split):
+        raise ConfigError("Give photos as input=FOLDER, or labelled frames with data.* and split, but not both.")
+    model = load_for_command(settings, settings.device)
+    if not isinstance(model, Segmenter):
+        raise ConfigError("fit_novelty is for segmentation models. A relocaliser has its novelty from training.")
+    model.fit_novelty(settings.input or frames_for(model, settings.data, settings.split), settings.forget)
+    model.save(out)
+    return out
