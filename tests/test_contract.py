@@ -44,6 +44,7 @@ def model(kind, pairs, tmp_path_factory):
     torch.manual_seed(0)
     if kind in WRAPPED:
         model = vision_uq.wrap_segmenter(getattr(own_networks, kind)(), ["rest", "road"], **WRAPPED[kind])
+        model.fit_novelty([photo[:, ::-1] for photo, _ in pairs[:5]])
     else:
         root = tmp_path_factory.mktemp("data")
         for folder, images in zip(("images", "masks"), zip(*pairs, strict=True), strict=True):
@@ -119,3 +120,5 @@ def test_it_exports(kind, model, pairs, tmp_path):
     names, photo = ["probabilities", "mutual_information"], pairs[0][0]
     for name, found in zip(names, session.run(names, {"image": photo[None].copy()}), strict=True):
         np.testing.assert_allclose(found[0], getattr(model.predict(photo, SAMPLES), name), atol=1e-4)
+    unknown = model.predict(photo, SAMPLES).unknown
+    assert abs(session.run(["unknown"], {"image": photo[None].copy()})[0] - unknown).mean() < 0.02 * unknown.mean()

@@ -12,8 +12,12 @@ from torch.overrides import TorchFunctionMode
 SMALLEST_PATCH, LARGEST_PATCH = 8, 64
 
 
-def as_embedding(maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
-    """Float32 (B, D, h, w), from feature maps of an input of `size`. Each weighs alike, and the last gives the grid."""
+def as_embedding(maps: Sequence[Tensor], size: Sequence[int], lengths: bool = True) -> Tensor:
+    """Float32 (B, D, h, w), from feature maps of an input of `size`. Each weighs alike, and the last gives the grid.
+
+    How strongly a convolutional network responds says much, so with `lengths` each vector gets one more entry, the
+    photo's mean length, and its direction then tells its own. A transformer's lengths say little.
+    """
     last = maps[-1].float()
     if (step := round(SMALLEST_PATCH * last.shape[2] / size[0])) > 1:
         last = F.avg_pool2d(last, step, ceil_mode=True)
@@ -22,7 +26,13 @@ def as_embedding(maps: Sequence[Tensor], size: Sequence[int]) -> Tensor:
         x if x.shape[2:] == last.shape[2:] else F.interpolate(x, last.shape[2:], mode="bilinear", antialias=True)
         for x in others
     ]
-    return torch.cat([F.normalize(x, dim=1) for x in (*others, last)], dim=1) / len(maps) ** 0.5
+    parts = (_with_mean_length(x) if lengths else x for x in (*others, last))
+    return torch.cat([F.normalize(x, dim=1) for x in parts], dim=1) / len(maps) ** 0.5
+
+
+def _with_mean_length(x: Tensor) -> Tensor:
+    lengths = x.square().sum(dim=1, keepdim=True).sqrt()
+    return torch.cat([x, lengths.mean(dim=(2, 3), keepdim=True).expand_as(lengths)], dim=1)
 
 
 class WidestMap(TorchFunctionMode):

@@ -23,7 +23,7 @@ def mark_unknown(overlay: np.ndarray, image: np.ndarray, unknown: np.ndarray) ->
     """Where `unknown` (H, W) is true, the photo under magenta stripes and within a white line. Elsewhere `overlay`."""
     width = max(1, round(min(unknown.shape) / 200))
     rows, columns = (np.arange(side) % (6 * width) for side in unknown.shape)
-    stripes = np.add.outer(rows.astype(np.int16), columns.astype(np.int16)) % (6 * width) < 2 * width
+    stripes = np.subtract.outer(rows.astype(np.int16), columns.astype(np.int16)) % (6 * width) < 2 * width
     marked = np.where(unknown[..., None], image, overlay)
     marked[unknown & stripes] = _UNKNOWN
     marked[unknown & ~cv2.erode(unknown.astype(np.uint8), np.ones((3, 3), np.uint8), iterations=width).astype(bool)] = (

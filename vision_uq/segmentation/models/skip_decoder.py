@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from vision_uq.core.embedding import as_embedding
 from vision_uq.core.network import Network
+from vision_uq.encoders import dinov2
 from vision_uq.encoders.backbones import FoldingBlock
 from vision_uq.encoders.encoder import build_encoder, normalisation
 from vision_uq.runtime.errors import ConfigError
@@ -29,6 +30,7 @@ class SkipDecoderNet(Network):
     def __init__(self, settings: SkipDecoderSettings, classes: int, size: tuple[int, int], pretrained: bool) -> None:
         super().__init__()
         self._size, self._mirror = size, settings.mirror
+        self._with_lengths = settings.encoder.bare_name not in dinov2.VARIANTS
         self.encoder = build_encoder(settings.encoder, size, pretrained)
         self.detail = settings.detail_encoder and build_encoder(settings.detail_encoder, size, pretrained, key="detail")
         self._encoders = [encoder for encoder in (self.encoder, self.detail) if encoder]
@@ -79,7 +81,7 @@ class SkipDecoderNet(Network):
         encoded, mirrored = self._encode(frozen[0]), self.shared(frozen[1]) if len(frozen) > 1 else {}
         features = self._project(encoded) | {_MIRRORED + name: x for name, x in mirrored.items()}
         if embed:
-            features[EMBEDDING] = as_embedding(self.encoder.trunk_maps(encoded)[-2:], self._size)
+            features[EMBEDDING] = as_embedding(self.encoder.trunk_maps(encoded)[-2:], self._size, self._with_lengths)
         return features
 
     def head(self, features: Features) -> Tensor:

@@ -36,6 +36,8 @@ UNIT_RATE = 0.01
 # A patch counts where this share of it is labelled.
 _LABELLED = 0.9
 _PATCHES_FOR_NOVELTY = 128
+# Distances below this are the rounding of 16-bit embeddings.
+_ROUNDING = 1e-4
 
 
 class NothingToFit(DataError):
@@ -81,16 +83,18 @@ class Fitter:
             content = tuple(map(min, content, earlier[1].least_content))  # type: ignore[assignment]
         else:
             nearest = [others[folds[index]].distances(x.labelled.float()).amin(dim=1) for index, x in drawn.items()]
-            bandwidth, unit = max(1e-4, BANDWIDTH * float(torch.cat(nearest).mean())), 1.0
+            bandwidth, unit = max(_ROUNDING, BANDWIDTH * float(torch.cat(nearest).mean())), 1.0
         detectors = {
             index: Detector(others[folds[index]], bandwidth, unit, content, self.preprocessing) for index in drawn
         }
         thresholds = self._thresholds(detectors)
         if not earlier:
-            unit = max(1e-4, float(np.interp(UNIT_RATE, RATES, thresholds)))
+            unit = max(_ROUNDING, float(np.interp(UNIT_RATE, RATES, thresholds)))
             thresholds = tuple(x / unit for x in thresholds)
         novelty = [float(others[folds[i]].distance(x.every.float(), bandwidth).mean()) for i, x in drawn.items()]
-        limits = Limits(thresholds, NoveltyLimit.fit(novelty)).widened(earlier[1].left_out if earlier else None)
+        limits = Limits(thresholds, NoveltyLimit.fit(np.add(novelty, _ROUNDING))).widened(
+            earlier[1].left_out if earlier else None
+        )
         return prototypes(None), UnknownCalibration(
             bandwidth, unit, content, limits, earlier[1].held_out if earlier else None
         )
