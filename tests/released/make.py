@@ -37,7 +37,8 @@ def summary(path, photo):
     module = own_networks.ensemble() if path.stem == "wrapped" else None
     result = vision_uq.load(path, "cpu", module=module).predict(photo)
     if hasattr(result, "labels"):
-        return [*result.probabilities.mean(axis=(1, 2)).tolist(), float(result.mutual_information.mean())]
+        unknown = [float(result.unknown.mean()), result.novelty, result.limits.threshold(0.05)] if result.limits else []
+        return [*result.probabilities.mean(axis=(1, 2)).tolist(), float(result.mutual_information.mean()), *unknown]
     return [*result.position.tolist(), result.score, result.position_radius(0.5), float(result.covariance[0, 0])]
 
 
@@ -84,10 +85,23 @@ def write_ensembles(folder):
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
+def write_unknown(folder):
+    """A segmenter with prototypes."""
+    with tempfile.TemporaryDirectory() as name:
+        write_street(Path(name), size=(72, 96), frames_a_drive=4)
+        overrides = [*COMMON, *MODELS["segmenter"][2]]
+        model = vision_uq.load(vision_uq.train("street", Path(name, "segmentation"), Path(name, "run"), overrides))
+    model.description = replace(model.description, trained_on=replace(model.description.trained_on, root="street"))
+    model.save(path := folder / "segmenter.safetensors")
+    expected = {"segmenter": summary(path, folder.with_name("version1") / "photo.png")}
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
 if __name__ == "__main__":
     for name, write in {
         f"version{FORMAT_VERSION}": write_models,
         f"ensembles{FORMAT_VERSION}": write_ensembles,
+        f"unknown{FORMAT_VERSION}": write_unknown,
         f"checkpoint{CHECKPOINT_VERSION}": write_checkpoint,
     }.items():
         if not (folder := Path(__file__).parent / name).exists():

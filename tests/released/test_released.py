@@ -12,7 +12,7 @@ from vision_uq.training.checkpoint import CHECKPOINT_VERSION
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("group", ["version", "ensembles"])
+@pytest.mark.parametrize("group", ["version", "ensembles", "unknown"])
 def test_stored_models_predict_what_they_did(group, version):
     folder = Path(__file__).parent / f"{group}{version}"
     for kind, expected in json.loads((folder / "expected.json").read_text()).items():

@@ -101,11 +101,11 @@ def test_fitting_changes_nothing_else(model):
 
 def test_void_pixels_stay_unknown():
     boxed, mask = [with_box(x) for x in photos(20, seed=0)], np.zeros(SIZE, np.uint8)
-    mask[BOX] = 255
+    mask[:4], mask[BOX] = 1, 255
     shares = []
     for given in ([(x, mask) for x in boxed], boxed):
         (model := wrapped()).fit_novelty(given)
-        shares.append(model.predict(boxed[0]).unknown_mask(0.2)[18:30, 26:38].mean())
+        shares.append(model.predict(boxed[0]).unknown_mask(0.1)[18:30, 26:38].mean())
     assert shares[0] > 0.9 and shares[1] < 0.5
 
 

@@ -16,7 +16,7 @@ def content_of(images: Tensor) -> Tensor:
 
     They are the grey levels' standard deviation, their correlation with the next pixel's, and the share not clipped.
     """
-    grey = unit_range(images[:, :, ::3]).mean(dim=1)
+    grey = unit_range(images).mean(dim=1)
     variance = (grey - grey.mean(dim=(1, 2), keepdim=True)).square().mean(dim=(1, 2))
     steps = (grey[..., 1:] - grey[..., :-1]).square().mean(dim=(1, 2))
     exposed = ((grey > _CLIPPED) & (grey < 1 - _CLIPPED)).float().mean(dim=(1, 2))
