@@ -14,6 +14,7 @@ from vision_uq.core.network import Network
 from vision_uq.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Sampler
+from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.sampling.tiles import scale_maps
 from vision_uq.segmentation.models.segnet import copy_vgg
 from vision_uq.tasks.registry import MODEL_TASKS
@@ -149,3 +150,18 @@ def test_batch_norm_is_recomputed_in_float32_with_dropout_off():
     _, convolution, norm = network.layers
     torch.testing.assert_close(norm.running_mean, convolution(x).mean((0, 2, 3)), rtol=1e-4, atol=0)
     torch.testing.assert_close(norm.running_var, convolution(x).var((0, 2, 3)), rtol=0.01, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("override", "blocks"),
+    [("mirror=true", (9, 11)), ("encoder.tune_from=block10", (9, 11)), ("encoder.dropout_after=[block10]", (9, 10))],
+)
+@torch.no_grad()
+def test_dinov2_embeds_patches_before_its_last_block_and_before_any_dropout(override, blocks):
+    network, x, seen = build("dinov2_decoder", f"model.{override}", size=(28, 42)).eval(), torch.randn(1, 3, 28, 42), {}
+    for number in blocks:
+        network.encoder.blocks[f"block{number}"].register_forward_hook(lambda x, _, out: seen.setdefault(x, out))
+    found = network.finish_trunk([network.frozen(x)], embed=True)[EMBEDDING]
+    expected = torch.cat([nn.functional.normalize(tokens[:, :, 1:, 0], dim=1) for tokens in seen.values()], dim=1)
+    torch.testing.assert_close(found.flatten(2), expected / 2**0.5)
+    assert not any(EMBEDDING in name for name in network.trunk(x))

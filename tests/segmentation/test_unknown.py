@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -91,6 +92,15 @@ def test_calibration_frames_widen_the_thresholds():
     assert np.mean([x.unknown_mask(0.05) for x in model.predict(other)]) > 0.3
     model.calibrate([(x, x[..., 0] > 90) for x in other])
     assert np.mean([x.unknown_mask(0.05) for x in model.predict(other)]) == pytest.approx(0.05, abs=0.005)
+
+
+def test_an_object_stands_out_from_a_place_that_is_somewhat_new(model, monkeypatch):
+    photo, fitted = with_box(photos(1, seed=1, colour=(90, 150, 50))[0]), model.description.unknown
+    found = model.predict(photo).unknown
+    plain = replace(fitted, weights=replace(fitted.weights, scene=0))
+    monkeypatch.setattr(model, "description", replace(model.description, unknown=plain))
+    before = model.predict(photo).unknown
+    assert found[BOX].mean() / np.median(found) > 1.2 * before[BOX].mean() / np.median(before)
 
 
 def test_fitting_changes_nothing_else(model):

@@ -8,13 +8,15 @@ import numpy as np
 from scipy import special
 
 FAMILIAR_SHARE = 0.95
-# Photos are left out in this many runs of neighbours, since the frames of a video nearly repeat each other.
 FOLDS = 5
 
 
-def folds_of(count: int) -> np.ndarray:
-    """The fold of each of `count` photos in their order."""
-    return np.arange(count) * min(FOLDS, count) // count
+def folds_of(count: int, runs: int = 1) -> np.ndarray:
+    """The fold of each of `count` photos in their order.
+
+    A fold is `runs` runs of neighbours, since the frames of a video nearly repeat each other.
+    """
+    return np.arange(count) * min(FOLDS * runs, count) // count % FOLDS
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ class Backbone:
     strides: dict[str, int]
     # Turns a block's output into a feature map, where it is not one already.
     as_map: Callable[[Tensor], Tensor] = field(default=lambda x: x)
+    # A block whose map tells strange things from familiar ones better than the last block's does.
+    embedded: str | None = None
 
 
 @contextmanager

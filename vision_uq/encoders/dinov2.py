@@ -89,7 +89,8 @@ def dinov2(name: str, size: tuple[int, int], pretrained: bool, stride: int = PAT
         patches = tokens[:, :, 1 + variant.registers :, 0]
         return patches.unflatten(2, grid).contiguous(memory_format=torch.channels_last)
 
-    return Backbone(blocks, dict.fromkeys(blocks, variant.width), dict.fromkeys(blocks, stride), as_map)
+    channels, strides = dict.fromkeys(blocks, variant.width), dict.fromkeys(blocks, stride)
+    return Backbone(blocks, channels, strides, as_map, embedded=f"block{variant.depth - 1}")
 
 
 def _weight_and_bias(source: Mapping[str, Tensor], name: str, prefix: str = "") -> dict[str, Tensor]:

@@ -12,6 +12,7 @@ from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.samples import EMBEDDING
 
 Colour = tuple[float, float, float]
 
@@ -45,8 +46,8 @@ class Encoder(nn.Module):
     def sampled(self, features: Features) -> Features:
         raise NotImplementedError
 
-    def trunk_maps(self, features: Features) -> list[Tensor]:
-        """Among the output of `shared`, this encoder's maps from shallow to deep, none of them dropped yet."""
+    def embedded_maps(self, features: Features) -> list[Tensor]:
+        """Among the output of `shared`, up to two deep maps that describe the patches, none of them dropped yet."""
         raise NotImplementedError
 
     def release_frozen(self) -> None:
@@ -62,9 +63,12 @@ class Encoder(nn.Module):
 
 
 class ChainEncoder(Encoder):
-    """A backbone that can be cut after any block. Between parts, the unfinished computation travels under `KEY`."""
+    """A backbone that can be cut after any block. Between parts, the unfinished computation travels under `KEY`.
 
-    def __init__(self, settings: EncoderSettings, backbone: Backbone, key: str) -> None:
+    With `embed`, the map of the backbone's `embedded` block travels under `EMBEDDING`, unless it is an output anyway.
+    """
+
+    def __init__(self, settings: EncoderSettings, backbone: Backbone, key: str, embed: bool = False) -> None:
         super().__init__(settings, backbone.channels, backbone.strides, key)
         names, self._as_map = self._names, backbone.as_map
         self.blocks = nn.ModuleDict({name: backbone.blocks[name] for name in names})
@@ -75,8 +79,10 @@ class ChainEncoder(Encoder):
 
         # A step is a layer, and the name of the map that its result is, if it is one.
         self._steps: list[tuple[nn.Module, str | None]] = []
+        outputs = {backbone.embedded: EMBEDDING} if embed else {}
+        outputs |= {name: f"{key}_{name}" for name in settings.outputs}
         for name, block in self.blocks.items():
-            output = f"{key}_{name}" if name in settings.outputs else None
+            output = outputs.get(name)
             dropped = name in self.dropouts
             self._steps += [(block, None), (self.dropouts[name], output)] if dropped else [(block, output)]
         first_dropout = min(map(names.index, self.dropouts), default=None)
@@ -93,9 +99,11 @@ class ChainEncoder(Encoder):
     def sampled(self, features: Features) -> Features:
         return self._run(features, self._trunk_end, len(self._steps))
 
-    def trunk_maps(self, features: Features) -> list[Tensor]:
-        finished = [features[name] for name in self.channels if name in features]
-        return [*finished, self._as_map(features[self._key])] if self._key in features else finished
+    def embedded_maps(self, features: Features) -> list[Tensor]:
+        maps = [features[name] for name in self.channels if name in features]
+        if self._key in features:
+            maps.append(self._as_map(features[self._key]))
+        return [*maps[-2:-1], features.get(EMBEDDING, maps[-1])]
 
     def release_frozen(self) -> None:
         for index, name in enumerate(self._names[: self._frozen_end]):
@@ -144,8 +152,8 @@ class PyramidEncoder(Encoder):
             features[f"{self._key}_{name}"] = dropout(features.pop(f"{self._key} {name}"))
         return features
 
-    def trunk_maps(self, features: Features) -> list[Tensor]:
-        return [features[name if name in features else name.replace("_", " ", 1)] for name in self.channels]
+    def embedded_maps(self, features: Features) -> list[Tensor]:
+        return [features[name if name in features else name.replace("_", " ", 1)] for name in self.channels][-2:]
 
     def release_frozen(self) -> None:
         if self.has_frozen_part:
@@ -157,13 +165,15 @@ class PyramidEncoder(Encoder):
         return {f"{self._key}{' ' if name in self.dropouts else '_'}{name}": x for name, x in maps.items()}
 
 
-def build_encoder(settings: EncoderSettings, size: tuple[int, int], pretrained: bool, key: str = "encoder") -> Encoder:
-    """For images of `size` (height, width), normalised as `normalisation` says."""
+def build_encoder(
+    settings: EncoderSettings, size: tuple[int, int], pretrained: bool, key: str = "encoder", embed: bool = False
+) -> Encoder:
+    """For images of `size` (height, width), normalised as `normalisation` says. `embed` is for `embedded_maps`."""
     name = settings.bare_name
     if name in dinov2.VARIANTS:
         if settings.patch_stride < 4:
             raise ConfigError(f"patch_stride must be at least 4, not {settings.patch_stride}.")
-        return ChainEncoder(settings, dinov2.dinov2(name, size, pretrained, settings.patch_stride), key)
+        return ChainEncoder(settings, dinov2.dinov2(name, size, pretrained, settings.patch_stride), key, embed)
     if settings.patch_stride != dinov2.PATCH:
         raise ConfigError(f"patch_stride is for DINOv2. To give {name} more pixels, raise input.short_side.")
     if name == "small":

@@ -106,8 +106,9 @@ class Segmenter(Predictor):
     def detector(self) -> Detector | None:
         if not (self.prototypes and (fitted := self.description.unknown)):
             return None
+        preprocessing = self.description.preprocessing
         return Detector(
-            self.prototypes, fitted.bandwidth, fitted.unit, fitted.least_content, self.description.preprocessing
+            self.prototypes, fitted.bandwidth, fitted.unit, fitted.least_content, fitted.weights, preprocessing
         )
 
     @property

@@ -17,6 +17,7 @@ from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.runtime.files import write_bytes
 from vision_uq.runtime.progress import track
 from vision_uq.sampling.sampler import Features
+from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.training.views import Example, Views
 
 BATCH, GPU_BATCH = 4, 16
@@ -85,6 +86,7 @@ class FeatureCache:
         with torch.no_grad(), computing_in(self._precision, model.device):
             pixels = to_device(torch.stack(images), model.device)
             batch = model.network.frozen(model.description.preprocessing.normalise(pixels))
+        batch.pop(EMBEDDING, None)  # no loss reads it
         batch = {name: x.permute(0, 2, 3, 1).to("cpu", self._stored).contiguous() for name, x in batch.items()}
         return [{name: x[index].clone() for name, x in batch.items()} for index in range(len(images))]
 

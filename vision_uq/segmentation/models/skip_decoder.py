@@ -31,7 +31,7 @@ class SkipDecoderNet(Network):
         super().__init__()
         self._size, self._mirror = size, settings.mirror
         self._with_lengths = settings.encoder.bare_name not in dinov2.VARIANTS
-        self.encoder = build_encoder(settings.encoder, size, pretrained)
+        self.encoder = build_encoder(settings.encoder, size, pretrained, embed=True)
         self.detail = settings.detail_encoder and build_encoder(settings.detail_encoder, size, pretrained, key="detail")
         self._encoders = [encoder for encoder in (self.encoder, self.detail) if encoder]
         # Photos come normalised for the first encoder. The second may have been trained otherwise.
@@ -81,7 +81,7 @@ class SkipDecoderNet(Network):
         encoded, mirrored = self._encode(frozen[0]), self.shared(frozen[1]) if len(frozen) > 1 else {}
         features = self._project(encoded) | {_MIRRORED + name: x for name, x in mirrored.items()}
         if embed:
-            features[EMBEDDING] = as_embedding(self.encoder.trunk_maps(encoded)[-2:], self._size, self._with_lengths)
+            features[EMBEDDING] = as_embedding(self.encoder.embedded_maps(encoded), self._size, self._with_lengths)
         return features
 
     def head(self, features: Features) -> Tensor:
@@ -110,7 +110,7 @@ class SkipDecoderNet(Network):
 
     def _project(self, features: Features) -> Features:
         """Fold each encoder map that is ready into its level's sum, so that unsampled skips are projected once."""
-        features = dict(features)
+        features = {name: x for name, x in features.items() if name != EMBEDDING}
         for level, names in enumerate(self._levels):
             for name in (name for name in names if name in features):
                 skip, key = self.skips[name](features.pop(name)), f"level{level}"

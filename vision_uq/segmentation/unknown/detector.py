@@ -13,12 +13,9 @@ from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.sampling.results import Classification
 from vision_uq.sampling.tiles import scale_maps
 from vision_uq.segmentation.unknown.content import Content, content_of
-from vision_uq.segmentation.unknown.limits import BLANK_NOVELTY
+from vision_uq.segmentation.unknown.limits import BLANK_NOVELTY, MapWeights
 from vision_uq.segmentation.unknown.smoothing import Affinity, sharpen
 
-# The samples' doubt multiplies the distance: by their entropy, and by the root of their mutual information, each as a
-# share of its largest. That fades what is only drawn differently, such as another country's road.
-_ENTROPY_GAIN, _INFORMATION_GAIN = 0.3, 2.0
 # The weight of RGB in [0, 1] in the guide, beside the roots of the probabilities.
 _COLOUR_GAIN = 2.0
 # The map has about one value for this many of the input's pixels along a side.
@@ -33,6 +30,7 @@ class Detector:
     bandwidth: float
     unit: float
     least_content: Content
+    weights: MapWeights
     preprocessing: Preprocessing
 
 
@@ -44,7 +42,8 @@ class Sighting:
 
     def __init__(self, detector: Detector, images: Tensor, inputs: Tensor, embedding: Tensor) -> None:
         grid, patches = embedding.shape[2:], embedding.permute(0, 2, 3, 1).contiguous()
-        self._unit, self._factor = detector.unit, max(2, round(inputs.shape[2] / grid[0] / _STRIDE))
+        self._unit, self._weights = detector.unit, detector.weights
+        self._factor = max(2, round(inputs.shape[2] / grid[0] / _STRIDE))
         least, std = to_device(torch.tensor([detector.least_content, detector.preprocessing.std]), images.device)
         with computing_in(torch.float32, images.device):
             self._distance = detector.prototypes.distance(patches, detector.bandwidth)
@@ -59,8 +58,11 @@ class Sighting:
         """The map (B, *size), given the samples' statistics."""
         fine, most = self._colours.shape[2:], math.log(found.probabilities.shape[1])
         entropy, information = (scale_maps(x[:, None], fine) / most for x in (found.entropy, found.mutual_information))
-        doubt = F.avg_pool2d(_ENTROPY_GAIN * entropy + _INFORMATION_GAIN * information.sqrt(), self._factor)[:, 0]
+        weights = self._weights
+        doubt = F.avg_pool2d(weights.entropy * entropy + weights.information * information.sqrt(), self._factor)[:, 0]
         with computing_in(torch.float32, doubt.device):
             distance, doubt = self._affinity.spread(torch.stack([self._distance, doubt], dim=3)).unbind(3)
         guide = torch.cat([scale_maps(found.probabilities, fine).sqrt(), self._colours], dim=1)
-        return scale_maps(sharpen(distance * (1 + doubt) / self._unit, guide)[:, None], size)[:, 0]
+        strange = distance * (1 + doubt) / self._unit
+        strange = (strange - weights.scene * strange.mean(dim=(1, 2), keepdim=True)).clamp_min(0)
+        return scale_maps(sharpen(strange, guide)[:, None], size)[:, 0]

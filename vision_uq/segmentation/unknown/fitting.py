@@ -23,7 +23,7 @@ from vision_uq.sampling.moments import ClassMoments
 from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.segmentation.unknown.content import content_of, least_content
 from vision_uq.segmentation.unknown.detector import Detector, Sighting
-from vision_uq.segmentation.unknown.limits import RATES, Limits, LimitsTally, UnknownCalibration
+from vision_uq.segmentation.unknown.limits import RATES, Limits, LimitsTally, MapWeights, UnknownCalibration
 
 # Fitting reads this many of the photos, evenly spaced, and clusters this many of their patches.
 MOST_PHOTOS, PATCHES = 200, 24_000
@@ -31,8 +31,11 @@ MOST_PHOTOS, PATCHES = 200, 24_000
 SAMPLED_PHOTOS, SAMPLES = 40, 8
 # The bandwidth, as a share of the usual distance from a new patch to its nearest prototype.
 BANDWIDTH = 0.45
+WEIGHTS = MapWeights(entropy=0.15, information=1.0, scene=0.5)
 # The map is 1 at the threshold for this share of false alarms.
 UNIT_RATE = 0.01
+# One long run can hold all of a condition, such as dusk, which would then look new and loosen every limit.
+_RUNS_A_FOLD = 2
 # A patch counts where this share of it is labelled.
 _LABELLED = 0.9
 _PATCHES_FOR_NOVELTY = 128
@@ -70,7 +73,7 @@ class Fitter:
         drawn = {index: x for index, x in drawn.items() if len(x.labelled)}
         if len(drawn) < 2:
             raise NothingToFit(f"Novelty needs at least 2 photos that are not void, and there are {len(drawn)}.")
-        folds = dict(zip(drawn, folds_of(len(drawn)).tolist(), strict=True))
+        folds = dict(zip(drawn, folds_of(len(drawn), _RUNS_A_FOLD).tolist(), strict=True))
 
         def prototypes(without: int | None) -> Prototypes:
             found = Prototypes.fit(torch.cat([x.labelled for index, x in drawn.items() if folds[index] != without]))
@@ -84,8 +87,10 @@ class Fitter:
         else:
             nearest = [others[folds[index]].distances(x.labelled.float()).amin(dim=1) for index, x in drawn.items()]
             bandwidth, unit = max(_ROUNDING, BANDWIDTH * float(torch.cat(nearest).mean())), 1.0
+        weights = earlier[1].weights if earlier else WEIGHTS
         detectors = {
-            index: Detector(others[folds[index]], bandwidth, unit, content, self.preprocessing) for index in drawn
+            index: Detector(others[folds[index]], bandwidth, unit, content, weights, self.preprocessing)
+            for index in drawn
         }
         thresholds = self._thresholds(detectors)
         if not earlier:
@@ -96,7 +101,7 @@ class Fitter:
             earlier[1].left_out if earlier else None
         )
         return prototypes(None), UnknownCalibration(
-            bandwidth, unit, content, limits, earlier[1].held_out if earlier else None
+            bandwidth, unit, content, limits, earlier[1].held_out if earlier else None, weights
         )
 
     def _patches(self, chosen: Sequence[int]) -> Iterator[_Patches]:

@@ -59,6 +59,20 @@ class LimitsTally:
 
 
 @dataclass(frozen=True)
+class MapWeights:
+    """How the map comes from the distance. A model stores them, since its thresholds hold for no others.
+
+    The samples' doubt multiplies the distance: by their `entropy`, and by the root of their mutual `information`, each
+    as a share of its largest. That fades what is only drawn differently, such as another country's road. In a new
+    `scene` everything is somewhat far, so that share of the photo's mean is taken off, and objects stand out.
+    """
+
+    entropy: float = 0.3
+    information: float = 2.0
+    scene: float = 0.0
+
+
+@dataclass(frozen=True)
 class UnknownCalibration:
     """What a model file says of its prototypes.
 
@@ -73,6 +87,7 @@ class UnknownCalibration:
     least_content: Content
     left_out: Limits
     held_out: Limits | None = None
+    weights: MapWeights = MapWeights()
 
     @property
     def limits(self) -> Limits:
