@@ -16,6 +16,8 @@ from vision_uq.segmentation.models.skip_decoder import SkipDecoderNet
 from vision_uq.training.fabric import training_precision
 
 PIXELS = 72 * 96
+# A frame's row: four means, the score, the novelty and the unknown share as float32, and whether it is familiar.
+ROW = 7 * 4 + 1
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the values that come back are made up
 
 
@@ -50,13 +52,14 @@ def test_evaluation_batches_and_brings_back_only_sums(off_the_cpu, segmenter_fil
         returned[count] = sum(traffic.to_host)
     # For each batch of 8: the single pass, and then the samples up to 1, 2, 5 and 10.
     assert off_the_cpu == [8, 8, 8, 3 * 8, 5 * 8] * 3
-    # For each frame: its confusion matrix, three means and its score.
-    assert (returned[24] - returned[8]) / 16 == 8 * len(model.classes) ** 2 + 4 * 4
+    # For each frame: its confusion matrix and its row.
+    assert (returned[24] - returned[8]) / 16 == 8 * len(model.classes) ** 2 + ROW
 
 
+# A pixel takes a byte for its label, one for the mask whose objects are counted, and four for an overlay's heat map.
 @pytest.mark.parametrize(
     ("command", "overrides", "returned"),
-    [("rank", [], 4), ("predict", ["overlays=false"], PIXELS + 16), ("predict", [], 5 * PIXELS + 16)],
+    [("rank", [], 4), ("predict", ["overlays=false"], 2 * PIXELS + ROW), ("predict", [], 6 * PIXELS + ROW)],
 )
 def test_only_what_was_asked_for_comes_back(
     command, overrides, returned, off_the_cpu, segmenter_file, frames, tmp_path
@@ -77,7 +80,8 @@ def test_calibration_brings_back_its_curves_once(off_the_cpu, segmenter_file, fr
         with Traffic() as traffic:
             model.calibrate(frames[:count])
         returned.append(sum(traffic.to_host))
-    assert returned[0] == returned[1] < 100_000
+    assert returned[1] - returned[0] == 8 * 4  # each further frame's novelty
+    assert returned[0] < 400_000
     assert off_the_cpu[-2:] == [8, 40 * 8]
 
 

@@ -110,7 +110,8 @@ class Fitter:
             images = batch.images
             embedding = self.source.start(self.preprocessing(images), embed=True).features[EMBEDDING]
             found = fetch({"embedding": embedding.half(), "content": content_of(images)})()
-            known = F.adaptive_avg_pool2d(self._known(batch).float(), embedding.shape[2:]) >= _LABELLED
+            height, width = embedding.shape[2:]
+            known = F.adaptive_avg_pool2d(self._known(batch).float(), (height, width)) >= _LABELLED
             for patches, counted, content in zip(found["embedding"], known, found["content"], strict=True):
                 order = torch.randperm(counted.numel(), generator=generator)
                 rows, labelled = patches.flatten(1).T, order[counted.flatten()[order]]
