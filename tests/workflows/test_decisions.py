@@ -58,7 +58,7 @@ def test_the_stress_test_repeats_the_clean_one_on_spoilt_photos(metrics, segment
     assert all(found["levels"][-1]["miou"] < clean["miou"] for found in metrics["stress"].values())
 
 
-def test_hidden_classes_are_not_taught_and_are_looked_for(street, frames, tmp_path):
+def test_hidden_classes_are_not_taught_and_are_looked_for(street, frames, tmp_path, capsys):
     hidden = frames.classes[1]
     overrides = [*QUICK, FEW_SAMPLES, "train.steps=15", f"data.hidden_classes=[{hidden}]"]
     path = vision_uq.train("street", street / "segmentation", tmp_path, overrides)
@@ -73,6 +73,8 @@ def test_hidden_classes_are_not_taught_and_are_looked_for(street, frames, tmp_pa
     assert metrics["unknown"]["regional_information"]["auroc"] == pytest.approx(regional, abs=5e-3)
     labels, taught = np.stack([result.labels for result in results]), (truth != 255) & (truth != 1)
     assert metrics["pixel_accuracy"] == pytest.approx((labels + (labels >= 1) == truth)[taught].mean(), abs=1e-4)
+    main(["eval", f"checkpoint={path}", "samples=3", "overlays=false"])
+    assert f"{metrics['unknown']['entropy']['auroc']:.4f}" in capsys.readouterr().out.split("hidden classes, by")[1]
     with pytest.raises(ConfigError, match="no class 'unicorn'"):
         vision_uq.train("street", street / "segmentation", tmp_path / "other", ["data.hidden_classes=[unicorn]"])
 

@@ -136,9 +136,14 @@ def _summarise(metrics: dict[str, Any], folder: Path) -> None:
     for key in (key for key in TASKS[metrics["task"]].HEADLINE if key in metrics):
         sampled, single = ("-" if x is None else f"{x:.4f}" for x in (metrics[key], metrics["single_pass"].get(key)))
         print(f"  {key:<26}{sampled:>10}{single:>13}")
-    if unknowns := metrics.get("unknowns"):
-        print(f"{'unknown objects, by':<28}{'AUROC':>10}{'AP':>13}{'FPR95':>10}")
-        for key in (key for key in ("unknown", "entropy", "mutual_information") if key in unknowns):
-            auroc, precision, false_alarms = ("-" if x is None else f"{x:.4f}" for x in unknowns[key].values())
-            print(f"  {key:<26}{auroc:>10}{precision:>13}{false_alarms:>10}")
+    for key, title in (("unknown", "hidden classes, by"), ("unknowns", "unknown objects, by")):
+        if found := metrics.get(key):
+            _summarise_detection(title, found)
     print(f"Report: {folder / _workflow('evaluate').REPORT_NAME}")
+
+
+def _summarise_detection(title: str, by_map: dict[str, Any]) -> None:
+    print(f"{title:<28}{'AUROC':>10}{'AP':>13}{'FPR95':>10}")
+    for key in (key for key in ("unknown", "entropy", "mutual_information") if key in by_map):
+        auroc, precision, false_alarms = ("-" if x is None else f"{x:.4f}" for x in by_map[key].values())
+        print(f"  {key:<26}{auroc:>10}{precision:>13}{false_alarms:>10}")
