@@ -49,10 +49,20 @@ def test_every_passes_over_a_short_event_in_a_video():
     assert first_alarm(vision_uq.DriftMonitor(model, every=30), lorry) is None
 
 
-def test_the_bound_on_unfamiliar_photos_is_that_of_an_order_statistic():
+def test_photos_that_are_each_familiar_can_add_up_to_drift():
+    model = Calibrated(np.arange(1, 100))
+    assert first_alarm(vision_uq.DriftMonitor(model), [93] * 30)
+    assert first_alarm(vision_uq.DriftMonitor(model), [90] * 300) is None
+
+
+def test_the_bound_on_unusual_photos_is_that_of_an_order_statistic():
     limit = NoveltyLimit.fit(np.arange(1, 100))
-    assert limit.threshold == 95
-    assert stats.binom.cdf(99 - 95, 99, limit.most_unfamiliar(0.01)) == pytest.approx(0.01)
+    assert (limit.threshold, limit.stream_threshold) == (95, 90)
+    assert stats.binom.cdf(99 - 90, 99, limit.most_unusual(0.01)) == pytest.approx(0.01)
+
+
+def test_a_limit_that_was_stored_alone_holds_for_streams_too():
+    assert NoveltyLimit(95.0, 99).widened(NoveltyLimit.fit(np.arange(1, 100))).stream_threshold == 95
 
 
 @pytest.mark.parametrize("file", ["segmenter_file", "relocaliser_file"])

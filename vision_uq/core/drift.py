@@ -7,9 +7,9 @@ import numpy as np
 from vision_uq.core.predictor import Predictor
 from vision_uq.runtime.errors import ConfigError
 
-# Another day at the same site makes a few more photos unfamiliar. Up to this share, that is no drift.
+# Another day at the same site makes a few more photos unusual. Up to this share, that is no drift.
 TOLERATED_SHARE = 0.25
-# The shares of unfamiliar photos that are bet on, as parts of the way from the tolerated one to all.
+# The shares of unusual photos that are bet on, as parts of the way from the tolerated one to all.
 _BETS = np.array([0.4, 0.7, 0.95])
 
 
@@ -19,11 +19,12 @@ class HasNovelty(Protocol):
 
 
 class DriftMonitor:
-    """Says when more than `tolerated_share` of a segmenter's or a relocaliser's photos have become unfamiliar.
+    """Says when more than `tolerated_share` of a segmenter's or a relocaliser's photos have become unusual.
 
-    On independent photos that are like the training data, the chance of ever raising an alarm is at most
-    `false_alarms`, however long it runs. The frames of a video are not independent: a lorry that fills the view for a
-    second is 30 unfamiliar photos in a row. Set `every` so that the frames that count are a second or more apart.
+    A photo is unusual where its novelty is above that of nine in ten photos that are like the training data. On such
+    photos, if they are independent, the chance of ever raising an alarm is at most `false_alarms`, however long it
+    runs. The frames of a video are not independent: a lorry that fills the view for a second is 30 unusual photos in a
+    row. Set `every` so that the frames that count are a second or more apart.
 
     It bets that the drift begins at each photo, and those bets share a stake of 1. Without drift their sum is a
     supermartingale, which by Ville's inequality reaches 1 / a with probability a at most. The other half of
@@ -38,7 +39,7 @@ class DriftMonitor:
         if not (isinstance(every, int) and every >= 1):
             raise ConfigError(f"every is a number of frames, at least 1, not {every}.")
         self.false_alarms, self.every, self._limit = false_alarms, every, model.novelty_limit()
-        self.tolerated_share = max(TOLERATED_SHARE, self._limit.most_unfamiliar(false_alarms / 2))
+        self.tolerated_share = max(TOLERATED_SHARE, self._limit.most_unusual(false_alarms / 2))
         self.reset()
 
     def reset(self) -> None:
@@ -53,7 +54,8 @@ class DriftMonitor:
         self.frames += 1
         if not (skipped or self.drifted):
             unspent, stake = (earlier + 2) ** -0.5, (earlier + 1) ** -0.5 - (earlier + 2) ** -0.5
-            gains = 1 - _BETS if novelty <= self._limit.threshold else 1 + _BETS * (1 / self.tolerated_share - 1)
+            usual = novelty <= self._limit.stream_threshold
+            gains = 1 - _BETS if usual else 1 + _BETS * (1 / self.tolerated_share - 1)
             self._winnings = (self._winnings + stake) * gains
             self.drifted = bool(self._winnings.mean() + unspent >= 2 / self.false_alarms)
         return self.drifted

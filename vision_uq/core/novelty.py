@@ -8,6 +8,8 @@ import numpy as np
 from scipy import special
 
 FAMILIAR_SHARE = 0.95
+# A stream is held to a tighter limit than one photo, since many photos that are each a little strange are evidence too.
+USUAL_SHARE = 0.9
 FOLDS = 5
 
 
@@ -21,24 +23,34 @@ def folds_of(count: int, runs: int = 1) -> np.ndarray:
 
 @dataclass(frozen=True)
 class NoveltyLimit:
-    """The novelty up to which a photo is familiar, and the number of `frames` that it was taken from."""
+    """The novelty up to which a photo is familiar, and the number of `frames` that it was taken from.
+
+    `usual` is the lower one that a stream is held to, where the model file has it.
+    """
 
     threshold: float
     frames: int
+    usual: float | None = None
 
     @classmethod
     def fit(cls, novelty: Sequence[float] | np.ndarray) -> "NoveltyLimit":
-        """The conformal quantile, or with too few photos the largest. None may be part of what it is measured from."""
-        return cls(float(np.sort(novelty)[_rank(len(novelty)) - 1]), len(novelty))
+        """Conformal quantiles, or with too few photos the largest. None may be part of what it is measured from."""
+        ordered, count = np.sort(novelty).tolist(), len(novelty)
+        return cls(ordered[_rank(count, FAMILIAR_SHARE) - 1], count, ordered[_rank(count, USUAL_SHARE) - 1])
+
+    @property
+    def stream_threshold(self) -> float:
+        return self.threshold if self.usual is None else self.usual
 
     def widened(self, other: "NoveltyLimit") -> "NoveltyLimit":
-        return NoveltyLimit(max(self.threshold, other.threshold), max(self.frames, other.frames))
+        usual = max(self.stream_threshold, other.stream_threshold)
+        return NoveltyLimit(max(self.threshold, other.threshold), max(self.frames, other.frames), usual)
 
-    def most_unfamiliar(self, risk: float) -> float:
-        """A bound on the share of like photos that are unfamiliar, which fails with probability `risk`."""
-        rank = _rank(self.frames)
+    def most_unusual(self, risk: float) -> float:
+        """A bound on the share of like photos that pass `stream_threshold`, which fails with probability `risk`."""
+        rank = _rank(self.frames, USUAL_SHARE)
         return float(special.betaincinv(self.frames + 1 - rank, rank, 1 - risk))
 
 
-def _rank(frames: int) -> int:
-    return min(frames, math.ceil((frames + 1) * FAMILIAR_SHARE - 1e-9))
+def _rank(frames: int, share: float) -> int:
+    return min(frames, math.ceil((frames + 1) * share - 1e-9))

@@ -39,7 +39,7 @@ class DriftWatch:
 
     @property
     def verdict(self) -> str:
-        """Nothing, where all frames were familiar."""
+        """Nothing, where all frames were familiar and there was no alarm."""
         count = f"{self._unfamiliar} of {self._frames} frame(s) are unlike the training data."
         if self._alarm:
             return f"The input has drifted: {count} The alarm came at {self._alarm}."
