@@ -9,6 +9,7 @@ data: {use_val: false, holdout: 0.09, holdout_run: 8}
 model:
   encoder: {name: dinov2-base, patch_stride: 12}
   widths: [128, 96, 48]
+  mirror: true
 augment: {zoom: [0.8, 1.4]}
 cache: {views: 2, memory_gb: 6}
 train: {steps: 3500, validations: 2}
