@@ -83,5 +83,9 @@ def test_two_processes_predict_and_rank_as_one(segmenter_file, street, tmp_path)
         assert main([*common, f"out={tmp_path / 'one'}"]) == 0
         one, two = (np.genfromtxt(tmp_path / x / table, delimiter=",", dtype=str) for x in ("one", "two"))
         assert one[:, :2].tolist() == two[:, :2].tolist()
-        np.testing.assert_allclose(two[1:, -1].astype(float), one[1:, -1].astype(float), atol=1e-3)
+        numbers = np.char.count(one[1], ".") == 1
+        numbers[:2] = False
+        assert numbers.any()
+        assert one[:, ~numbers].tolist() == two[:, ~numbers].tolist()
+        np.testing.assert_allclose(two[1:, numbers].astype(float), one[1:, numbers].astype(float), atol=1e-3)
     assert len(list((tmp_path / "two/labels").iterdir())) == 5
