@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -28,6 +29,9 @@ def joined(on_gpus: bool) -> Iterator[None]:
     if launched() == 1:
         yield
         return
+    # Imported later, this module would keep the group in its default arguments. The group's threads would then outlive
+    # Python, and abort the process if one still held a tensor.
+    import_module("torch.distributed.nn")
     if on_gpus:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_PATIENCE)
