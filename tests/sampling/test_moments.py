@@ -79,3 +79,11 @@ def test_logits_that_are_scaled_tile_by_tile_give_the_statistics_of_scaled_logit
     np.testing.assert_allclose(result.probabilities, p.mean(0), atol=2e-6 * gain)
     np.testing.assert_allclose(result.mutual_information, information, atol=1e-5 * gain)
     np.testing.assert_allclose(result.variance, p.var(0).mean(1), atol=1e-6 * gain)
+
+
+def test_huge_logits_are_scaled_as_they_are():
+    logits = 1e7 * torch.randn(1, 1, 5, 9, 12, generator=torch.Generator().manual_seed(0))
+    moments = ClassMoments(size=(36, 48))
+    moments.add(logits)
+    expected = torch.nn.functional.interpolate(logits[0], (36, 48), mode="bilinear").argmax(dim=1)
+    assert torch.equal(moments.mean().argmax(dim=1), expected)

@@ -63,7 +63,7 @@ def test_a_finished_model_is_replaced_only_on_request(train):
 
 
 def test_the_best_validation_s_weights_are_kept(train):
-    path = train("run", "train.steps=13", "train.validations=6", "train.schedule=constant", "train.learning_rate=0.1")
+    path = train("run", "train.steps=13", "train.validations=6", "train.schedule=constant", "train.learning_rate=0.3")
     history = list(csv.DictReader(path.with_name("history.csv").read_text().splitlines()))
     scores = [float(row["miou"]) for row in history]
     assert [int(row["step"]) for row in history] == [3, 5, 7, 9, 11, 13]

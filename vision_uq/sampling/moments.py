@@ -13,7 +13,7 @@ from vision_uq.sampling.tiles import Tiles, scaled_tiles, scratch_copy, tiles
 ACTIVATIONS = ("softmax", "sigmoid", "none")
 # Softmax works in bits, because torch's exp2 is up to twice as fast as its exp.
 _NATS_A_BIT = math.log(2)
-_LEAST_BITS = -1e4  # keeps 0 * log(0) at 0
+_LEAST_BITS = -1e30  # keeps 0 * log(0) at 0, and leaves alone any real logit, which scaling mixes with its neighbours
 # Above this, powers of two stay far from underflow.
 _SAFE_BITS = -100
 
