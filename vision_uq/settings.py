@@ -54,6 +54,10 @@ class DataSettings:
     classes: list[str] | None = None
     # Whether the labels of photos with an EXIF orientation were made on the upright or the stored pixels.
     labels_on: str | None = None
+    # [low, high]: the values of 16-bit or float photos that become black and white. The default is found from the data.
+    window: tuple[float, float] | None = None
+    # The one or three channels to use of photos that have more, counted from 0.
+    bands: list[int] | None = None
 
     def parsed_camera(self) -> Camera | None:
         if self.camera is None:
@@ -71,10 +75,17 @@ class TrainingDataSettings(DataSettings):
     # Without a val split, this share of the training frames is held out, in runs of about `holdout_run` frames.
     holdout: float = HOLDOUT_SHARE
     holdout_run: int = RUN_LENGTH
+    # Cross-validate: all frames train the model, and this many more heads each leave out a fold, which they calibrate.
+    # The held-out frames are the first fold. 0 is off, and None leaves it to the task.
+    folds: int | None = None
     # With false, frames are held out even where there is a val split, such as one that is too like the training frames.
     use_val: bool = True
     # Classes that the model is not taught. Evaluation then measures how well uncertainty finds them.
     hidden_classes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.folds and self.folds < 2:
+            raise ConfigError(f"data.folds must be at least 2, or 0 for no cross-validation, not {self.folds}.")
 
 
 @dataclass
@@ -297,6 +308,8 @@ class PredictSettings(UnlabelledSettings):
     overlap: float = 0.25
     # Relocalisation: as data.camera, where it is not the training camera.
     camera: list[float] | None = None
+    # Relocalisation: fuse each video's poses over time.
+    track: bool = False
     # Segmentation: the share of known pixels that pictures and `frames.csv` may mark as unknown.
     false_alarms: float = FALSE_ALARMS
 

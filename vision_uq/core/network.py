@@ -1,5 +1,6 @@
 """What every network of the project offers to the sampler and to training."""
 
+import copy
 from collections.abc import Callable, Sequence
 
 from torch import Tensor, nn
@@ -72,8 +73,7 @@ class HeadEnsemble(Network):
     def __init__(self, members: Sequence[Network]) -> None:
         super().__init__()
         self._members, self.heads = list(members), nn.ModuleList(members)
-        for encoder in (layer for layer in self.heads[1:].modules() if isinstance(layer, Encoder)):
-            encoder.release_frozen()
+        _release_frozen(self.heads[1:])
 
     @property
     def has_frozen_part(self) -> bool:
@@ -91,6 +91,33 @@ class HeadEnsemble(Network):
 
     def pretrained_parameters(self) -> list[nn.Parameter]:
         return [weight for member in self._members for weight in member.pretrained_parameters()]
+
+
+class BorrowedTrunk(Network):
+    """A `spare_head` on the frozen part of the network that it was copied from."""
+
+    def __init__(self, owner: Network, head: Network) -> None:
+        super().__init__()
+        self.owner, self.borrower = owner, head
+
+    @property
+    def members(self) -> list[Network]:
+        return [self.borrower]
+
+    def frozen(self, images: Tensor) -> Features:
+        return self.owner.frozen(images)
+
+
+def spare_head(network: Network) -> Network:
+    """A copy of the network's first member, without the frozen part."""
+    head = copy.deepcopy(network.members[0])
+    _release_frozen(head)
+    return head
+
+
+def _release_frozen(module: nn.Module) -> None:
+    for encoder in (layer for layer in module.modules() if isinstance(layer, Encoder)):
+        encoder.release_frozen()
 
 
 def build_network(build: Callable[[], Network], members: int) -> Network:

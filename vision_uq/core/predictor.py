@@ -1,5 +1,6 @@
 """What a Segmenter and a Relocaliser have in common."""
 
+import copy
 import logging
 import os
 from collections.abc import Sequence
@@ -7,17 +8,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self, get_args
 
+import numpy as np
 import pydantic
 import torch
 from torch import Tensor, nn
 
 from vision_uq.core.model_file import ModelFile, write_model_file
+from vision_uq.core.network import BorrowedTrunk, Network, spare_head
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.provenance import Provenance, SplitRecord, digests_of, screen
-from vision_uq.core.sources import SampleSource
+from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.images import check_size
-from vision_uq.data.photos import describe
+from vision_uq.data.photos import ImageSource, as_photo, describe
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime.devices import choose_device, choose_precision, to_device
 from vision_uq.runtime.errors import DataError
@@ -67,6 +70,8 @@ class Predictor:
         self.options, self.fast = SamplingOptions(), False
         self._chosen_precision: str | None = None
         self._told_of_one_pass = False
+        # After cross-validation, the weights of the head that was trained without the `holdout` frames.
+        self.holdout_head: dict[str, Tensor] = {}
         self.to(device)
 
     @property
@@ -102,10 +107,38 @@ class Predictor:
 
     def calibrate(self, frames: Frames, settings: Any = None) -> None:
         """Fit the calibration on an opened data set or on (photo, label) pairs. Those that trained it are left out."""
-        record = self.description.trained_on.record
-        frames = screen(self.as_dataset(frames), record, ["trained"], "calibration").frames
-        if used := self._fit_calibration(frames, settings):
-            self._set_record(replace(record, calibrated=tuple(digests_of(used))))
+        trained_on, frames = self.description.trained_on, self.as_dataset(frames)
+        model = self.scorer_of(frames)
+        frames = screen(frames, model.description.trained_on.record, ["trained"], "calibration").frames
+        if used := model._fit_calibration(frames, settings):
+            self.description = replace(model.description, trained_on=trained_on)
+            self._set_record(replace(trained_on.record, calibrated=tuple(digests_of(used))))
+
+    def scorer_of(self, frames: Dataset) -> Self:
+        """The model itself or, if it was cross-validated and these are all `holdout` frames, its twin without them."""
+        holdout = set(self.description.trained_on.record.holdout)
+        if not (holdout and len(frames) <= len(holdout) and holdout.issuperset(digests_of(frames))):
+            return self
+        head = None
+        if self.holdout_head:
+            assert isinstance(self.network, Network)
+            (head := spare_head(self.network)).load_state_dict(self.holdout_head)
+        twin, record = self.without_fold(0, head), self.description.trained_on.record
+        trained = tuple(content for content in record.trained if content not in holdout)
+        twin._set_record(replace(record, trained=trained, holdout=()))
+        return twin
+
+    def without_fold(self, number: int, head: Network | None) -> Self:
+        """A twin for cross-validation, with the `head` that was trained without that fold if there are weights."""
+        twin = copy.copy(self)
+        if head is not None:
+            assert isinstance(self.network, Network)
+            twin.source = NetworkSource(BorrowedTrunk(self.network, head), self.options, self.device)
+        return twin
+
+    def read_photo(self, source: ImageSource) -> np.ndarray:
+        """RGB uint8 (H, W, 3), as the model sees a path, a PIL image or an array."""
+        return as_photo(source)
 
     def record_training(self, frames: Frames) -> None:
         """Note that these frames trained the network, so that calibration and tests leave them out.
@@ -133,11 +166,13 @@ class Predictor:
 
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor of the model file, by name."""
-        return self.network.state_dict(prefix="network.")
+        spare = {f"holdout_head.{name}": x for name, x in self.holdout_head.items()}
+        return self.network.state_dict(prefix="network.") | spare
 
     def load_tensors(self, tensors: dict[str, Tensor]) -> None:
         """The reverse of `tensors`."""
         self.network.load_state_dict(take_group(tensors, "network"))
+        self.holdout_head = take_group(tensors, "holdout_head")
 
     def _from_pairs(self, pairs: Frames) -> Dataset:
         raise NotImplementedError

@@ -16,11 +16,15 @@ ROLES = ("trained", "validated", "calibrated")
 
 @dataclass(frozen=True)
 class SplitRecord:
-    """The digests of the photos that trained the model, that picked its weights, and that calibrated it."""
+    """The digests of the photos that trained the model, that picked its weights, and that calibrated it.
+
+    After cross-validation, `holdout` are those of the trained ones that the model's stored twin has not used.
+    """
 
     trained: tuple[str, ...] = ()
     validated: tuple[str, ...] = ()
     calibrated: tuple[str, ...] = ()
+    holdout: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return any(getattr(self, role) for role in ROLES)
@@ -37,7 +41,8 @@ class Provenance:
 
     `held_out` names the training frames that were kept for validation. Where the data gave no splits, `test_frames`
     names those set aside for testing, so that they stay the same when the folder grows. `record` knows the frames by
-    their content. It is empty in the oldest files, and a wrapped network has no `root`.
+    their content. It is empty in the oldest files, and a wrapped network has no `root`. After cross-validation,
+    `folds` gives each training frame's fold, and the `held_out` frames are fold 0.
     """
 
     root: str
@@ -51,6 +56,8 @@ class Provenance:
     labels_on: str | None = None
     test_frames: tuple[str, ...] = ()
     record: SplitRecord = SplitRecord()
+    folds: tuple[int, ...] = ()
+    window: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

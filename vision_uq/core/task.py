@@ -1,12 +1,13 @@
 """The few things that each task offers, so that workflows need not ask which task they serve."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
+from vision_uq.core.folds import Fold
 from vision_uq.core.pipeline import Job
 from vision_uq.core.predictor import Predictor
 from vision_uq.core.provenance import Provenance
@@ -33,13 +34,15 @@ class Evaluation:
 class Prediction:
     """For one unlabelled frame: its cells of `frames.csv`, its picture (RGB uint8), and what else is to be written.
 
-    `labels` (H, W) are uint8. `raw` holds named arrays.
+    `labels` (H, W) are uint8. `raw` holds named arrays. Each of the `masks`, uint8 (H, W), goes into the folder of its
+    name.
     """
 
     row: dict[str, Any]
     overlay: np.ndarray | None
     labels: np.ndarray | None = None
     raw: dict[str, np.ndarray] = field(default_factory=dict)
+    masks: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Task(Protocol):
@@ -60,8 +63,10 @@ class Task(Protocol):
     ) -> "tuple[Predictor, Objective]":
         """An untrained model for these training frames, and what to train it towards."""
 
-    def finish(self, model: Any, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
-        """Whatever follows gradient descent, such as calibration if there are `held_out` frames."""
+    def finish(
+        self, model: Any, settings: TrainSettings, frames: Dataset, held_out: Dataset | None, folds: Sequence[Fold] = ()
+    ) -> None:
+        """Whatever follows gradient descent, such as calibration on the `folds` or else on the `held_out` frames."""
 
     def recalibrate(self, model: Any, frames: Dataset, samples: int) -> None:
         """Fit a trained model's calibration anew."""
@@ -74,6 +79,11 @@ class Task(Protocol):
 
     def prediction_job(self, model: Any, settings: PredictSettings) -> Job[Prediction]:
         """Check the settings, and return the work on unlabelled photos."""
+
+    def conclude_prediction(
+        self, model: Any, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path
+    ) -> None:
+        """Write into `out` whatever needs all rows of `frames.csv`. Those of one video come together, in order."""
 
     def comparison_sections(self, runs: Mapping[str, Mapping[str, Any]]) -> "list[Section]":
         """From the content of each named run's `metrics.json`."""

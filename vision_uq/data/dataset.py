@@ -59,6 +59,10 @@ class Sample:
     camera_to_world: np.ndarray | None = None
     camera: Camera | None = None
     unknown: np.ndarray | None = None
+    # Of a video's frame, in seconds.
+    time: float | None = None
+    # Of an unlabelled photo, its file.
+    path: Path | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +83,8 @@ class Dataset(Sequence[Sample]):
     # The data gave no splits, so they were made; it gave no class names, so those were.
     made_splits: bool = False
     made_classes: bool = False
+    # The values of deep photos that become black and white.
+    window: tuple[float, float] | None = None
 
     def __len__(self) -> int:
         return len(self.frames)

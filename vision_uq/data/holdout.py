@@ -26,6 +26,23 @@ def hold_out_runs(data: Dataset, share: float, run_length: int) -> tuple[Dataset
     return data.with_frames(kept), data.with_frames(left_out)
 
 
+def deal_folds(frames: int, folds: int, share: float, run_length: int) -> np.ndarray:
+    """Each frame's fold (N,). Fold 0 is what `hold_out_runs` holds out.
+
+    The others take runs in turn, which are by turns one and two `run_length`s long, so that errors are seen at several
+    distances from the training frames. Few frames make shorter runs, and may fill fewer folds.
+    """
+    dealt = np.zeros(frames, dtype=int)
+    rest = np.flatnonzero(~_runs(frames, share, run_length, offset=0.5))
+    length, start, turn = max(1, min(run_length, len(rest) // (3 * (folds - 1)))), 0, 0
+    while start < len(rest):
+        rounds, fold = divmod(turn, folds - 1)
+        stop = start + length * (1 + (rounds + fold) % 2)
+        dealt[rest[start:stop]] = 1 + fold
+        start, turn = stop, turn + 1
+    return dealt
+
+
 def make_splits(data: Dataset) -> Dataset:
     """Give every frame a split, by its place in the data set alone. `val` is what training would hold out."""
     splits = np.full(len(data), "train")

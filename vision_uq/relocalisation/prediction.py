@@ -1,7 +1,9 @@
 """A relocaliser on unlabelled photos."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -57,3 +59,9 @@ def _describe(result: Localisation, units: str) -> list[str]:
         f"at {', '.join(f'{x:.3f}' for x in result.position)} {units}",
         f"+/- {position:.3f} {units}, {np.degrees(rotation):.1f} degrees",
     ]
+
+
+def conclude_prediction(
+    model: Relocaliser, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path
+) -> None:
+    """`frames.csv` says it all."""

@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, overload
+from typing import Annotated, Self, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from vision_uq.core.network import build_network
+from vision_uq.core.network import Network, build_network
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.pipeline import Arrays, Batch, Job, run
 from vision_uq.core.predictor import Frames, Predictor, by_architecture, take_group
@@ -19,7 +19,7 @@ from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.dataset import RELOCALISATION, Dataset
 from vision_uq.data.pairs import posed_frames
-from vision_uq.data.photos import ImageSource, as_photo
+from vision_uq.data.photos import ImageSource
 from vision_uq.data.preprocessing import Preprocessing, as_batch, unit_range
 from vision_uq.data.redrawing import redraw
 from vision_uq.geometry.cameras import Camera
@@ -128,7 +128,7 @@ class Relocaliser(Predictor):
         """
         if isinstance(image, list | tuple):
             return [self.predict(item, samples, seed, camera) for item in image]
-        found = self._localise(as_batch(as_photo(image)), samples, seed, camera)  # type: ignore[arg-type]
+        found = self._localise(as_batch(self.read_photo(image)), samples, seed, camera)  # type: ignore[arg-type]
         return as_localisation(_first(found.tensors()), self.description.calibration)
 
     def predict_batch(
@@ -144,7 +144,7 @@ class Relocaliser(Predictor):
 
     def compare(self, image: ImageSource, samples: int = 40, seed: int = 0, camera: Camera | None = None) -> Comparison:
         """The sampled result beside its baselines, for the price of one trunk."""
-        found = self.compare_batch(as_batch(as_photo(image)), samples, seed, camera)
+        found = self.compare_batch(as_batch(self.read_photo(image)), samples, seed, camera)
         return Comparison.of(_first(found), self.description.calibration)
 
     def compare_batch(self, images: Tensor, samples: int, seed: int, camera: Camera | None) -> dict[str, Tensor]:
@@ -186,6 +186,11 @@ class Relocaliser(Predictor):
         super().record_training(frames)
         if not self.references:
             self.fit_references(frames)
+
+    def without_fold(self, number: int, head: Network | None) -> Self:
+        twin, kept = super().without_fold(number, head), torch.tensor(self.description.trained_on.folds) != number
+        twin.references = ReferenceViews(self.references.poses[kept], self.references.descriptors[kept])
+        return twin
 
     def novelty_limit(self) -> NoveltyLimit:
         if len(self.references) < 2:

@@ -1,7 +1,10 @@
 """The relocalisation task; see `Task`."""
 
+from collections.abc import Sequence
+
 import torch
 
+from vision_uq.core.folds import Fold
 from vision_uq.core.provenance import Provenance
 from vision_uq.core.wrapped import WrappedSettings
 from vision_uq.data.dataset import Dataset
@@ -10,7 +13,7 @@ from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.evaluation import evaluate
 from vision_uq.relocalisation.exporting import RelocaliserStages
 from vision_uq.relocalisation.loss import PoseObjective
-from vision_uq.relocalisation.prediction import prediction_job
+from vision_uq.relocalisation.prediction import conclude_prediction, prediction_job
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.relocalisation.report.sections import (
     comparison_sections,
@@ -21,8 +24,8 @@ from vision_uq.runtime.errors import warn
 from vision_uq.settings import TrainSettings
 
 __all__ = [
-    "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "create", "evaluate", "finish",
-    "prediction_job", "recalibrate",
+    "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
+    "evaluate", "finish", "prediction_job", "recalibrate",
 ]  # fmt: skip
 
 HEADLINE = (
@@ -43,7 +46,9 @@ def create(
     return build_relocaliser(description, settings.model.pretrained), PoseObjective(settings.loss, scene)
 
 
-def finish(model: Relocaliser, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
+def finish(
+    model: Relocaliser, settings: TrainSettings, frames: Dataset, held_out: Dataset | None, folds: Sequence[Fold] = ()
+) -> None:
     model.to(model.device, precision=settings.train.precision).fit_references(frames)
     model.to(model.device, precision="float32")
     if held_out:

@@ -1,5 +1,7 @@
 """A segmenter on unlabelled photos. Of its maps, only those that are drawn or stored leave the device."""
 
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,8 @@ from vision_uq.settings import FALSE_ALARMS, PredictSettings
 
 
 def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Prediction]:
+    if settings.track:
+        raise ConfigError("track is for relocalisation models only.")
     check_drawing(model, settings.measure, settings.false_alarms)
     if settings.camera:
         raise ConfigError("camera is for relocalisation models only.")
@@ -83,3 +87,7 @@ def _tiled(model: Segmenter, sample: Sample, settings: PredictSettings) -> Segme
         {"limits": found.limits, "photo_novelty": torch.tensor([found.novelty])} if found.limits else {}
     )
     return SegmentationBatch(labels, probabilities, raw, samples=found.samples, **map_fields(maps), **fitted)
+
+
+def conclude_prediction(model: Segmenter, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path) -> None:
+    """`frames.csv` says it all."""

@@ -22,7 +22,7 @@ from vision_uq.data.dataset import SEGMENTATION, Dataset
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.masks import VOID
 from vision_uq.data.pairs import has_labels, masked_frames
-from vision_uq.data.photos import ImageSource, as_photo
+from vision_uq.data.photos import ImageSource
 from vision_uq.data.preprocessing import Preprocessing, as_batch
 from vision_uq.data.readers.labelling import stand_in_names
 from vision_uq.data.unlabelled import Photos
@@ -139,7 +139,7 @@ class Segmenter(Predictor):
         """
         if isinstance(image, list | tuple):
             return [self.predict(item, samples, seed, tolerance) for item in image]
-        photo = as_photo(image)  # type: ignore[arg-type]
+        photo = self.read_photo(image)  # type: ignore[arg-type]
         return self._as_result(self.start(as_batch(photo), seed).sample(samples, tolerance).result(), photo)
 
     def predict_batch(self, images: Tensor, samples: int = 40, seed: int = 0) -> SegmentationBatch:
@@ -154,7 +154,7 @@ class Segmenter(Predictor):
         Use it where things in the photo are as many pixels large as they were to the model in training. A wrapped
         network without a size gets tiles of 512x512.
         """
-        photo = as_photo(image)
+        photo = self.read_photo(image)
         self.check_pixels(photo.shape[0] * photo.shape[1])
         tile = self.description.preprocessing.size or DEFAULT_TILE
         found = blend_tiles(photo, tile, overlap, partial(self.predict_batch, samples=samples, seed=seed))
@@ -167,7 +167,7 @@ class Segmenter(Predictor):
 
     def progression(self, image: ImageSource, counts: Sequence[int], seed: int = 0) -> Iterator[Segmentation]:
         """The result of one pass with dropout off, and then that after each of a rising list of sample counts."""
-        photo = as_photo(image)
+        photo = self.read_photo(image)
         running = self.start(as_batch(photo), seed)
         running.check(counts[-1])
         yield self._as_result(running.single_pass().result(), photo)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from vision_uq.core.pipeline import Arrays, Batch, Job, read_samples, run
 from vision_uq.data.dataset import Sample
-from vision_uq.data.photos import ImageSource, as_photo
+from vision_uq.data.photos import ImageSource
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.segmenter import Segmenter
@@ -88,5 +88,6 @@ def choose_to_label(
     `by` is `mutual_information` for what the model is unsure of, `unknown` for new objects or `novelty` for new scenes.
     A photo is left out if its thumbnail correlates by `duplicate` or more with that of one already chosen.
     """
-    job, photos = ranking_job(model, count, samples, seed, by), read_samples(lambda x: Sample("", as_photo(x)), images)
+    job = ranking_job(model, count, samples, seed, by)
+    photos = read_samples(lambda image: Sample("", model.read_photo(image)), images)
     return choose(list(track(run(job, photos, model.device), "Ranking", len(images))), count, duplicate)

@@ -1,7 +1,10 @@
 """The segmentation task; see `Task`."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from vision_uq.core.folds import Fold
 from vision_uq.core.provenance import Provenance
 from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.data.preprocessing import Preprocessing
@@ -11,7 +14,7 @@ from vision_uq.segmentation.calibration import NothingLabelled
 from vision_uq.segmentation.evaluation import evaluate
 from vision_uq.segmentation.exporting import SegmenterStages
 from vision_uq.segmentation.loss import SegmentationObjective, class_weights
-from vision_uq.segmentation.prediction import prediction_job
+from vision_uq.segmentation.prediction import conclude_prediction, prediction_job
 from vision_uq.segmentation.report.comparison import comparison_sections
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
@@ -19,8 +22,8 @@ from vision_uq.segmentation.unknown.fitting import NothingToFit
 from vision_uq.settings import TrainSettings
 
 __all__ = [
-    "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "create", "evaluate", "finish",
-    "prediction_job", "recalibrate",
+    "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
+    "evaluate", "finish", "prediction_job", "recalibrate",
 ]  # fmt: skip
 
 HEADLINE = ("miou", "pixel_accuracy", "ece", "error_auroc")
@@ -40,7 +43,9 @@ def create(
     return Segmenter(description, settings.model.pretrained), objective
 
 
-def finish(model: Segmenter, settings: TrainSettings, frames: Dataset, held_out: Dataset | None) -> None:
+def finish(
+    model: Segmenter, settings: TrainSettings, frames: Dataset, held_out: Dataset | None, folds: Sequence[Fold] = ()
+) -> None:
     try:
         model.to(model.device, precision=settings.train.precision).fit_novelty(frames, forget=True)
     except NothingToFit as error:

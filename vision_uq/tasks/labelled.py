@@ -62,6 +62,8 @@ def _choose_frames(data: Dataset, split: str, trained_on: Provenance) -> Dataset
         roles = trained_on.record.roles(digests_of(data)) if trained_on.record.trained else []
         if not same or (roles and "trained" not in roles):
             # A copy under other names. What else the model knows in it, `screen` leaves out.
+            if _ROLES.get(split) == "validated" and (holdout := set(trained_on.record.holdout)):
+                roles = ["validated" if content in holdout else None for content in digests_of(data)]
             if (role := _ROLES.get(split)) and role in roles:
                 return data.with_frames(frame for frame, own in zip(data.frames, roles, strict=True) if own == role)
             logger.info(

@@ -7,7 +7,6 @@ from pathlib import Path
 from vision_uq.core.pipeline import read_samples
 from vision_uq.core.predictor import Predictor
 from vision_uq.data.dataset import Sample
-from vision_uq.data.images import read_image
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.segmentation.segmenter import Segmenter
@@ -43,10 +42,10 @@ class Failures:
 def read_photos(model: Predictor, photos: dict[str, Path], failures: Failures) -> Iterator[Sample]:
     def read(name: str) -> Sample | None:
         try:
-            image = read_image(photos[name])
+            image = model.read_photo(photos[name])
             if isinstance(model, Segmenter):
                 model.check_pixels(image.shape[0] * image.shape[1])
-            return Sample(name, image)
+            return Sample(name, image, path=photos[name])
         except DataError as error:
             failures.note(name, photos[name], error)
             return None

@@ -20,7 +20,7 @@ from vision_uq.runtime.errors import TrainingError
 from vision_uq.sampling.sampler import Features
 from vision_uq.settings import OptimisationSettings
 from vision_uq.training.checkpoint import TrainingState
-from vision_uq.training.objective import Objective
+from vision_uq.training.objective import Objective, Validation
 from vision_uq.training.views import Example
 
 WARM_UP_SHARE = 0.05
@@ -123,11 +123,15 @@ class Learner:
 
     @torch.no_grad()
     def validate(self, batches: Iterable[Example]) -> None:
-        """Score the weights on this process's held-out `batches` together with the others'. Members count alike."""
+        """Score the weights on this process's held-out `batches` together with the others'. Members count alike.
+
+        Where no process has any, the latest weights count as the best.
+        """
         processes.copy_from_first(self.network.buffers())
         self.network.eval()
-        finite = True
+        finite, scored = True, False
         for inputs, targets in batches:
+            scored = True
             with self._fabric.autocast():
                 frozen = self._loss.frozen_features(self._uploaded(inputs))
                 members = [member.head(member.shared(frozen)) for member in self.network.members]
@@ -135,9 +139,12 @@ class Learner:
                 for outputs in members:
                     self.objective.observe(outputs, targets)
         self.network.train()
-        if any(processes.anywhere(not finite)):
+        diverged, scored = processes.anywhere(not finite, scored)
+        if diverged or not (scored or _all_finite(self._loss.state_dict().values())):
             raise Diverged("the outputs are not finite")
-        state, found = self.state, self.objective.validation(processes.gather(self.objective.observed))
+        state, found = self.state, Validation(math.inf, {})
+        if scored:
+            found = self.objective.validation(processes.gather(self.objective.observed))
         since = int(state.history[-1]["step"]) if state.history else 0
         state.history.append({"step": state.step, "loss": fmean(state.losses[since:]), **found.figures})
         # An undefined cost, as from all-void masks, lets the later weights win.

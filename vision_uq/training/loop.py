@@ -10,10 +10,11 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 from lightning.fabric.loggers import Logger
 
-from vision_uq.core.network import Network
+from vision_uq.core.network import HeadEnsemble, Network
 from vision_uq.core.predictor import Predictor
 from vision_uq.data.augmentation import Augmentation
 from vision_uq.data.dataset import Dataset
@@ -32,7 +33,7 @@ from vision_uq.training.learner import Learner
 from vision_uq.training.logs import TrainingLog
 from vision_uq.training.objective import Objective
 from vision_uq.training.run_folder import RunFolder
-from vision_uq.training.views import CachedViews, Example, LiveViews, Schedule, Views, load_batches
+from vision_uq.training.views import CachedViews, Example, FoldSchedule, LiveViews, Schedule, Views, load_batches
 
 logger = logging.getLogger(__name__)
 
@@ -49,13 +50,16 @@ def fit(
     state: TrainingState,
     folder: RunFolder,
     loggers: Sequence[Logger] = (),
+    fold_heads: Sequence[Network] = (),
 ) -> None:
     """Train `model` on from `state`, and leave it with its best weights, even if training diverges.
 
-    Each process caches, trains on and validates its own share of the frames.
+    Each process caches, trains on and validates its own share of the frames. Each of the `fold_heads` is trained
+    beside the model's own, without the frames of its fold.
     """
     train, preprocessing, network = settings.train, model.description.preprocessing, model.network
     assert isinstance(network, Network)
+    network = HeadEnsemble([*network.members, *fold_heads]) if fold_heads else network
     if train.batch_size % processes.count() or len(frames) < processes.count():
         raise ConfigError(
             f"{processes.count()} processes need a train.batch_size that they divide ({train.batch_size} now), and at "
@@ -113,10 +117,22 @@ def _descend(
             count = min(settings.cache.views, -(-train.steps * batch // len(views)))
             source = CachedViews(cache.examples(views, count, "Caching training features"), len(views))
             validation = cache.examples(plain_views, 1, "Caching validation features")
-        schedule = Schedule(source, len(views), train.steps * batch, settings.seed + rank)
+        schedule: Indexed[Example] = Schedule(source, len(views), train.steps * batch, settings.seed + rank)
+        if folds := model.description.trained_on.folds:
+            own = _frames_of_members(folds, len(learner.network.members))
+            schedule = FoldSchedule(source, own, batch // len(own), train.steps, settings.seed + rank)
         learner.begin(cleanup.enter_context(launched_fabric(model.device, precision)))
         batches = cleanup.enter_context(closing(load_batches(schedule, batch, threads, learner.state.step)))  # type: ignore[type-var]
         _take_steps(learner, batches, partial(load_batches, validation, batch, threads), train, folder, log)
+
+
+def _frames_of_members(folds: Sequence[int], members: int) -> list[np.ndarray]:
+    """Places among this process's frames. The last members are the folds' heads, and the others take every frame."""
+    own, heads = np.array(folds[processes.share()]), max(folds) + 1
+    frames = [np.flatnonzero(own != fold) for fold in range(heads - members, heads)]
+    if not all(map(len, frames)):
+        raise ConfigError("There are too few frames to cross-validate in so many processes. Set data.folds=0.")
+    return frames
 
 
 def _take_steps(

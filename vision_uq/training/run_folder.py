@@ -60,6 +60,11 @@ class RunFolder:
         """Whether frame2 comes before frame10. An older checkpoint's order, and so its splits, went by letter."""
         return not self._resuming or _ORDER in self._saved_state().recipe
 
+    @property
+    def predates_folds(self) -> bool:
+        """Whether it resumes an older checkpoint, whose run held frames out whatever the experiment does now."""
+        return self._resuming and "data.folds" not in self._saved_state().recipe
+
     def begin(self, frames: Dataset, held_out: Dataset) -> TrainingState:
         """The checkpoint's state if the run resumes, and otherwise a new one."""
         data = [frames.classes, *([frame.name for frame in part.frames] for part in (frames, held_out))]

@@ -8,7 +8,7 @@ from vision_uq.core.provenance import Provenance, SplitRecord
 from vision_uq.data.checks import check_frames, read_data, report_duplicates
 from vision_uq.data.dataset import Dataset, Frame
 from vision_uq.data.hiding import hide_classes
-from vision_uq.data.holdout import hold_out_runs
+from vision_uq.data.holdout import deal_folds, hold_out_runs
 from vision_uq.data.opening import describe_made_splits, require_split
 from vision_uq.data.readers.reading import Problems
 from vision_uq.data.street.writing import write_street
@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingSplits:
+    """`held_out` frames pick the best weights. With folds there are none, unless the data has a val split."""
+
     frames: Dataset
     held_out: Dataset
     provenance: Provenance
@@ -33,9 +35,17 @@ def training_splits(source: TrainingDataSettings, task: str, out: Path, by_numbe
     if data.made_splits:
         logger.info(describe_made_splits(data))
         frames = data.with_frames(frame for frame in data.frames if frame.split != "test")
-    if data.made_splits or not (held_out and source.use_val):
-        frames, held_out = hold_out_runs(frames, source.holdout, source.holdout_run)
-        held_names = tuple(frame.name for frame in held_out.frames)
+    has_val = bool(held_out) and source.use_val and not data.made_splits
+    folds, holdout = tuple[int, ...](), data[:0].frames
+    if source.folds or not has_val:
+        rest, runs = hold_out_runs(frames, source.holdout, source.holdout_run)
+        held_names = tuple(frame.name for frame in runs.frames)
+    if source.folds:
+        folds = tuple(deal_folds(len(frames), source.folds, source.holdout, source.holdout_run).tolist())
+        held_out, holdout = held_out if has_val else held_out[:0], runs.frames
+    elif not has_val:
+        frames, held_out = rest, runs
+    trained, validated, unused = (tuple(map(digests.__getitem__, x)) for x in (frames.frames, held_out.frames, holdout))
     provenance = Provenance(
         str(data.root.resolve()),
         data.format,
@@ -47,7 +57,9 @@ def training_splits(source: TrainingDataSettings, task: str, out: Path, by_numbe
         tuple(source.classes) if source.classes else None,
         source.labels_on,
         tuple(frame.name for frame in data.split("test").frames if data.made_splits),
-        SplitRecord(*(tuple(digests[frame] for frame in part.frames) for part in (frames, held_out))),
+        SplitRecord(trained, validated, holdout=unused),
+        folds,
+        data.window,
     )
     return TrainingSplits(frames, held_out, provenance)
 

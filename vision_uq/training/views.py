@@ -68,7 +68,27 @@ class Schedule:
         return self._source(int(_order(self._seed, epoch, self._frames)[place]), epoch)
 
 
-@lru_cache(maxsize=4)
+class FoldSchedule:
+    """For an ensemble whose members each take `batch` examples of a step in turn, from `frames` of their own."""
+
+    def __init__(
+        self, source: Callable[[int, int], Example], frames: Sequence[np.ndarray], batch: int, steps: int, seed: int
+    ) -> None:
+        def among(own: np.ndarray) -> Callable[[int, int], Example]:
+            return lambda place, epoch: source(int(own[place]), epoch)
+
+        self._batch = batch
+        self._members = [Schedule(among(x), len(x), steps * batch, seed + 1000 * n) for n, x in enumerate(frames)]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._members))
+
+    def __getitem__(self, index: int) -> Example:
+        step, member = divmod(index // self._batch, len(self._members))
+        return self._members[member][step * self._batch + index % self._batch]
+
+
+@lru_cache(maxsize=64)
 def _order(seed: int, epoch: int, frames: int) -> np.ndarray:
     return np.random.default_rng((seed, epoch)).permutation(frames)
 

@@ -45,6 +45,7 @@ def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Fra
             settings, model, Screened(unknowns, {}, {}), "unknowns", evaluate_unknowns(model, unknowns, settings, out)
         )
     data = frames_for(model, settings.data, settings.split) if frames is None else model.as_dataset(frames)
+    model = model.scorer_of(data)
     screened = screen(data, model.description.trained_on.record, _BARRED.get(settings.split, ()), "evaluation")
     out.mkdir(parents=True, exist_ok=True)
     evaluation = TASKS[model.task].evaluate(model, screened.frames, settings, out)

@@ -63,10 +63,15 @@ def predict(settings: PredictSettings) -> Outcome:
             failures.note(name, inputs[name], error)
     failed, drift = failures.of_all_processes(inputs), DriftWatch(model)
     if processes.is_first():
-        rows = (row for name in journals if name not in failed for row in journals[name].rows())
-        write_csv(out / "frames.csv", drift.follow(rows))
+        finished = [journal for name, journal in journals.items() if name not in failed]
+        write_csv(out / "frames.csv", drift.follow(_rows(finished)))
+        TASKS[model.task].conclude_prediction(model, settings, _rows(finished), out)
     done, skipped = len({*wanted} - {*failed}), len(journals) - len(wanted)
     return Outcome(out / "frames.csv", done, skipped, [*failed.values()], drift.verdict)
+
+
+def _rows(journals: Iterable[Journal]) -> Iterator[dict[str, Any]]:
+    return (row for journal in journals for row in journal.rows())
 
 
 def _writing(job: Job[Prediction], out: Path, are_photos: bool) -> Job[tuple[str, Prediction]]:
@@ -76,12 +81,14 @@ def _writing(job: Job[Prediction], out: Path, are_photos: bool) -> Job[tuple[str
         found, name = job.finish(sample, arrays), sample.name
         if found.labels is not None:
             write_image(out / "labels" / f"{name}.png", found.labels)
+        for kind, mask in found.masks.items():
+            write_image(out / kind / f"{name}.png", mask)
         if found.raw:
             with replacing(out / "raw" / f"{name}.npz") as temporary:
                 np.savez(temporary, **found.raw)  # type: ignore[arg-type]
         if are_photos and found.overlay is not None:
             write_image(out / "overlays" / f"{name}.png", found.overlay)
-        return name, replace(found, labels=None, raw={})
+        return name, replace(found, labels=None, raw={}, masks={})
 
     return Job(job.compute, finish, job.batch_size)
 
@@ -92,7 +99,7 @@ def _video_rows(predict: Predict, path: Path, name: str, out: Path, overlays: bo
     def frames() -> Iterator[Sample]:
         for index, (seconds, frame) in enumerate(prefetched(video)):
             times.append(seconds)
-            yield Sample(f"{name}/{index:06d}", frame)
+            yield Sample(f"{name}/{index:06d}", frame, time=seconds)
 
     with writing_video(out / "overlays" / f"{name}.mp4", video.rate) if overlays else nullcontext() as append:
         for index, (_, found) in enumerate(track(predict(frames()), name, video.length)):

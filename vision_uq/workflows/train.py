@@ -2,11 +2,15 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from vision_uq.core.folds import Fold
+from vision_uq.core.network import Network, spare_head
+from vision_uq.core.predictor import Predictor
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.encoders.encoder import normalisation
@@ -37,11 +41,14 @@ def train(settings: TrainSettings, loggers: Sequence[Any] = ()) -> Path:
     device, task_name = choose_device(settings.device), MODEL_TASKS[type(settings.model)]
     if not isinstance(settings.loss, TASKS[task_name].LossSettings):
         raise ConfigError(f"The model is for {task_name}, but the experiment is not. Try experiment={task_name}.")
-    task, splits = TASKS[task_name], training_splits(settings.data, task_name, folder.path, folder.sorts_by_number)
+    data = settings.data
+    if data.folds and (settings.init or folder.predates_folds):
+        logger.info("The weights to start from may know any fold, so frames are held out instead of cross-validating.")
+        data = replace(data, folds=0)
+    task, splits = TASKS[task_name], training_splits(data, task_name, folder.path, folder.sorts_by_number)
     frames, held_out, provenance = splits.frames, splits.held_out, splits.provenance
-    logger.info(
-        "Training on %d frames of %s, validating on %d, on %s.", len(frames), frames.root, len(held_out), device
-    )
+    checks = f"in {max(provenance.folds) + 1} folds" if provenance.folds else f"on {len(held_out)}"
+    logger.info("Training on %d frames of %s, validating %s, on %s.", len(frames), frames.root, checks, device)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         _seed(settings.seed, device)
         if settings.init:
@@ -52,11 +59,14 @@ def train(settings: TrainSettings, loggers: Sequence[Any] = ()) -> Path:
         if not processes.is_first():  # the same weights, but dropout of its own
             _seed(settings.seed + processes.rank(), device)
         state = folder.begin(frames, held_out)
+        folds = _folds(model, frames)
+        heads = [fold.head for fold in folds if fold.head]
         try:
-            if any(weight.requires_grad for weight in model.network.parameters()):
-                fit(model, objective, frames, held_out, settings, state, folder, loggers)
+            if _has_weights(model):
+                fit(model, objective, frames, held_out, settings, state, folder, loggers, heads)
         except Diverged as error:
             if processes.is_first():
+                model.holdout_head = heads[0].state_dict() if heads else {}
                 task.finish(model, settings, frames, None)
                 model.save(folder.last_good)
                 folder.checkpoint.unlink(missing_ok=True)  # it would lead to the same end
@@ -66,10 +76,30 @@ def train(settings: TrainSettings, loggers: Sequence[Any] = ()) -> Path:
                 f"are in {folder.last_good}, uncalibrated; init=FILE starts from them."
             ) from None
         if processes.is_first():
-            task.finish(model, settings, frames, held_out)
+            model.holdout_head = heads[0].state_dict() if heads else {}
+            task.finish(model, settings, frames, held_out, folds)
             folder.conclude(model)
         processes.wait()
     return folder.model
+
+
+def _has_weights(model: Predictor) -> bool:
+    return any(weight.requires_grad for weight in model.network.parameters())
+
+
+def _folds(model: Predictor, frames: Dataset) -> list[Fold]:
+    """Those of cross-validation, with untrained heads."""
+    assert isinstance(model.network, Network)
+    dealt = model.description.trained_on.folds
+    return [
+        Fold(
+            number,
+            frames.with_frames(frame for frame, own in zip(frames.frames, dealt, strict=True) if own == number),
+            model,
+            spare_head(model.network) if _has_weights(model) else None,
+        )
+        for number in sorted(set(dealt))
+    ]
 
 
 def _seed(seed: int, device: torch.device) -> None:

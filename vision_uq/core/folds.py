@@ -1,0 +1,25 @@
+"""Cross-validation: every frame trains the model, and is scored by a twin of it that has not used that frame."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from vision_uq.core.network import Network
+from vision_uq.core.predictor import Predictor
+from vision_uq.data.dataset import Dataset
+
+Model = TypeVar("Model", bound=Predictor)
+
+
+@dataclass(frozen=True)
+class Fold(Generic[Model]):
+    """The `frames` of one fold, and the `head` that was trained without them, if the `whole` model has weights."""
+
+    number: int
+    frames: Dataset
+    whole: Model
+    head: Network | None
+
+    @property
+    def model(self) -> Model:
+        """A new twin of the whole model as it is now, which never saw `frames`."""
+        return self.whole.without_fold(self.number, self.head)

@@ -1,0 +1,1 @@
+"""Making a map from photos without poses, and growing one."""
