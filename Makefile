@@ -2,11 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+LOWEST ?= .venv-lowest
 BIN := $(VENV)/bin
 # pip would do this on one core. As with pip, files that a package ships for other versions of Python may fail.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 $(VENV)/lib || true
 
-.PHONY: demo test lint benchmark gpu-check
+.PHONY: demo test test-lowest lint benchmark gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/vision-uq demo out=runs/demo overwrite=true
@@ -14,6 +15,10 @@ demo: $(VENV)/installed
 # The tests' networks are too small to gain from threads, so they run in two processes of one thread each.
 test: $(VENV)/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The same tests, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest: $(LOWEST)/installed
+	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -35,6 +40,12 @@ gpu-check: $(VENV)/installed-dev
 $(PEERS)/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv $(PEERS)
 	$(PEERS)/bin/pip install --requirement $<
+	touch $@
+
+$(LOWEST)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/pip install uv
+	$(LOWEST)/bin/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[dev]'
 	touch $@
 
 $(VENV)/installed: pyproject.toml

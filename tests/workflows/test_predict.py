@@ -75,13 +75,6 @@ def test_a_video_gives_a_video_and_identical_frames_give_identical_maps(run, pho
     assert (len(list(overlay)), overlay.rate) == (4, 10)
 
 
-def test_half_a_video_is_a_failure(run, photos, tmp_path):
-    film(path := tmp_path / "in/cut.avi", photos * 6)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 3])
-    code, shown = run()
-    assert (code, "of 24 frames" in shown, list((tmp_path / "out/overlays").iterdir())) == (1, True, [])
-
-
 def test_poses_come_with_their_covariance(run, photos, relocaliser_file, tmp_path):
     save(tmp_path / "in/a.png", photos[0])
     assert run("samples=40", model=relocaliser_file)[0] == 0

@@ -10,6 +10,7 @@ import numpy as np
 from vision_uq.data.images import read_header, read_image
 from vision_uq.data.masks import VOID, MaskCoding, MaskPixels
 from vision_uq.data.orientation import UPRIGHT, made_on_stored, turn_upright
+from vision_uq.data.shapes import commonest
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import DataError
 
@@ -29,7 +30,7 @@ class Frame:
     mask_path: Path | None = None
     camera_to_world: np.ndarray | None = None
     run: str = ""
-    # Focal length as a share of the image's width, so that it holds for resized copies of the data.
+    # Focal length as a share of the image's longer side, so that it holds for resized copies of the data.
     relative_focal: float | None = None
     # The camera at some image size. It wins over `relative_focal`.
     camera: Camera | None = None
@@ -42,7 +43,7 @@ class Frame:
         """The intrinsics for the photo at this size, where they are known."""
         if self.camera:
             return self.camera.resized(width, height)
-        return Camera.centred(width, height, self.relative_focal * width) if self.relative_focal else None
+        return Camera.centred(width, height, self.relative_focal * max(width, height)) if self.relative_focal else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,16 @@ class Dataset(Sequence[Sample]):
     def photo(self, frame: Frame) -> np.ndarray:
         """RGB uint8 (H, W, 3), without the label."""
         return read_image(frame.image_path)
+
+    def photo_size(self, frame: Frame) -> tuple[int, int]:
+        """The upright photo's (width, height), from its header."""
+        size, turn = read_header(frame.image_path)
+        return size[::-1] if turn > 4 else size
+
+    def typical(self) -> Sample:
+        """The first sample of the commonest shape and camera. No other photo is decoded."""
+        sizes = [self.photo_size(frame) for frame in self.frames]
+        return self[commonest(sizes, [frame.camera for frame in self.frames])]
 
     def read(self, frame: Frame) -> Sample:
         image = self.photo(frame)

@@ -17,6 +17,9 @@ class _PartlyHidden(Dataset):
     def photo(self, frame: Frame) -> np.ndarray:
         return self.source.photo(frame)
 
+    def photo_size(self, frame: Frame) -> tuple[int, int]:
+        return self.source.photo_size(frame)
+
     def read(self, frame: Frame) -> Sample:
         sample, names = self.source.read(frame), self.source.classes
         assert sample.mask is not None

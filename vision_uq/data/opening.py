@@ -60,12 +60,17 @@ def read_folder(reading: Reading, format: str | None, camera: Camera | None, lab
         problems.errors.append(str(error))
         problems.raise_first()
         raise
+    # A reconstruction makes its cameras and poses on the same pixels. In a user's own table they may differ.
+    certain = bool(labels_on and not data.labels_on)
     data = replace(data, labels_on=labels_on or data.labels_on)
     if reading.ignore_index is not None and not data.coding.translates:
         data = replace(data, ignore_index=reading.ignore_index)
-    frames = _present([replace(frame, camera=camera) if camera else frame for frame in data.frames], problems)
+    frames = _present(data.frames, problems)
     if data.task == RELOCALISATION:
-        frames = problems.each(partial(upright_frame, labels_on=data.labels_on), usable_frames(frames, problems))
+        upright = partial(upright_frame, labels_on=data.labels_on, camera=camera, certain=certain)
+        frames = problems.each(upright, usable_frames(frames, problems))
+    elif camera:
+        frames = [replace(frame, camera=camera) for frame in frames]
     if not frames and not problems.errors:
         reasons = "".join(f" Left out {len(at)} {why}, such as {at[0]}." for why, at in problems.left_out.items())
         raise DataError(f"{folder} holds no frames in the {data.format} layout.{reasons}")
@@ -91,7 +96,7 @@ def require_split(data: Dataset, split: str) -> Dataset:
     return data.split(split)
 
 
-def _present(frames: list[Frame], problems: Problems) -> list[Frame]:
+def _present(frames: Sequence[Frame], problems: Problems) -> list[Frame]:
     present = []
     for frame in frames:
         if os.path.isfile(frame.image_path):  # noqa: PTH113 (takes any name)

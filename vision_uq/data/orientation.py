@@ -39,9 +39,32 @@ def turn_camera(pose: np.ndarray, camera: Camera | None, orientation: int) -> tu
     """The camera-to-world pose (4, 4) and intrinsics of the upright photo, from those of the stored one."""
     for _ in range(QUARTER_TURNS[orientation]):
         # The new x axis is the old -y, and the new y axis the old x.
-        pose = pose[:, [1, 0, 2, 3]] * [-1, 1, 1, 1]
-        if camera:
-            k = camera.distortion
-            turned = Camera(camera.height, camera.width, camera.fy, camera.fx, camera.height - 1 - camera.cy, camera.cx)
-            camera = replace(turned, distortion=(*k[:2], k[3], -k[2], *k[4:]) if k else ())
+        pose, camera = pose[:, [1, 0, 2, 3]] * [-1, 1, 1, 1], camera and _quarter_turn(camera)
     return pose, camera
+
+
+def lies_across(camera: Camera, size: tuple[int, int]) -> bool:
+    """Whether one of the camera and a photo of this (width, height) is a portrait, and the other a landscape."""
+    return (camera.width - camera.height) * (size[0] - size[1]) < 0
+
+
+def camera_for(camera: Camera, size: tuple[int, int], orientation: int = UPRIGHT) -> Camera:
+    """The camera as it was held for an upright photo of this (width, height), with this EXIF orientation.
+
+    Without a tag, nothing tells which way it was turned, so the principal point is taken to be central.
+    """
+    if not lies_across(camera, size):
+        return camera
+    if orientation in (6, 8):
+        for _ in range(QUARTER_TURNS[orientation]):
+            camera = _quarter_turn(camera)
+        return camera
+    k, centre = camera.distortion, ((camera.height - 1) / 2, (camera.width - 1) / 2)
+    radial = (*k[:2], 0.0, 0.0, *k[4:]) if k else ()
+    return Camera(camera.height, camera.width, camera.fy, camera.fx, *centre, radial)
+
+
+def _quarter_turn(camera: Camera) -> Camera:
+    k = camera.distortion
+    turned = Camera(camera.height, camera.width, camera.fy, camera.fx, camera.height - 1 - camera.cy, camera.cx)
+    return replace(turned, distortion=(*k[:2], k[3], -k[2], *k[4:]) if k else ())

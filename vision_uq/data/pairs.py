@@ -54,6 +54,10 @@ class _PairedFrames(Dataset):
     def photo(self, frame: Frame) -> np.ndarray:
         return any_photo(self.pairs[frame.name][0])
 
+    def photo_size(self, frame: Frame) -> tuple[int, int]:
+        height, width = self.photo(frame).shape[:2]
+        return width, height
+
     def read(self, frame: Frame) -> Sample:
         photo, label = self.pairs[frame.name]
         image = any_photo(photo)

@@ -47,9 +47,9 @@ def _classes(data: Dataset, pixels: Mapping[str, np.ndarray]) -> list[str]:
 
 
 def _poses(data: Dataset) -> list[str]:
-    centres, camera = data.poses[:, :3, 3], data[0].camera
+    centres, camera = data.poses[:, :3, 3], data.typical().camera
     extent = ", ".join(f"{axis} {x.min():.3f} to {x.max():.3f}" for axis, x in zip("xyz", centres.T, strict=True))
-    return [f"Extent: {extent} ({data.units})", f"First camera: {camera or 'unknown. Give it as data.camera.'}"]
+    return [f"Extent: {extent} ({data.units})", f"Commonest camera: {camera or 'unknown. Give it as data.camera.'}"]
 
 
 def picture_of_data(data: Dataset) -> bytes:

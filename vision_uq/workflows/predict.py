@@ -103,6 +103,7 @@ def _video_rows(predict: Predict, path: Path, name: str, out: Path, overlays: bo
 
     with writing_video(out / "overlays" / f"{name}.mp4", video.rate) if overlays else nullcontext() as append:
         for index, (_, found) in enumerate(track(predict(frames()), name, video.length)):
+            seconds = times.popleft()
             if append and found.overlay is not None:
-                append(found.overlay)
-            yield {"name": name, "frame": index, "time_s": round(times.popleft(), 6), **found.row}
+                append(found.overlay, seconds)
+            yield {"name": name, "frame": index, "time_s": round(seconds, 6), **found.row}

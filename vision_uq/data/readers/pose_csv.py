@@ -8,9 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from vision_uq.data.dataset import RELOCALISATION, UNSPLIT, Dataset, Frame
-from vision_uq.data.images import read_header
 from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, files, frame_name, run_of
-from vision_uq.data.readers.poses import as_camera, as_pose, rotation_from_wxyz
+from vision_uq.data.readers.poses import as_camera, as_pose, rotation_from_wxyz, size_around
 from vision_uq.data.readers.reading import Reading, split_called, split_within
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import Line, mentions, read_lines
@@ -91,6 +90,7 @@ def _frame(header: Header, find: ImageFinder, split: str, line: Line) -> Frame:
     pose = as_pose(rotation_from_wxyz(numbers(*_POSE[3:]), line), numbers(*_POSE[:3]), line)
     name, image, camera = frame_name(cells["image"]), find(cells["image"]), None
     if cells.get("fx") and image.is_file():
-        size = numbers("width", "height") if {"width", "height"} <= cells.keys() else read_header(image)[0]
+        sized = cells.get("width") and cells.get("height")
+        size = numbers("width", "height") if sized else size_around(image, *numbers("cx", "cy"))
         camera = as_camera(line, size, numbers(*_INTRINSICS))
     return Frame(name, split, image, None, pose, cells.get("run") or run_of(name), camera=camera, source=str(line))

@@ -1,14 +1,16 @@
 """Checks that every reader of poses makes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vision_uq.data.dataset import Frame
 from vision_uq.data.images import read_header
-from vision_uq.data.orientation import QUARTER_TURNS, UPRIGHT, made_on_stored, turn_camera
+from vision_uq.data.orientation import QUARTER_TURNS, UPRIGHT, camera_for, lies_across, made_on_stored, turn_camera
 from vision_uq.data.readers.reading import Problems
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import ConfigError, DataError
@@ -80,14 +82,26 @@ def usable_frames(frames: Sequence[Frame], problems: Problems) -> list[Frame]:
     return [frames[index] for index in np.flatnonzero(usable).tolist()]
 
 
-def upright_frame(frame: Frame, labels_on: str | None) -> Frame:
-    """The frame with the pose and the camera of its photo as an EXIF tag turns it."""
+def size_around(image: Path, cx: float, cy: float) -> tuple[int, int]:
+    """The (width, height) that a principal point is for: the stored photo's, unless it is central only when turned."""
+    width, height = read_header(image)[0]
+    own, turned = (math.hypot(cx - x / 2, cy - y / 2) for x, y in ((width, height), (height, width)))
+    return (height, width) if turned < own / 3 else (width, height)
+
+
+def upright_frame(frame: Frame, labels_on: str | None, camera: Camera | None = None, certain: bool = False) -> Frame:
+    """The frame with the pose and the camera of its photo as an EXIF tag turns it. `camera` replaces its own.
+
+    The shape of the frame's own camera tells which pixels the pose was made on, unless `labels_on` is `certain`.
+    """
     assert frame.camera_to_world is not None
-    (width, height), turn = read_header(frame.image_path)
-    size = (frame.camera.width, frame.camera.height) if frame.camera else None
-    if turn == UPRIGHT or not made_on_stored(size, (width, height), turn, labels_on):
-        return frame
-    if turn not in QUARTER_TURNS:
-        raise DataError(f"{frame.image_path} is mirrored by its EXIF tag, and so has no true pose. Remove the tag.")
-    pose, camera = turn_camera(frame.camera_to_world, frame.camera_at(width, height), turn)
-    return replace(frame, camera_to_world=pose, camera=camera)
+    pose, (stored, turn) = frame.camera_to_world, read_header(frame.image_path)
+    telling = None if certain else frame.camera or (None if labels_on else camera)
+    camera, size = camera or frame.camera, (telling.width, telling.height) if telling else None
+    if turn != UPRIGHT and made_on_stored(size, stored, turn, labels_on):
+        if turn not in QUARTER_TURNS:
+            raise DataError(f"{frame.image_path} is mirrored by its EXIF tag, and so has no true pose. Remove the tag.")
+        pose, turned = turn_camera(pose, camera, turn)
+        camera = camera if camera and turn > 4 and lies_across(camera, stored) else turned
+    upright = stored[::-1] if turn > 4 else stored
+    return replace(frame, camera_to_world=pose, camera=camera and camera_for(camera, upright, turn))
