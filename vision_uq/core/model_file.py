@@ -19,6 +19,9 @@ FORMAT_VERSION = 1
 # The task of a file that holds an unfinished training run.
 CHECKPOINT = "checkpoint"
 _KEY = "vision_uq"
+_WRAP = "Load it into your network, give that to vision_uq.wrap_segmenter or wrap_relocaliser, and save the result."
+# What torch.save writes: a zip archive, or in its older form a pickle.
+_TORCH_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,18 @@ def read_model_file(path: Path) -> ModelFile:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
             if _KEY not in metadata:
-                raise ModelFileError(f"{path} holds weights, but is not a vision-uq model.")
+                raise ModelFileError(f"{path} holds weights, but is not a vision-uq model. {_WRAP}")
             header = json.loads(metadata[_KEY])
             if header["format_version"] > FORMAT_VERSION:
                 raise ModelFileError(f"{path} has format version {header['format_version']}. Upgrade vision-uq.")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         task, checksum = header.pop("task"), header.pop("crc32")
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        with path.open("rb") as start:
+            if start.read(4).startswith(_TORCH_STARTS) and path.suffix.lower() != ".zip":
+                raise ModelFileError(f"{path} is PyTorch's own format, and not a model file. {_WRAP}") from None
+        if path.suffix.lower() == ".onnx":
+            raise ModelFileError(f"{path} is for ONNX Runtime. Give the model file that it was exported from.") from None
         raise ModelFileError(f"{path} is damaged or is not a model file ({error}). Copy it again.") from error
     if checksum != _checksum(tensors):
         raise ModelFileError(f"{path} is damaged: its weights fail their checksum. Copy it again.")

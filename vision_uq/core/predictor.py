@@ -22,8 +22,9 @@ from vision_uq.data.dataset import Dataset
 from vision_uq.data.images import check_size
 from vision_uq.data.photos import ImageSource, as_photo, describe
 from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.data.tones import Tones
 from vision_uq.runtime.devices import choose_device, choose_precision, to_device
-from vision_uq.runtime.errors import DataError
+from vision_uq.runtime.errors import DataError, warn
 from vision_uq.sampling.sampler import SamplingOptions
 from vision_uq.sampling.samples import Samples
 
@@ -136,9 +137,34 @@ class Predictor:
             twin.source = NetworkSource(BorrowedTrunk(self.network, head), self.options, self.device)
         return twin
 
+    @property
+    def tones(self) -> Tones:
+        """How the model reads photos of more than 8 bits or 3 channels."""
+        return Tones(self.description.trained_on.window, self.description.trained_on.bands)
+
+    def set_window(self, window: Sequence[float] | None, bands: Sequence[int] | None = None) -> None:
+        """Say which values (low, high) of 16-bit and float photos become black and white, and which `bands` to use.
+
+        Training does this itself. It is for a wrapped network, an older file, or another camera. What is None stays.
+        """
+        given, own = Tones.checked(window, bands), self.description.trained_on
+        trained_on = replace(own, window=given.window or own.window, bands=given.bands or own.bands)
+        self.description = replace(self.description, trained_on=trained_on)
+
+    def with_own_tones(self, data: Dataset) -> Dataset:
+        """The data through the model's window and bands, unless the user gave it others."""
+        if data.window and not (data.window_given or self.tones.window):
+            warn(
+                f"The model has no window for the deep photos of {data.root}, so 16 bits keep their top 8. Their range "
+                f"is data.window=[{data.window[0]:g},{data.window[1]:g}], which the model's set_window stores."
+            )
+        return data.with_tones(
+            Tones(data.window if data.window_given else self.tones.window, data.bands or self.tones.bands)
+        )
+
     def read_photo(self, source: ImageSource) -> np.ndarray:
         """RGB uint8 (H, W, 3), as the model sees a path, a PIL image or an array."""
-        return as_photo(source)
+        return as_photo(source, self.tones)
 
     def record_training(self, frames: Frames) -> None:
         """Note that these frames trained the network, so that calibration and tests leave them out.
@@ -158,7 +184,7 @@ class Predictor:
         data = frames if isinstance(frames, Dataset) else self._from_pairs(frames)
         if data.task != self.task:
             raise DataError(f"{data.root} is {data.task} data, but the model is for {self.task}.")
-        return data
+        return self.with_own_tones(data)
 
     def take_weights(self, other: "Predictor") -> None:
         """Start from those of a model of the same architecture."""

@@ -42,7 +42,8 @@ class Provenance:
     `held_out` names the training frames that were kept for validation. Where the data gave no splits, `test_frames`
     names those set aside for testing, so that they stay the same when the folder grows. `record` knows the frames by
     their content. It is empty in the oldest files, and a wrapped network has no `root`. After cross-validation,
-    `folds` gives each training frame's fold, and the `held_out` frames are fold 0.
+    `folds` gives each training frame's fold, and the `held_out` frames are fold 0. `window` and `bands` are as in
+    `Tones`.
     """
 
     root: str
@@ -58,6 +59,7 @@ class Provenance:
     record: SplitRecord = SplitRecord()
     folds: tuple[int, ...] = ()
     window: tuple[float, float] | None = None
+    bands: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)

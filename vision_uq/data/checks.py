@@ -11,6 +11,7 @@ from vision_uq.data.dataset import Dataset, Frame
 from vision_uq.data.opening import read_folder
 from vision_uq.data.photos import digest
 from vision_uq.data.readers.reading import Problems, Reading
+from vision_uq.data.tones import Tones
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.settings import DataSettings
@@ -38,7 +39,8 @@ def read_data(source: DataSettings, problems: Problems, by_number: bool = True) 
         raise ConfigError("Say where the data is, with data.root=DIR.")
     classes = tuple(source.classes) if source.classes else None
     reading = Reading(Path(source.root).expanduser(), classes, source.ignore_index, problems, by_number)
-    return read_folder(reading, source.format, source.parsed_camera(), source.labels_on)
+    tones = Tones.checked(source.window, source.bands)
+    return read_folder(reading, source.format, source.parsed_camera(), source.labels_on, tones)
 
 
 def check_frames(data: Dataset, problems: Problems) -> Findings:

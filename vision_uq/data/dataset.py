@@ -11,6 +11,7 @@ from vision_uq.data.images import read_header, read_image
 from vision_uq.data.masks import VOID, MaskCoding, MaskPixels
 from vision_uq.data.orientation import UPRIGHT, made_on_stored, turn_upright
 from vision_uq.data.shapes import commonest
+from vision_uq.data.tones import Tones
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import DataError
 
@@ -86,6 +87,10 @@ class Dataset(Sequence[Sample]):
     made_classes: bool = False
     # The values of deep photos that become black and white.
     window: tuple[float, float] | None = None
+    # The channels to use of each photo.
+    bands: tuple[int, ...] | None = None
+    # The user gave the window, so a model's own does not replace it.
+    window_given: bool = False
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -102,9 +107,16 @@ class Dataset(Sequence[Sample]):
     def __getitem__(self, index: int | slice) -> "Sample | Dataset":
         return self.with_frames(self.frames[index]) if isinstance(index, slice) else self.read(self.frames[index])
 
+    @property
+    def tones(self) -> Tones:
+        return Tones(self.window, self.bands)
+
+    def with_tones(self, tones: Tones) -> "Dataset":
+        return replace(self, window=tones.window, bands=tones.bands)
+
     def photo(self, frame: Frame) -> np.ndarray:
         """RGB uint8 (H, W, 3), without the label."""
-        return read_image(frame.image_path)
+        return read_image(frame.image_path, self.tones)
 
     def photo_size(self, frame: Frame) -> tuple[int, int]:
         """The upright photo's (width, height), from its header."""

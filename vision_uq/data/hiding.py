@@ -7,12 +7,16 @@ import numpy as np
 
 from vision_uq.data.dataset import Dataset, Frame, Sample
 from vision_uq.data.masks import VOID
+from vision_uq.data.tones import Tones
 from vision_uq.runtime.errors import ConfigError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _PartlyHidden(Dataset):
     source: Dataset = field(kw_only=True)
+
+    def with_tones(self, tones: Tones) -> Dataset:
+        return replace(self, window=tones.window, bands=tones.bands, source=self.source.with_tones(tones))
 
     def photo(self, frame: Frame) -> np.ndarray:
         return self.source.photo(frame)

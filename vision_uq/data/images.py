@@ -1,20 +1,34 @@
 """Reading and writing image files."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
 from natsort import natsort_keygen, ns
+from pi_heif import register_heif_opener
 from PIL import ExifTags, Image
 
 from vision_uq.data.orientation import UPRIGHT, turn_upright
-from vision_uq.runtime.errors import DataError, warn
+from vision_uq.data.tiff import is_tiff, opened_tiff
+from vision_uq.data.tones import Tones
+from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.files import write_bytes
-from vision_uq.runtime.limits import MOST_PIXELS
+from vision_uq.runtime.limits import MOST_PIXELS, check_size
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+register_heif_opener()
+
+JPEG_SUFFIXES = frozenset({".jfif", ".jpe", ".jpeg", ".jpg"})
+IMAGE_SUFFIXES = JPEG_SUFFIXES | {
+    ".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jp2", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff",
+    ".webp",
+}  # fmt: skip
+AS_STORED = Tones()
+# Pillow's names of the formats that OpenCV decodes, which is faster and keeps 16 bits of colour.
+_BY_OPENCV = ("BMP", "JPEG", "JPEG2000", "MPO", "PNG", "PPM", "WEBP")
+_LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 _BY_NUMBER = natsort_keygen(alg=ns.FLOAT | ns.NOEXP)
 
 
@@ -24,20 +38,20 @@ def natural_key(name: str) -> tuple[object, ...]:
 
 
 def is_stray(path: Path) -> bool:
-    """Hidden files, and the folders that archives and file servers leave among photos."""
-    return path.name.startswith(".") or path.name in ("__MACOSX", "@eaDir")
+    """Hidden files, and what archives, file servers and Windows leave among photos."""
+    return path.name.startswith(".") or path.name.lower() in _LITTER
 
 
-def image_files(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[Path]:
-    """The images directly in `folder`, by name."""
-    return sorted(path for path in folder.iterdir() if path.suffix.lower() in suffixes and not is_stray(path))
+def image_files(folder: Path, suffixes: frozenset[str] | None = IMAGE_SUFFIXES) -> list[Path]:
+    """The images directly in `folder`, by name. Without `suffixes`, all that is in it."""
+    return sorted(x for x in folder.iterdir() if (not suffixes or x.suffix.lower() in suffixes) and not is_stray(x))
 
 
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if not is_stray(path) and path.is_dir())
 
 
-def image_tree(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> Iterator[Path]:
+def image_tree(folder: Path, suffixes: frozenset[str] | None = IMAGE_SUFFIXES) -> Iterator[Path]:
     """The images in `folder` and below it. A link back to a folder above is not followed."""
     yield from image_files(folder, suffixes)
     for inner in subfolders(folder):
@@ -45,9 +59,11 @@ def image_tree(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> Itera
             yield from image_tree(inner, suffixes)
 
 
-def check_size(width: int, height: int, what: str) -> None:
-    if width * height > MOST_PIXELS:
-        raise DataError(f"{what} is {width}x{height}, over the limit of {MOST_PIXELS:,} pixels. Scale or cut it.")
+def describe_files(paths: Sequence[Path]) -> str:
+    """Such as `3 file(s) (2 .dcm, 1 .txt), such as a/b.dcm`."""
+    kinds = Counter("hidden" if is_stray(path) else path.suffix.lower() or "without a suffix" for path in paths)
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(8))
+    return f"{len(paths)} file(s) ({counts}), such as {min(paths, key=is_stray)}"
 
 
 @contextmanager
@@ -56,12 +72,15 @@ def opened(path: Path, kind: str = "image") -> Iterator[Image.Image]:
     try:
         with Image.open(path) as file:
             check_size(*file.size, f"The {kind} {path}")
+            # Further pictures in a JPEG or HEIC file are previews and depth maps.
+            if file.format not in ("MPO", "HEIF", "TIFF") and getattr(file, "is_animated", False):
+                raise DataError(f"The {kind} {path} is an animation. Save each frame as a file of its own.")
             yield file
     except DataError:
         raise
     except Image.DecompressionBombError:
         raise DataError(f"The {kind} {path} is over the limit of {MOST_PIXELS:,} pixels. Scale or cut it.") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, cv2.error) as error:
         cause = getattr(error, "strerror", None) or "it is damaged or is not an image. Replace or remove it"
         raise DataError(f"Cannot read the {kind} {path}: {cause}.") from error
 
@@ -76,35 +95,60 @@ def orientation(file: Image.Image) -> int:
 
 def read_header(path: Path) -> tuple[tuple[int, int], int]:
     """A photo's (width, height) as stored, and its EXIF orientation."""
+    if is_tiff(path):
+        with opened_tiff(path) as tiff:
+            return tiff.size, tiff.orientation
+    with opened(path) as file:
+        return file.size, orientation(file)
+
+
+def is_deep(path: Path, kind: str = "image") -> bool:
+    """Whether a file's header gives it more than 8 bits a channel."""
+    if is_tiff(path, kind):
+        with opened_tiff(path, kind) as tiff:
+            return tiff.is_deep
+    with opened(path, kind) as file:
+        # Pillow has no mode for 16 bits of colour. They show in what it tells its decoder.
+        told = file.tile[0][3] if file.format in ("PNG", "PPM") and file.tile else ""  # type: ignore[attr-defined]
+        most = told[-1] if isinstance(told, tuple) and isinstance(told[-1], int) else 0
+        return file.mode.startswith(("I", "F")) or ";16" in str(told) or most > 255
+
+
+def refuse_stack(path: Path, kind: str) -> None:
+    """It is an error if the file is a TIFF of several pages, of which Pillow would give only the first."""
+    if is_tiff(path, kind):
+        with opened_tiff(path, kind) as tiff:
+            tiff.refuse_stack()
+
+
+def read_image(path: Path, tones: Tones = AS_STORED) -> np.ndarray:
+    """RGB uint8 (H, W, 3), turned upright by its EXIF tag. Transparency is dropped."""
+    return tones(read_pixels(path, bool(tones.bands)), f"The image {path}", str(path.parent))
+
+
+def read_pixels(path: Path, all_bands: bool = False) -> np.ndarray:
+    """Upright (H, W) or (H, W, C), in the file's own number type. Alpha is dropped, unless `all_bands` are wanted."""
+    if is_tiff(path):
+        with opened_tiff(path) as tiff:
+            tiff.refuse_stack(pages_are_bands=all_bands)
+            if tiff.holds_values:
+                return turn_upright(tiff.brightness(all_bands), tiff.orientation)
+            return _decode(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # OpenCV always turns a TIFF itself
     with opened(path) as file:
         turn = orientation(file)
-        # Pillow gives a TIFF's size upright.
-        return (file.size[::-1] if file.format == "TIFF" and turn > 4 else file.size), turn
-
-
-def read_image(path: Path) -> np.ndarray:
-    """RGB uint8 (H, W, 3), turned upright by its EXIF tag. Transparency is dropped, and 16 bits keep their top 8."""
-    with opened(path) as file:
-        turn = UPRIGHT if file.format == "TIFF" else orientation(file)  # OpenCV always turns a TIFF itself
+        if file.format not in _BY_OPENCV:
+            return turn_upright(np.array(file if file.mode.startswith(("I", "F")) else file.convert("RGB")), turn)
         flags = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION
-        flags = cv2.IMREAD_UNCHANGED if file.mode in ("F", "I") else flags
-        image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
-        if image is None:
-            raise ValueError("not decoded")
-    colours = cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB
-    return np.ascontiguousarray(turn_upright(cv2.cvtColor(as_bytes(image, path), colours), turn))
+        return turn_upright(_decode(path, cv2.IMREAD_UNCHANGED if all_bands or file.mode == "F" else flags), turn)
 
 
-def as_bytes(image: np.ndarray, path: Path) -> np.ndarray:
-    if image.dtype == np.uint8:
+def _decode(path: Path, flags: int) -> np.ndarray:
+    image = cv2.imdecode(np.fromfile(path, np.uint8), flags)
+    if image is None:
+        raise ValueError("not decoded")
+    if image.ndim == 2:
         return image
-    if image.dtype == np.uint16:
-        if 0 < image.max() < 2**12:
-            warn(f"16-bit photos in {path.parent} use 12 bits or fewer, and so are nearly black. Scale them up.")
-        return (image >> 8).astype(np.uint8)
-    if image.dtype.kind == "f" and 0 <= image.min() <= image.max() <= 1:
-        return (255 * image).round().astype(np.uint8)
-    raise DataError(f"The image {path} holds {image.dtype} of no known range. Save it in 8 or 16 bits.")
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB if image.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
 
 
 def write_image(path: Path, image: np.ndarray) -> None:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
 from PIL import ImageOps
 
-from vision_uq.data.images import opened
+from vision_uq.data.blending import are_blends, nearest_shades, pack
+from vision_uq.data.images import JPEG_SUFFIXES, is_deep, opened, read_pixels
+from vision_uq.data.orientation import turn_upright
+from vision_uq.data.tiff import is_tiff, opened_tiff
 from vision_uq.runtime.errors import DataError, warn
 
 VOID = 255
@@ -31,17 +33,20 @@ class MaskPixels:
 
     @classmethod
     def read(cls, path: Path) -> "MaskPixels":
-        with opened(path, "mask") as file:
-            ImageOps.exif_transpose(file, in_place=True)
-            pixels = np.array(file.convert("RGBA") if file.mode in ("LA", "PA", "CMYK") else file)
-            palette = np.reshape(file.getpalette() or (), (-1, 3)) if file.mode == "P" else None
+        pixels, palette = _read(path)
         if palette is not None:
             return cls(path, pixels, palette=np.pad(pack(palette), (0, 256 - len(palette))))
         if pixels.ndim == 3:
             return cls(path, pack(_without_alpha(pixels, path)), in_colour=True)
+        if pixels.dtype.kind == "f":
+            pixels = np.where(np.isnan(pixels), VOID, pixels)
         if pixels.dtype.kind == "f" and (pixels % 1 != 0).any():
             raise DataError(f"The mask {path} holds fractions. Save it as whole class indices.")
         return cls(path, pixels.astype(np.uint8 if pixels.dtype.itemsize == 1 else np.int32))
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.path.suffix.lower() in JPEG_SUFFIXES
 
     def indices(self) -> np.ndarray:
         """Grey levels or palette indices, (H, W)."""
@@ -58,10 +63,28 @@ class MaskPixels:
         return self.values if self.in_colour else self.values.clip(0, 255).astype(np.int32) * GREY
 
 
-def pack(colours: ArrayLike) -> np.ndarray:
-    """RGB (..., 3) as 0xRRGGBB (...)."""
-    red, green, blue = np.moveaxis(np.asarray(colours, np.int32), -1, 0)
-    return red << 16 | green << 8 | blue
+def _read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
+    """Upright values (H, W) or colours (H, W, 3 or 4), and the palette (N, 3) if there is one."""
+    if is_tiff(path, "mask"):
+        with opened_tiff(path, "mask") as tiff:
+            tiff.refuse_stack()
+            if tiff.holds_values:
+                return _as_channels(turn_upright(tiff.values(), tiff.orientation), path, tiff.channels_mix), None
+    with opened(path, "mask") as file:
+        if file.mode in ("RGB", "RGBA") and is_deep(path, "mask"):  # Pillow would keep the top 8 bits
+            return _as_channels(read_pixels(path, all_bands=True), path, True), None
+        ImageOps.exif_transpose(file, in_place=True)
+        pixels = np.array(file.convert("RGBA") if file.mode in ("LA", "PA", "CMYK") else file)
+        return pixels, np.reshape(file.getpalette() or (), (-1, 3)) if file.mode == "P" else None
+
+
+def _as_channels(pixels: np.ndarray, path: Path, are_colours: bool) -> np.ndarray:
+    if pixels.shape[2] == 1:
+        return pixels[..., 0]
+    if not are_colours or pixels.shape[2] > 4 or (pixels % 1 != 0).any():
+        raise DataError(f"The mask {path} has {pixels.shape[2]} channels. Save it as one channel of class indices.")
+    pixels = pixels[..., [0, 0, 0, 1]] if pixels.shape[2] == 2 else pixels
+    return np.where(pixels > 255, pixels // 256, pixels).astype(np.uint8)
 
 
 def _without_alpha(pixels: np.ndarray, path: Path) -> np.ndarray:
@@ -106,6 +129,10 @@ class ByValue(MaskCoding):
         values = pixels.indices()
         labels, listed = _look_up(self.table, values)
         if not listed.all():
+            greys = {value * GREY: label for value, label in self.table.items() if label != VOID and 0 <= value <= 255}
+            are_shades = pixels.palette is None and values.max() <= 255 and np.diff(sorted(greys)).min(initial=255) > 8
+            if are_shades and (blended := _if_blended(pixels, greys, 0)) is not None:
+                return np.where(listed & (labels == VOID), labels, blended)
             raise DataError(
                 f"The mask {pixels.path} holds the value {values[~listed][0]}, which is no class's. List it, or make "
                 "it void with data.ignore_index."
@@ -125,13 +152,34 @@ class ByColour(MaskCoding):
         if pixels.palette is not None:
             listed |= pixels.values == VOID
         if (share := 1 - listed.mean()) > STRAY_SHARE:
+            if (blended := _if_blended(pixels, self.table, STRAY_SHARE)) is not None:
+                return blended
             raise DataError(
                 f"{share:.1%} of the mask {pixels.path} has colours that are no class's, such as "
-                f"#{colours[~listed][0]:06x}. Add them to the colour table, or save the mask without smoothing."
+                f"#{colours[~listed][0]:06x}. Add them to the colour table."
             )
         if share:
             warn(f"A few pixels of masks in {pixels.path.parent} have a colour that is no class's. They are void.")
         return labels
+
+
+@dataclass(frozen=True)
+class ByNearestShade(MaskCoding):
+    """For masks with blended edges. `table` gives each real packed colour's class index, or void."""
+
+    table: Mapping[int, int]
+
+    def __call__(self, pixels: MaskPixels) -> np.ndarray:
+        # The last entry is for the blends.
+        return np.array([*self.table.values(), VOID], np.uint8)[nearest_shades(pixels.colours(), list(self.table))]
+
+
+def _if_blended(pixels: MaskPixels, table: Mapping[int, int], stray_share: float) -> np.ndarray | None:
+    """The labels, if the colours that the table lacks are blends of its own."""
+    if len(table) < 2 or not are_blends(pixels.colours(), list(table), pixels.is_lossy, stray_share):
+        return None
+    warn(f"Masks in {pixels.path.parent} have blended edges. Those pixels go to the nearest class, or are void.")
+    return ByNearestShade(table)(pixels)
 
 
 def _look_up(table: Mapping[int, int], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

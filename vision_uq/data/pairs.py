@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION, Dataset, Frame, Sample
-from vision_uq.data.images import opened
+from vision_uq.data.images import AS_STORED, opened, refuse_stack
 from vision_uq.data.masks import VOID
 from vision_uq.data.photos import as_photo, describe
 from vision_uq.data.readers.poses import as_pose, pose_from_matrix, rotation_from_wxyz
+from vision_uq.data.tones import Tones
 from vision_uq.drawing.colours import Colour
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.progress import track
@@ -52,7 +53,7 @@ class _PairedFrames(Dataset):
     black_and_white: bool = field(default=False, kw_only=True)
 
     def photo(self, frame: Frame) -> np.ndarray:
-        return any_photo(self.pairs[frame.name][0])
+        return any_photo(self.pairs[frame.name][0], self.tones)
 
     def photo_size(self, frame: Frame) -> tuple[int, int]:
         height, width = self.photo(frame).shape[:2]
@@ -60,7 +61,7 @@ class _PairedFrames(Dataset):
 
     def read(self, frame: Frame) -> Sample:
         photo, label = self.pairs[frame.name]
-        image = any_photo(photo)
+        image = any_photo(photo, self.tones)
         if self.task == RELOCALISATION:
             return Sample(frame.name, image, camera_to_world=frame.camera_to_world)
         mask = _mask(label, frame.name)
@@ -95,15 +96,15 @@ def posed_frames(pairs: Any, units: str) -> Dataset:
     return _PairedFrames(Path(), IN_MEMORY, RELOCALISATION, frames, units=units, pairs=source)
 
 
-def any_photo(photo: Any) -> np.ndarray:
+def any_photo(photo: Any, tones: Tones = AS_STORED) -> np.ndarray:
     """A tensor is (C, H, W), as torchvision gives it."""
     if not isinstance(photo, Tensor):
-        return as_photo(photo)
+        return as_photo(photo, tones)
     if photo.is_floating_point():
         if not -0.01 <= photo.min() <= photo.max() <= 1.01:
             raise DataError("Float photos must lie in [0, 1]. Leave out Normalize: the model does that itself.")
         photo = (255 * photo.clamp(0, 1)).round().to(torch.uint8)
-    return as_photo(photo.movedim(0, -1).numpy(force=True) if photo.ndim == 3 else photo.numpy(force=True))
+    return as_photo(photo.movedim(0, -1).numpy(force=True) if photo.ndim == 3 else photo.numpy(force=True), tones)
 
 
 def _array(label: Any) -> np.ndarray:
@@ -112,6 +113,7 @@ def _array(label: Any) -> np.ndarray:
 
 def _mask(label: Any, name: str) -> np.ndarray:
     if isinstance(label, str | os.PathLike):
+        refuse_stack(Path(label), "mask")
         with opened(Path(label), "mask") as file:
             label = np.asarray(file)
     mask = _array(label)

@@ -8,34 +8,43 @@ import numpy as np
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from vision_uq.data.images import as_bytes, check_size, read_image
+from vision_uq.data.images import AS_STORED, check_size, read_image
+from vision_uq.data.tones import Tones
 from vision_uq.runtime.errors import DataError
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image
 
 
-def as_photo(source: ImageSource) -> np.ndarray:
-    """RGB uint8 (H, W, 3), from a path, a PIL image, or a uint8 array that is RGB or grey (H, W)."""
+def as_photo(source: ImageSource, tones: Tones = AS_STORED) -> np.ndarray:
+    """RGB uint8 (H, W, 3), from a path, a PIL image, or a uint8 array that is RGB or grey (H, W).
+
+    With a window an array may hold other numbers, and with bands other channels. A uint8 RGB array is taken as ready.
+    """
     if isinstance(source, str | os.PathLike):
-        return read_image(Path(source))
-    image = _pixels(source) if isinstance(source, Image.Image) else source
-    usable = isinstance(image, np.ndarray) and image.dtype == np.uint8 and image.size and image.ndim > 1
-    if not (usable and image.shape[2:] in ((), (1,), (3,))):
+        return read_image(Path(source), tones)
+    if isinstance(source, Image.Image):
+        return tones(_pixels(source, bool(tones.bands)))
+    if not (
+        isinstance(source, np.ndarray)
+        and source.size
+        and source.ndim in (2, 3)
+        and (source.dtype == np.uint8 or (tones.window and source.dtype.kind in "iuf"))
+        and (source.shape[2:] in ((), (1,), (3,)) or tones.bands)
+    ):
         raise DataError(
-            f"Expected a path, a PIL image, an RGB uint8 array (H, W, 3) or a grey one (H, W), not {describe(image)}."
+            f"Expected a path, a PIL image, an RGB uint8 array (H, W, 3) or a grey one (H, W), not {describe(source)}."
         )
-    check_size(image.shape[1], image.shape[0], "The image")
-    return image if image.shape[2:] == (3,) else np.atleast_3d(image).repeat(3, axis=2)
+    check_size(source.shape[1], source.shape[0], "The image")
+    return source if source.dtype == np.uint8 and source.shape[2:] == (3,) else tones(source)
 
 
-def _pixels(image: Image.Image) -> np.ndarray:
-    """As `read_image` would give them from its file."""
+def _pixels(image: Image.Image, all_bands: bool) -> np.ndarray:
+    """As `read_pixels` would give them from its file."""
     check_size(*image.size, "The image")
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these
-        pixels = np.asarray(image)
-        return as_bytes(pixels.astype(np.uint16) if image.mode.startswith("I;16") else pixels, Path("PIL", "image"))
-    return np.array(image.convert("RGB"))
+        return np.asarray(image).astype(np.uint16) if image.mode.startswith("I;16") else np.asarray(image)
+    return np.array(image if all_bands and image.mode == "RGBA" else image.convert("RGB"))
 
 
 def digest(photo: np.ndarray) -> str:

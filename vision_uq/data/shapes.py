@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 
-from vision_uq.runtime.errors import warn
+from vision_uq.runtime.errors import ConfigError, warn
+from vision_uq.runtime.limits import LONGEST_INPUT_SIDE, input_size_fault
 
 # Photos that are more times as long as they are wide are strips.
 STRIP_RATIO = 8
@@ -31,11 +32,14 @@ def input_size(shape: Sequence[int], short_side: int, crop: int | None = None) -
     height, width = shape[:2]
     short, long = sorted((height, width))
     if long <= STRIP_RATIO * short:
-        return round(height * (short_side / short)), round(width * (short_side / short))
-    most = STRIP_RATIO * short_side**2
-    scale = min(math.sqrt(most / (short * long)), max(1, STRIP_RATIO * short_side / long))
-    short = max(round(short * scale), crop or LEAST_SIDE)
-    long = max(short, min(round(long * scale), most // short))
-    size = (short, long) if height < width else (long, short)
-    warn(f"Photos of {width}x{height} are strips, so the network sees them at {size[1]}x{size[0]}, to bound memory.")
+        size = round(height * (short_side / short)), round(width * (short_side / short))
+    else:
+        most = STRIP_RATIO * short_side**2
+        scale = min(math.sqrt(most / (short * long)), max(1, STRIP_RATIO * short_side / long))
+        short = max(round(short * scale), crop or LEAST_SIDE)
+        long = max(short, min(round(long * scale), most // short, LONGEST_INPUT_SIDE))
+        size = (short, long) if height < width else (long, short)
+        warn(f"Photos of {width}x{height} are strips. To bound memory, the network sees them at {size[1]}x{size[0]}.")
+    if fault := input_size_fault(*size):
+        raise ConfigError(f"input.short_side={short_side} gives {fault}. Lower it.")
     return size

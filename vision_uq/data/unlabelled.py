@@ -3,15 +3,19 @@
 import os
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from vision_uq.data.dataset import Sample
-from vision_uq.data.images import IMAGE_SUFFIXES, image_tree, natural_key
+from vision_uq.data.images import AS_STORED, IMAGE_SUFFIXES, describe_files, is_stray, natural_key
+from vision_uq.data.released_outputs import earlier_evaluation, earlier_prediction
+from vision_uq.data.tones import Tones
+from vision_uq.runtime.outputs import results_in
 from vision_uq.data.pairs import any_photo
 from vision_uq.data.photos import describe
-from vision_uq.runtime.errors import ConfigError, DataError
+from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.settings import UnlabelledSettings
 
 
@@ -27,34 +31,77 @@ def paths_of(settings: UnlabelledSettings) -> tuple[Path, Path, Path]:
     return checkpoint, source, out
 
 
-def find_inputs(source: Path, out: Path | None, suffixes: frozenset[str]) -> dict[str, Path]:
-    """By a name that is unique in any letter case: the path below `source`, suffix included. `out` is passed over."""
+@dataclass
+class Inputs:
+    """`files` are by a name that is unique in any letter case: the path below the input folder, suffix included.
+
+    `unreadable` has a message for each folder that cannot be listed.
+    """
+
+    files: dict[str, Path] = field(default_factory=dict)
+    passed_over: list[Path] = field(default_factory=list)
+    results: list[Path] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+
+
+def find_inputs(source: Path, out: Path | None, suffixes: frozenset[str]) -> Inputs:
+    """A file, or those of a folder tree. `out`, earlier results and other files are passed over, with a warning."""
     if not source.is_dir():
-        return {source.name: source}
-    found, seen, results = {}, Counter[str](), out and out.resolve()
-    paths = (path for path in image_tree(source, suffixes) if not (results and path.resolve().is_relative_to(results)))
+        return Inputs({source.name: source})
+    inputs, seen = Inputs(), Counter[str]()
+    paths = list(_walk(source, out and out.resolve(), suffixes, inputs, set()))
     for path in sorted(paths, key=lambda path: [natural_key(part) for part in (str(path.parent), path.name)]):
         name = path.relative_to(source).as_posix()
         seen[name.casefold()] += 1
-        found[name if seen[name.casefold()] == 1 else f"{name}~{seen[name.casefold()]}"] = path
-    if not found:
-        raise DataError(f"{source} holds no file that ends in {', '.join(sorted(suffixes))}.")
-    return found
+        inputs.files[name if seen[name.casefold()] == 1 else f"{name}~{seen[name.casefold()]}"] = path
+    notes = [*inputs.unreadable]
+    if inputs.passed_over:
+        notes.append(f"Passed over {describe_files(inputs.passed_over)}.")
+    if inputs.results:
+        notes.append(f"Passed over {len(inputs.results)} result(s) of an earlier run, such as {inputs.results[0]}.")
+    if not inputs.files:
+        raise DataError(" ".join([f"{source} holds no file that ends in {', '.join(sorted(suffixes))}.", *notes]))
+    for note in notes:
+        warn(note)
+    return inputs
+
+
+def _walk(folder: Path, out: Path | None, suffixes: frozenset[str], inputs: Inputs, results: set[Path]) -> Iterator[Path]:
+    try:
+        entries = {path: path.is_dir() for path in sorted(folder.iterdir())}
+        own = results_in(folder) or {*earlier_prediction(folder), *earlier_evaluation(folder)}
+    except OSError as error:
+        inputs.unreadable.append(f"Cannot read the folder {folder}: {error.strerror}. Allow it, and run again.")
+        return
+    results = results | own if own else results
+    for path, is_folder in entries.items():
+        if path in results:
+            inputs.results += [path] * (not is_stray(path))
+        elif is_stray(path):
+            inputs.passed_over += [path] * (not own)
+        elif is_folder:
+            # A link back to a folder above is not followed.
+            if path.resolve() != out and not any(path.samefile(outer) for outer in path.parents):
+                yield from _walk(path, out, suffixes, inputs, results)
+        elif path.suffix.lower() in suffixes:
+            yield path
+        else:
+            inputs.passed_over.append(path)
 
 
 class Photos:
     """Samples without labels, from a folder tree or from a sequence of paths, images, arrays or tensors."""
 
-    def __init__(self, photos: Any) -> None:
+    def __init__(self, photos: Any, tones: Tones = AS_STORED) -> None:
         if isinstance(photos, str | os.PathLike):
             if not (folder := Path(photos).expanduser()).is_dir():
                 raise DataError(f"There is no folder at {folder}. Give a folder of photos, or a list of them.")
-            photos = list(find_inputs(folder, None, IMAGE_SUFFIXES).values())
+            photos = list(find_inputs(folder, None, IMAGE_SUFFIXES).files.values())
         elif isinstance(photos, Iterable) and not hasattr(photos, "__getitem__"):
             photos = list(photos)
         if not hasattr(photos, "__len__") or getattr(photos, "shape", (0,))[2:] == (3,):
             raise DataError(f"Expected a folder, a list of photos or labelled frames, not {describe(photos)}.")
-        self._photos, self._turn = photos, threading.Lock()
+        self._photos, self._tones, self._turn = photos, tones, threading.Lock()
 
     def __len__(self) -> int:
         return len(self._photos)
@@ -62,4 +109,4 @@ class Photos:
     def __getitem__(self, index: int) -> Sample:
         with self._turn:  # a user's sequence may keep a file open
             photo = self._photos[index]
-        return Sample(str(index), any_photo(photo.image if isinstance(photo, Sample) else photo))
+        return Sample(str(index), any_photo(photo.image if isinstance(photo, Sample) else photo, self._tones))

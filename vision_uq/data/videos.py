@@ -10,7 +10,8 @@ from typing import Any
 import av
 import numpy as np
 
-from vision_uq.data.images import check_size
+from vision_uq.data.images import AS_STORED, check_size
+from vision_uq.data.tones import Tones
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.runtime.files import replacing
 
@@ -33,8 +34,8 @@ class Video:
     A file that is cut or partly damaged gives the frames that it has. `damage` then says so, as does a warning.
     """
 
-    def __init__(self, path: Path) -> None:
-        self._path, self.damage = path, ""
+    def __init__(self, path: Path, tones: Tones = AS_STORED) -> None:
+        self._path, self._tones, self.damage = path, tones, ""
         with self._opened() as (_, stream):
             check_size(stream.codec_context.width, stream.codec_context.height, f"The video {path}")
             self.rate = float(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
@@ -52,7 +53,9 @@ class Video:
                 seconds += 1 / self.rate
                 start = start if time is None else time - seconds
             check_size(frame.width, frame.height, f"The video {self._path}")
-            yield seconds, _as_shown(frame.to_ndarray(format="rgb24"), matrix)
+            # Thermal and scientific cameras record 16 bits of grey.
+            pixels = frame.to_ndarray(format="gray16le" if frame.format.name.startswith("gray16") else "rgb24")
+            yield seconds, self._tones(_as_shown(pixels, matrix), f"The video {self._path}", str(self._path))
         if not count:
             raise DataError(f"The video {self._path} holds no frame that can be decoded. Copy or record it again.")
         if self.damage:

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from vision_uq.data.dataset import Dataset
 from vision_uq.runtime.files import write_text
 
 
@@ -19,6 +20,18 @@ def write_tum(path: str | os.PathLike[str], timestamps: Iterable[float], poses: 
         for time, pose in zip(timestamps, poses, strict=True)
     )
     write_text(Path(path), "# timestamp tx ty tz qx qy qz qw\n" + "".join(lines))
+
+
+def hloc_names(frames: Dataset) -> list[str]:
+    """What hloc and COLMAP call each photo: its path below the folder of images, with its suffix."""
+    names = []
+    for frame in frames.frames:
+        name = Path(os.path.relpath(frame.image_path, frames.root)).as_posix()
+        listed = frame.name + frame.image_path.suffix
+        if frames.format in ("colmap", "csv") and f"/{name}".lower().endswith(f"/{listed}".lower()):
+            name = listed
+        names.append(re.sub(r"^images(_\d+)?/", "", name) if frames.format == "nerfstudio" else name)
+    return names
 
 
 def write_hloc(path: str | os.PathLike[str], names: Iterable[str], poses: np.ndarray) -> None:

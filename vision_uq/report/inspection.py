@@ -25,6 +25,8 @@ def describe_data(data: Dataset, sizes: Counter[tuple[int, int]], pixels: Mappin
         f"Frames: {splits or 'none'}" + (" (the data gives no splits, so these were made)" if data.made_splits else ""),
         f"Photos: {shapes or 'none'}" + (f", and {len(sizes) - 4} other sizes" if len(sizes) > 4 else ""),
     ]
+    if data.window:
+        lines.append(f"Window: {data.window[0]:g} is black and {data.window[1]:g} white. data.window sets another.")
     if data:
         lines += _classes(data, pixels) if data.task == SEGMENTATION else _poses(data)
     return "\n".join(lines)

@@ -5,19 +5,34 @@ import json
 import math
 import os
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+# By folder, what is asked before a file in it takes its name: given that name and the finished file, it may refuse.
+_guards: dict[Path, Callable[[Path, Path], None]] = {}
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def guarding(folder: Path, admit: Callable[[Path, Path], None]) -> Iterator[None]:
+    """Within the block, and in any thread, `replacing` calls `admit` for each file below `folder`."""
+    _guards[folder] = admit
+    try:
+        yield
+    finally:
+        del _guards[folder]
+
+
+@contextmanager
+def replacing(path: Path, guarded: bool = True) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp{path.suffix[:8]}")  # some writers go by the suffix
     try:
         yield temporary
+        if guarded and (admit := next(filter(None, map(_guards.get, path.parents)), None)):
+            admit(path, temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

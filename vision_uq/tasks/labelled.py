@@ -10,7 +10,7 @@ from vision_uq.data.checks import read_data
 from vision_uq.data.dataset import SPLITS, Dataset
 from vision_uq.data.opening import require_split
 from vision_uq.data.readers.reading import Problems
-from vision_uq.runtime.errors import ConfigError, DataError
+from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.settings import DataSettings
 from vision_uq.tasks.registry import TASKS
 
@@ -24,6 +24,11 @@ def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
     trained_on = model.description.trained_on
     data = _open_data(source, trained_on)
     return _choose_frames(TASKS[model.task].adapt_data(model, data), split, trained_on)
+
+
+def is_tested_on_val(frames: Dataset) -> bool:
+    """Whether the frames that `frames_for` gave for `test` are the val split, which stood in for it."""
+    return not frames.made_splits and all(frame.split == "val" for frame in frames.frames)
 
 
 def _open_data(source: DataSettings, trained_on: Provenance) -> Dataset:
@@ -41,6 +46,7 @@ def _open_data(source: DataSettings, trained_on: Provenance) -> Dataset:
         ignore_index=trained_on.ignore_index if source.ignore_index is None else source.ignore_index,
         classes=source.classes or (list(trained_on.classes) if same and trained_on.classes else None),
         labels_on=source.labels_on or trained_on.labels_on,
+        bands=source.bands or (list(trained_on.bands) if trained_on.bands else None),
     )
     if same and trained_on.camera and not source.camera:
         *intrinsics, distortion = astuple(trained_on.camera)
@@ -76,4 +82,10 @@ def _choose_frames(data: Dataset, split: str, trained_on: Provenance) -> Dataset
     own = split in ("train", "holdout") or (split == "val" and not data.split("val"))
     if own and any(frame.name in held_out for frame in training):
         return data.with_frames(frame for frame in training if (frame.name in held_out) == (split != "train"))
+    if split == "test" and not data.split("test") and data.split("val"):
+        warn(
+            f"{data.root} has no labelled test split, so val is scored. If that also validated the model, the figures "
+            "flatter it a little: train with data.use_val=false to keep it apart."
+        )
+        return data.split("val")
     return data if split == "all" else require_split(data, split)

@@ -1,7 +1,7 @@
 """From a model file to a Segmenter or a Relocaliser."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -20,12 +20,14 @@ from vision_uq.relocalisation.wrapping import wrapped_relocaliser
 from vision_uq.runtime.devices import choose_device
 from vision_uq.runtime.errors import ConfigError, ModelFileError, warn
 from vision_uq.runtime.importing import call_named
+from vision_uq.runtime.limits import MOST_PIXELS, input_size_fault
 from vision_uq.sampling.foreign import OutputChoice
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.segmentation.wrapping import wrapped_segmenter
-from vision_uq.settings import ModelFileSettings, SamplingSettings
+from vision_uq.settings import ModelFileSettings, SamplingSettings, UnlabelledSettings
 
 _DESCRIPTIONS: dict[str, Any] = {Segmenter.task: SegmenterDescription, Relocaliser.task: RelocaliserDescription}
+_WEIGHTS = ("network.", "holdout_head.", "unknown.", "references.")
 
 
 def load(
@@ -55,6 +57,7 @@ def load(
         raise ModelFileError(f"{path} is an unfinished run, not a model. Finish its training with resume=true.")
     with _blaming_the_file(path):
         description = pydantic.TypeAdapter(_DESCRIPTIONS[file.task]).validate_python(file.description)
+    _check_numbers(description, file.tensors, path)
     model: Segmenter | Relocaliser
     if isinstance(description.model, WrappedSettings):
         model = (wrapped_segmenter if file.task == Segmenter.task else wrapped_relocaliser)(description, module, output)
@@ -80,7 +83,10 @@ def load_for_command(settings: ModelFileSettings, device: str) -> Segmenter | Re
     """The model that a command's settings name, set to sample as they say."""
     module = call_named(settings.module, "module") if settings.module else None
     options = sampling_options(settings) if isinstance(settings, SamplingSettings) else {}
-    return load(settings.checkpoint or "", device, module=module, **options)
+    model = load(settings.checkpoint or "", device, module=module, **options)
+    if isinstance(settings, UnlabelledSettings):
+        model.set_window(getattr(settings, "window", None), getattr(settings, "bands", None))
+    return model
 
 
 def new_model_file(checkpoint: str | None, out: str | None, overwrite: bool) -> Path:
@@ -109,6 +115,26 @@ def _blaming_the_file(path: object) -> Iterator[None]:
     except (KeyError, ValueError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())[:200]
         raise ModelFileError(f"{path} is damaged, or needs a newer vision-uq: {cause}") from error
+
+
+def _check_numbers(description: Any, tensors: Mapping[str, Tensor], path: object) -> None:
+    """Before anything is built, since an absurd size would exhaust the memory."""
+    model, camera = description.model, getattr(description, "camera", None)
+    is_wrapped = isinstance(model, WrappedSettings)
+    if (size := description.preprocessing.size) and (fault := input_size_fault(*size)):
+        raise ModelFileError(f"{path} asks for {fault}. Copy it again, or make it anew with a smaller size.")
+    if camera and camera.width * camera.height > MOST_PIXELS:
+        raise ModelFileError(f"{path} is damaged: its camera's size is {camera.width}x{camera.height}. Copy it again.")
+    if not is_wrapped and model.members > max(1, len(tensors)):
+        raise ModelFileError(f"{path} is damaged: it lacks the weights of its {model.members} members. Copy it again.")
+    weights = {name: x for name, x in tensors.items() if name.startswith(_WEIGHTS) and x.is_floating_point()}
+    for name, tensor in weights.items():
+        # A user's network may hold an attention mask, with minus infinity in it.
+        if (tensor.float().isnan() if is_wrapped else ~tensor.isfinite()).any():
+            raise ModelFileError(
+                f"{path} has weights that are NaN or infinite, such as {name}. Its training diverged: train it again "
+                "with a lower learning rate."
+            )
 
 
 def _check_weights(module: nn.Module, saved: dict[str, Tensor], path: object) -> None:

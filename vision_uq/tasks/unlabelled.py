@@ -14,13 +14,17 @@ from vision_uq.segmentation.segmenter import Segmenter
 
 @dataclass(frozen=True)
 class Outcome:
-    """`failures` has a message for each file that could not be read. `drift` says if the photos were unfamiliar."""
+    """`failures` has a message for each file that could not be read. `drift` says if the photos were unfamiliar.
+
+    `passed_over` counts the files that are no input.
+    """
 
     table: Path
     done: int
     skipped: int
     failures: list[str]
     drift: str = ""
+    passed_over: int = 0
 
 
 class Failures:

@@ -9,6 +9,7 @@ from typing import Any
 from vision_uq.report.page import render_page
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.files import write_csv, write_text
+from vision_uq.runtime.outputs import claimed
 from vision_uq.settings import CompareSettings
 from vision_uq.tasks.registry import TASKS
 
@@ -38,8 +39,13 @@ def compare(settings: CompareSettings) -> Path:
         facts["take care"] = "The runs were scored on different frames, so their figures are not comparable."
         warn(facts["take care"])
     keys = dict.fromkeys(key for found in runs.values() for key, x in found.items() if not isinstance(x, dict | list))
-    write_csv(table, ({"run": name} | {key: metrics.get(key) for key in keys} for name, metrics in runs.items()))
-    write_text(page, render_page(f"{task.capitalize()} runs compared", facts, TASKS[task].comparison_sections(runs)))
+    with claimed(out, "compare", settings.overwrite) as outputs:
+        if outputs.is_new and table.is_file() and table.read_bytes().startswith(b"run,task,split,"):
+            outputs.adopt([table, page])  # of a release without a ledger
+        outputs.check(table.name, page.name)
+        write_csv(table, ({"run": name} | {key: metrics.get(key) for key in keys} for name, metrics in runs.items()))
+        sections = TASKS[task].comparison_sections(runs)
+        write_text(page, render_page(f"{task.capitalize()} runs compared", facts, sections))
     return page
 
 

@@ -1,5 +1,6 @@
 """From a model file and labelled frames to `metrics.json`, `frames.csv` and `report.html`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, write_text
 from vision_uq.segmentation.unknown.evaluation import evaluate_unknowns, open_unknowns
 from vision_uq.settings import FALSE_ALARMS, DataSettings, EvalSettings, StressSettings
-from vision_uq.tasks.labelled import frames_for
+from vision_uq.tasks.labelled import frames_for, is_tested_on_val
+from vision_uq.runtime.outputs import claimed
+from vision_uq.data.released_outputs import earlier_evaluation
 from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
 
@@ -35,7 +38,18 @@ def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Fra
     model, out = model or load_for_command(settings, settings.device), output_folder(settings)
     if model.task != SEGMENTATION and settings.false_alarms != FALSE_ALARMS:
         raise ConfigError("false_alarms is for segmentation models only.")
-    unknowns = open_unknowns(model, settings.unknowns) if settings.unknowns else None
+    with claimed(out, "eval") as outputs:
+        if outputs.is_new:
+            outputs.adopt(earlier_evaluation(out), removable=lambda name: "/" not in name)
+        outputs.check("metrics.json", "frames.csv", REPORT_NAME)
+        metrics = _evaluate(replace(settings, out=str(out)), model, frames)
+        outputs.remove_stale()
+    return metrics
+
+
+def _evaluate(settings: EvalSettings, model: Predictor, frames: Frames | None) -> dict[str, Any]:
+    out = output_folder(settings)
+    unknowns = model.with_own_tones(open_unknowns(model, settings.unknowns)) if settings.unknowns else None
     if unknowns and not settings.data.root and frames is None:
         if (settings.split, settings.data, settings.stress) != (EvalSettings.split, DataSettings(), StressSettings()):
             raise ConfigError(
@@ -45,9 +59,10 @@ def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Fra
             settings, model, Screened(unknowns, {}, {}), "unknowns", evaluate_unknowns(model, unknowns, settings, out)
         )
     data = frames_for(model, settings.data, settings.split) if frames is None else model.as_dataset(frames)
+    if frames is None and settings.split == "test" and is_tested_on_val(data):
+        settings = replace(settings, split="val")
     model = model.scorer_of(data)
     screened = screen(data, model.description.trained_on.record, _BARRED.get(settings.split, ()), "evaluation")
-    out.mkdir(parents=True, exist_ok=True)
     evaluation = TASKS[model.task].evaluate(model, screened.frames, settings, out)
     if unknowns:
         extra, (first, *rest) = evaluate_unknowns(model, unknowns, settings, out), evaluation.sections

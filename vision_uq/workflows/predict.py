@@ -23,7 +23,9 @@ from vision_uq.runtime.files import replacing, write_csv
 from vision_uq.runtime.progress import track
 from vision_uq.settings import PredictSettings
 from vision_uq.tasks.drifting import DriftWatch
-from vision_uq.tasks.journal import Journal, claim
+from vision_uq.tasks.journal import TABLE, Journal, claim, comes_from
+from vision_uq.runtime.outputs import Outputs, claimed
+from vision_uq.core.predictor import Predictor
 from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
 from vision_uq.tasks.unlabelled import Failures, Outcome, read_photos
@@ -38,14 +40,31 @@ def predict(settings: PredictSettings) -> Outcome:
     inputs = find_inputs(source, out, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
     model = load_for_command(settings, settings.device)
     job = TASKS[model.task].prediction_job(model, settings)
-    origin, failures, journals = claim(out, checkpoint, source, settings), Failures(), {}
+    with claimed(out, "predict", settings.overwrite) as outputs:
+        outcome = _predict(model, job, inputs.files, outputs, claim(outputs, checkpoint, source, settings), settings)
+    return replace(outcome, failures=[*inputs.unreadable, *outcome.failures], passed_over=len(inputs.passed_over))
+
+
+def _predict(
+    model: Predictor,
+    job: Job[Prediction],
+    inputs: dict[str, Path],
+    outputs: Outputs,
+    origin: dict[str, Any],
+    settings: PredictSettings,
+) -> Outcome:
+    out, failures, journals = outputs.folder, Failures(), {}
     for name, path in inputs.items():
         try:
             journals[name] = Journal(out, name, path, origin)
         except DataError as error:
             failures.note(name, path, error)
-    wanted = [name for name, journal in journals.items() if settings.overwrite or not journal.is_finished]
+    wanted = {name: journal for name, journal in journals.items() if settings.overwrite or not journal.is_finished}
     processes.wait()  # until all have seen the same files as unfinished
+    for journal in wanted.values() if processes.is_first() else ():
+        journal.forget()
+    # A changed video may have fewer frames than before, and a changed photo may no longer be readable.
+    outputs.remove(name for name in outputs.names if comes_from(name, wanted))
     stills, videos = (
         [x for x in wanted if (inputs[x].suffix.lower() in VIDEO_SUFFIXES) == kind] for kind in (False, True)
     )
@@ -58,16 +77,20 @@ def predict(settings: PredictSettings) -> Outcome:
         journals[name].write([{"name": name, "frame": None, "time_s": None, **found.row}])
     for name in videos[processes.share()]:
         try:
-            journals[name].write(_video_rows(predicting(False), inputs[name], name, out, settings.overlays))
+            video = Video(inputs[name], model.tones)
+            journals[name].write(_video_rows(predicting(False), video, name, out, settings.overlays))
+            if video.damage:
+                journals[name].note_damage(video.damage)
         except DataError as error:
             failures.note(name, inputs[name], error)
     failed, drift = failures.of_all_processes(inputs), DriftWatch(model)
+    finished = [journal for name, journal in journals.items() if name not in failed]
     if processes.is_first():
-        finished = [journal for name, journal in journals.items() if name not in failed]
-        write_csv(out / "frames.csv", drift.follow(_rows(finished)))
+        write_csv(out / TABLE, drift.follow(_rows(finished)))
         TASKS[model.task].conclude_prediction(model, settings, _rows(finished), out)
     done, skipped = len({*wanted} - {*failed}), len(journals) - len(wanted)
-    return Outcome(out / "frames.csv", done, skipped, [*failed.values()], drift.verdict)
+    damage = filter(None, (journal.damage for journal in finished))
+    return Outcome(out / TABLE, done, skipped, [*failed.values(), *damage], drift.verdict)
 
 
 def _rows(journals: Iterable[Journal]) -> Iterator[dict[str, Any]]:
@@ -93,8 +116,8 @@ def _writing(job: Job[Prediction], out: Path, are_photos: bool) -> Job[tuple[str
     return Job(job.compute, finish, job.batch_size)
 
 
-def _video_rows(predict: Predict, path: Path, name: str, out: Path, overlays: bool) -> Iterator[dict[str, Any]]:
-    video, times = Video(path), deque[float]()
+def _video_rows(predict: Predict, video: Video, name: str, out: Path, overlays: bool) -> Iterator[dict[str, Any]]:
+    times = deque[float]()
 
     def frames() -> Iterator[Sample]:
         for index, (seconds, frame) in enumerate(prefetched(video)):

@@ -14,6 +14,7 @@ from vision_uq.runtime.limits import MOST_CLASSES
 
 _STEMS = (
     "classes", "class_names", "label_colors", "label_colours", "labelmap", "class_dict", "colors", "colours", "labels",
+    "_classes",
 )  # fmt: skip
 _COLUMNS = [
     ("name", "classname", "labelname", "class", "label"),
@@ -23,15 +24,19 @@ _COLUMNS = [
     ("value", "pixelvalue", "id", "classid", "labelid", "index"),
 ]
 _GAP = r"[\s,;:]+"
-_RGB = rf"(?P<r>\d{{1,3}}){_GAP}(?P<g>\d{{1,3}}){_GAP}(?P<b>\d{{1,3}})"
-# What a line without a header can be. The second is also CVAT's `name:r,g,b::`.
+# pandas saves whole numbers as 20.0 in a column that has a gap.
+_WHOLE = r"(?:\.0+)?"
+_RGB = _GAP.join(rf"(?P<{channel}>\d{{1,3}}){_WHOLE}" for channel in "rgb")
+_CVAT = "NAME:R,G,B:PARTS:ACTIONS"
+# What a line without a header can be.
 _FORMS = {
+    _CVAT: rf"(?P<name>.+?):(?:\s*{_RGB}\s*)?:[^:]*:[^:]*",
     "R G B NAME": rf"{_RGB}{_GAP}(?P<name>.+)",
     "NAME R G B": rf"(?P<name>.+?){_GAP}{_RGB}(:.*)?",
-    "VALUE NAME": rf"(?P<value>\d{{1,5}}){_GAP}(?P<name>.+)",
-    "NAME,VALUE": r"(?P<name>.+?)\s*[,;:\t]\s*(?P<value>\d{1,5})",
+    "VALUE NAME": rf"(?P<value>\d{{1,5}}){_WHOLE}{_GAP}(?P<name>.+)",
+    "NAME,VALUE": rf"(?P<name>.+?)\s*[,;:\t]\s*(?P<value>\d{{1,5}}){_WHOLE}",
 }
-_TITLE = r"(?i)(class|label)?[ _]?(names?|list)|class(es)?|labels?|categories|__ignore__|.*:"
+_TITLE = r"(?i)(class|label)?[ _]?(names?|list)|class(es)?|labels?|categories|__ignore__|[^:]*:|label:color_rgb:.*"
 
 
 @dataclass(frozen=True)
@@ -72,17 +77,23 @@ def read_class_list(path: Path) -> list[ListedClass]:
                 raise DataError(
                     f"{lines[index]}: expected '{form}' as in the other lines, not '{lines[index].text[:80]}'."
                 )
-            return [_listed(match.groupdict(), line) for match, line in zip(matches, lines, strict=True) if match]
+            rows = [(match.groupdict(), line) for match, line in zip(matches, lines, strict=True) if match]
+            if form == _CVAT and not any(cells["r"] for cells, _ in rows):
+                return [ListedClass(cells["name"]) for cells, _ in rows]
+            return [_listed(cells, line) for cells, line in rows]
     if len(lines) > 2 and lines[1].number > lines[0].number + 1 and lines[2].number == lines[1].number + 1:
         raise DataError(f"{lines[0]} stands apart like a title. Start it with # if it is one, or close the gap.")
     return [ListedClass(line.text) for line in lines]
 
 
 def _listed(cells: dict[str, str], line: Line) -> ListedClass:
-    numbers = {key: text for key, text in cells.items() if key != "name"}
-    if not all(
-        re.fullmatch("[0-9]{1,5}", text) and (key == "value" or int(text) < 256) for key, text in numbers.items()
-    ):
-        raise DataError(f"{line}: values are whole numbers, and so are colours, from 0 to 255.")
-    colour = (int(cells["r"]), int(cells["g"]), int(cells["b"])) if {*"rgb"} <= cells.keys() else None
-    return ListedClass(cells["name"].strip('"'), colour, int(cells["value"]) if "value" in cells else None)
+    numbers = {}
+    for key, text in ((key, text or "") for key, text in cells.items() if key != "name"):
+        match = re.fullmatch("([0-9]{1,5})(?:[.,]0+)?", text)
+        if not match or (key != "value" and int(match[1]) > 255):
+            raise DataError(
+                f"{line}, column {key}: values are whole numbers, and so are colours, from 0 to 255, not '{text[:40]}'."
+            )
+        numbers[key] = int(match[1])
+    colour = (numbers["r"], numbers["g"], numbers["b"]) if {*"rgb"} <= numbers.keys() else None
+    return ListedClass(cells["name"].strip('"'), colour, numbers.get("value"))

@@ -3,23 +3,25 @@
 What no annotation covers is `background`, or void where the categories include stuff. Small things lie over large ones.
 """
 
-import mmap
+import os
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 
 from vision_uq.data.dataset import UNSPLIT, Dataset, Frame
-from vision_uq.data.images import check_size, subfolders
+from vision_uq.data.images import check_size, image_tree, read_header, subfolders
 from vision_uq.data.masks import VOID, MaskCoding
+from vision_uq.data.readers.folders import MASK_FOLDERS
 from vision_uq.data.readers.labelling import named
-from vision_uq.data.readers.paths import ImageFinder, files, frame_name
+from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, files, frame_name
 from vision_uq.data.readers.reading import Reading, split_called, split_within
-from vision_uq.data.readers.text import read_json
+from vision_uq.data.readers.server_paths import match_by_name
+from vision_uq.data.readers.text import holds_keys, read_json
 from vision_uq.runtime.errors import DataError, needing_extra
 
 # pycocotools takes memory in proportion to a polygon's length.
@@ -30,8 +32,9 @@ _Coordinate = Annotated[float, pydantic.Field(gt=-1e6, lt=1e6)]
 class _Image:
     id: int | str
     file_name: str
-    width: pydantic.PositiveInt
-    height: pydantic.PositiveInt
+    # Label Studio gives no size for a photo on which nothing is drawn.
+    width: pydantic.PositiveInt | None
+    height: pydantic.PositiveInt | None
 
 
 @dataclass
@@ -39,6 +42,7 @@ class _Category:
     id: int
     name: str
     isthing: bool = True
+    supercategory: Any = None
 
 
 @dataclass
@@ -75,7 +79,14 @@ def read(reading: Reading) -> Dataset:
             raise DataError(
                 f"Either of {paths[split]} and {path} could be meant. Keep one, or name each after its split."
             )
+    if len(paths) > 1 and "train" not in paths and UNSPLIT in paths and paths[UNSPLIT].stem.endswith("default"):
+        paths = {"train": paths.pop(UNSPLIT), **paths}  # CVAT's name for what has no subset
     contents = {split: read_json(path, _File) for split, path in paths.items()}
+    # A model that was trained with the placeholder as a class names it among its own.
+    for file in contents.values():
+        file.categories = [
+            x for x in file.categories if x.name in (reading.classes or ()) or not _is_placeholder(x, file)
+        ]
     categories = sorted((entry for file in contents.values() for entry in file.categories), key=lambda entry: entry.id)
     has_stuff = not all(entry.isthing for entry in categories)
     names = list(dict.fromkeys([*([] if has_stuff else ["background"]), *(entry.name for entry in categories)]))
@@ -90,16 +101,21 @@ def read(reading: Reading) -> Dataset:
 
 def _annotation_files(root: Path) -> list[Path]:
     folders = [path for path in subfolders(root) if path.name.lower() == "annotations" or split_called(path.name)]
-    found = [path for folder in (root, *folders) for path in files(folder, ".json") if _is_coco(path)]
+    found = [
+        path
+        for folder in (root, *folders)
+        for path in files(folder, ".json")
+        if holds_keys(path, "images", "segmentation")
+    ]
     # COCO's own folder also has keypoint files, with the masks of people alone.
     return [path for path in found if path.name.startswith("instances")] or found
 
 
-def _is_coco(path: Path) -> bool:
-    if not path.stat().st_size:
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return all(content.find(key) >= 0 for key in (b'"images"', b'"segmentation"'))
+def _is_placeholder(category: _Category, file: _File) -> bool:
+    """Roboflow lists the project itself as a first category, above all the others."""
+    others = [entry.supercategory for entry in file.categories if entry is not category]
+    is_top = category.supercategory == "none" and {*others} == {category.name}
+    return is_top and all(annotation.category_id != category.id for annotation in file.annotations)
 
 
 def _frames(reading: Reading, path: Path, file: _File, split: str, names: list[str], uncovered: int) -> list[Frame]:
@@ -112,16 +128,35 @@ def _frames(reading: Reading, path: Path, file: _File, split: str, names: list[s
             shapes[annotation.image_id].append((labels[annotation.category_id], annotation.segmentation))
         else:
             boxed.add(annotation.image_id)
-    find, frames = _finder(reading.root, path, file, split), []
+    photos, frames = _photos(reading, path, file, split), []
     for image in sorted(file.images, key=lambda image: image.file_name):
         source = f"{path}, image {image.id}"
         if image.id in boxed:
             reading.problems.left_out["with an object that has a box but no mask"].append(source)
             continue
-        name = "/".join(filter(None, (split, frame_name(image.file_name))))
-        draw = partial(_draw, image, shapes[image.id], uncovered, source)
-        frames.append(Frame(name, split, find(image.file_name), draw_mask=draw, source=source))
+        photo, name = photos[image.file_name]
+        draw = partial(_draw, image, photo, shapes[image.id], uncovered, source)
+        frames.append(Frame("/".join(filter(None, (split, name))), split, photo, draw_mask=draw, source=source))
     return frames
+
+
+def _photos(reading: Reading, path: Path, file: _File, split: str) -> dict[str, tuple[Path, str]]:
+    """For each listed path, the photo or where it should be, and its frame's name."""
+    find = _finder(reading.root, path, file, split)
+    photos = {image.file_name: (find(image.file_name), frame_name(image.file_name)) for image in file.images}
+    if lost := [written for written, (photo, _) in photos.items() if not os.path.isfile(photo)]:  # noqa: PTH113
+        taken = {photo for photo, _ in photos.values()}
+
+        def may_be_meant(photo: Path) -> bool:
+            folders = photo.relative_to(reading.root).parts[:-1]
+            in_split = not split or all(split_within(folder) in (None, split) for folder in folders)
+            return in_split and photo not in taken and not any(folder.lower() in MASK_FOLDERS for folder in folders)
+
+        candidates = list(filter(may_be_meant, image_tree(reading.root)))
+        for written, photo in match_by_name(lost, candidates, path, reading.problems).items():
+            parts = photo.relative_to(reading.root).parts
+            photos[written] = photo, frame_name("/".join(parts[parts[0].lower() in IMAGE_FOLDERS :]))
+    return photos
 
 
 def _finder(root: Path, path: Path, file: _File, split: str) -> ImageFinder:
@@ -129,23 +164,24 @@ def _finder(root: Path, path: Path, file: _File, split: str) -> ImageFinder:
     near = [path.parent, root, *(inner for folder in subfolders(root) for inner in (folder, *subfolders(folder)))]
     suitable = [folder for folder in near if folder == root or split_within(folder.name) in (None, split) or not split]
     finders = map(ImageFinder, sorted(suitable, key=lambda folder: "mask" in folder.name.lower()))
-    return max(finders, key=lambda find: sum(find(image.file_name).is_file() for image in file.images[:50]))
+    return max(finders, key=lambda find: sum(os.path.isfile(find(x.file_name)) for x in file.images[:50]))  # noqa: PTH113
 
 
 def _draw(
-    image: _Image, shapes: list[tuple[int, list[list[float]] | _RunLengths]], uncovered: int, source: str
+    image: _Image, photo: Path, shapes: list[tuple[int, list[list[float]] | _RunLengths]], uncovered: int, source: str
 ) -> np.ndarray:
     from pycocotools import mask as codes
 
-    check_size(image.width, image.height, source)
-    size, coded = (image.height, image.width), []
+    width, height = (image.width, image.height) if image.width and image.height else read_header(photo)[0]
+    check_size(width, height, source)
+    size, coded = (height, width), []
     for label, shape in shapes:
         if not isinstance(shape, _RunLengths):
             # Four numbers would be taken for a box.
             polygons = [polygon for polygon in shape if len(polygon) >= 6]
             coded += [(label, codes.merge(codes.frPyObjects(polygons, *size)))] if polygons else []
         elif shape.size != size or (isinstance(shape.counts, list) and sum(shape.counts) != size[0] * size[1]):
-            raise DataError(f"{source}: a run-length code is not of the image's size, {image.width}x{image.height}.")
+            raise DataError(f"{source}: a run-length code is not of the image's size, {width}x{height}.")
         else:
             coded.append(
                 (label, vars(shape) if isinstance(shape.counts, str) else codes.frPyObjects(vars(shape), *size))

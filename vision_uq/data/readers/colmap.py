@@ -50,7 +50,12 @@ def read(reading: Reading) -> Dataset:
     if not models:
         raise DataError(f"{root} holds no COLMAP model: cameras and images, as .txt or .bin, such as in sparse/0.")
     if len(models) > 1:
-        warn(f"{root} holds {len(models)} COLMAP models, each in a frame of its own. Only {models[0]} is read.")
+        sizes = {model: _size(model) for model in models}
+        models.sort(key=lambda model: -sizes[model])
+        warn(
+            f"{root} holds {len(models)} COLMAP models, each in a frame of its own. Only the largest is read: "
+            f"{models[0]}, with {sizes[models[0]]} of their {sum(sizes.values())} photos. For another, give its folder."
+        )
     views = _binary(models[0]) if child(models[0], "images.bin") else _text(models[0], reading.problems)
     # Users also name the model's own folder, which lies one or two below that of the photos.
     near = [root, *root.resolve().parents[:2]] if models[0] == root else [root]
@@ -69,6 +74,14 @@ def _models(folder: Path, depth: int = 3) -> list[Path]:
         return [folder]
     inner = [path for path in subfolders(folder) if path.name.lower().startswith(_MODEL_FOLDERS) or path.name.isdigit()]
     return [model for path in inner for model in _models(path, depth - 1)] if depth else []
+
+
+def _size(model: Path) -> int:
+    """The number of photos, which a binary model starts with."""
+    if binary := child(model, "images.bin"):
+        with binary.open("rb") as file:
+            return int.from_bytes(file.read(8), "little")
+    return len(_view_lines(model))
 
 
 def _camera(model: str, size: Sequence[float], values: Sequence[float], where: object) -> Camera | None:
@@ -104,9 +117,6 @@ def _binary(folder: Path) -> list[_View]:
 
 def _text(folder: Path, problems: Problems) -> list[_View]:
     """Read here, not by pycolmap, so that a fault is named with its line."""
-    camera_lines, image_lines = (
-        from_first(_ROW, read_lines(child(folder, name) or folder / name)) for name in ("cameras.txt", "images.txt")
-    )
 
     def camera(line: Line) -> tuple[str, Camera | None]:
         if len(fields := line.fields) < 5 or not fields[0].isdigit():
@@ -116,15 +126,24 @@ def _text(folder: Path, problems: Problems) -> list[_View]:
     def view(line: Line) -> _View:
         if len(fields := line.text.split(maxsplit=9)) != 10:
             raise DataError(f"{line}: expected 'ID QW QX QY QZ TX TY TZ CAMERA NAME' separated by spaces.")
-        numbers = line.numbers(fields[1:8])
+        numbers = line.numbers(fields[1:8], ("QW", "QX", "QY", "QZ", "TX", "TY", "TZ"))
         if fields[8] not in cameras:
             raise DataError(f"{line}: cameras.txt has no camera {fields[8][:20]}.")
         rotation = rotation_from_wxyz(numbers[:4], line)
         return _View(fields[9], rotation, np.array(numbers[4:]), cameras[fields[8]], str(line))
 
-    cameras, view_lines, after_view = dict(problems.each(camera, camera_lines)), [], False
+    cameras = dict(problems.each(camera, _rows(folder, "cameras.txt")))
+    return problems.each(view, _view_lines(folder))
+
+
+def _rows(folder: Path, name: str) -> list[Line]:
+    return from_first(_ROW, read_lines(child(folder, name) or folder / name))
+
+
+def _view_lines(folder: Path) -> list[Line]:
+    lines, after_view = [], False
     # Each view is followed by a line of its 2D points, which may be empty.
-    for line in image_lines:
+    for line in _rows(folder, "images.txt"):
         after_view = not (after_view and re.fullmatch(r"[-+.\deE\s]+", line.text))
-        view_lines += [line] if after_view else []
-    return problems.each(view, view_lines)
+        lines += [line] if after_view else []
+    return lines

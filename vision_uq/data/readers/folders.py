@@ -9,12 +9,12 @@ from pathlib import Path
 from vision_uq.data.dataset import UNSPLIT, Dataset, Frame
 from vision_uq.data.images import subfolders
 from vision_uq.data.readers.labelling import labelled
-from vision_uq.data.readers.pairing import apply_split_lists, holds_images, pair
+from vision_uq.data.readers.pairing import apply_split_lists, holds_images, pair, split_lists
 from vision_uq.data.readers.paths import IMAGE_FOLDERS
 from vision_uq.data.readers.reading import Reading, split_called
 from vision_uq.runtime.errors import DataError, warn
 
-_MASK_FOLDERS = (
+MASK_FOLDERS = (
     "masks", "mask", "labels", "label", "annotations", "annotation", "annot", "ann_dir", "gt", "ground_truth",
     "groundtruth", "segmentations", "segmentation", "seg",
 )  # fmt: skip
@@ -41,7 +41,8 @@ def read_frames(reading: Reading) -> list[Frame]:
             frames += pair(photos[0], masks[0], split, problems)
         elif photos:
             warn(f"{photos[0]} has no folder of masks, and is left out.")
-    return frames if any(frame.split for frame in frames) else apply_split_lists(frames, reading.root, problems)
+    listings = {} if any(frame.split for frame in frames) else split_lists(reading.root)
+    return apply_split_lists(frames, listings, problems)
 
 
 def _folders(root: Path) -> dict[str, tuple[list[Path], list[Path]]]:
@@ -49,8 +50,8 @@ def _folders(root: Path) -> dict[str, tuple[list[Path], list[Path]]]:
     found: dict[str, tuple[list[Path], list[Path]]] = {}
 
     def offer(folder: Path, split: str, kind: str) -> bool:
-        if kind in (*IMAGE_FOLDERS, *_MASK_FOLDERS) and holds_images(folder):
-            found.setdefault(split, ([], []))[kind in _MASK_FOLDERS].append(folder)
+        if kind in (*IMAGE_FOLDERS, *MASK_FOLDERS) and holds_images(folder):
+            found.setdefault(split, ([], []))[kind in MASK_FOLDERS].append(folder)
             return True
         return False
 

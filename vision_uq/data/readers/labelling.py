@@ -3,8 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from vision_uq.data.blending import VISIBLE_STEP, unpack
 from vision_uq.data.dataset import SEGMENTATION, Dataset, Frame
-from vision_uq.data.masks import GREY, VOID, ByColour, ByValue, MaskCoding, MaskPixels, TwoLevels, pack
+from vision_uq.data.masks import (
+    GREY,
+    VOID,
+    WHITE,
+    ByColour,
+    ByNearestShade,
+    ByValue,
+    MaskCoding,
+    MaskPixels,
+    TwoLevels,
+    pack,
+)
 from vision_uq.data.readers.class_lists import ListedClass, check_classes, class_list, read_class_list
 from vision_uq.data.readers.mask_survey import MaskSurvey
 from vision_uq.data.readers.paths import child
@@ -13,7 +27,7 @@ from vision_uq.drawing.colours import class_colours
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.runtime.limits import MOST_CLASSES
 
-_VOID_NAMES = ("void", "ignore", "unlabeled", "unlabelled")
+_VOID_NAMES = ("void", "ignore", "ignored", "__ignore__", "unlabeled", "unlabelled")
 # Without a colour table, more colours than this are taken for smoothing.
 MOST_GUESSED_COLOURS = 64
 
@@ -32,14 +46,19 @@ def named(reading: Reading, format: str, frames: Sequence[Frame], names: Sequenc
     return Dataset(reading.root, format, SEGMENTATION, tuple(frames), classes, class_colours(classes), coding=coding)
 
 
-def labelled(reading: Reading, format: str, frames: Sequence[Frame], default: Sequence[str] = ()) -> Dataset:
-    """Classes come from the user, or else a file that lists them, the format's `default` or the masks themselves."""
+def labelled(
+    reading: Reading, format: str, frames: Sequence[Frame], default: Sequence[str] = (), own: Sequence[ListedClass] = ()
+) -> Dataset:
+    """Classes come from the user, or else a file that lists them, the format's `default` or the masks themselves.
+
+    `own` is the content of that file, where the format keeps it in a place of its own.
+    """
     first = _first_mask(frames)
     in_colour = bool(first and first.in_colour)
     # Copies of CamVid in eleven classes often keep the table of the original 32 beside them.
     only_own = format == "camvid" and not in_colour
     path = child(reading.root, "classes.txt") if only_own else class_list(reading.root, in_colour)
-    listed = read_class_list(path) if path else []
+    listed = list(own) or (read_class_list(path) if path else [])
     if listed and (listed[0].colour or listed[0].value is not None):
         # Beside masks of indices, a table's colours are only for showing them.
         by_colour = bool(listed[0].colour) and (not first or _looks_as_listed(first, listed))
@@ -47,17 +66,34 @@ def labelled(reading: Reading, format: str, frames: Sequence[Frame], default: Se
     names = reading.classes or tuple(entry.name for entry in listed) or tuple(default)
     if names or path:
         check_classes(names, "data.classes" if reading.classes else path)
-    if len(names) > 2:
-        return named(reading, format, frames, names, MaskCoding())
     masks = [frame.mask_path for frame in frames if frame.mask_path]
-    return _from_masks(reading, format, frames, names, MaskSurvey.of(masks, reading.problems, reading.ignore_index))
+    if len(names) <= 2:
+        survey = MaskSurvey.of(masks, reading.problems, reading.ignore_index)
+        return _from_masks(reading, format, frames, names, survey)
+    if first and names != tuple(default) and _holds_greys(first, len(names), reading.ignore_index):
+        coding, found = _decide(MaskSurvey.of(masks, reading.problems, reading.ignore_index), reading, len(names))
+        if coding.translates and len(found) == len(names):
+            return named(reading, format, frames, names, coding)
+    return named(reading, format, frames, names, MaskCoding())
 
 
 def _first_mask(frames: Sequence[Frame]) -> MaskPixels | None:
-    for frame in frames:
+    """One that shows something, since a blank mask is often saved in another mode."""
+    first = None
+    for frame in frames[:: 1 + len(frames) // 50]:
         with Problems().noted():  # a damaged mask is named when its frame is read
-            return MaskPixels.read(frame.mask_path) if frame.mask_path else None
-    return None
+            pixels = MaskPixels.read(frame.mask_path) if frame.mask_path else None
+            if pixels is None or np.ptp(pixels.values):
+                return pixels
+            first = first or pixels
+    return first
+
+
+def _holds_greys(pixels: MaskPixels, classes: int, ignore_index: int | None) -> bool:
+    """Whether it has grey levels that cannot be the indices of so many classes."""
+    if pixels.palette is not None or (pixels.colours() % GREY).any():
+        return False
+    return max({*np.unique(pixels.indices()).tolist()} - {VOID, ignore_index}, default=0) > max(classes, VISIBLE_STEP)
 
 
 def _from_table(
@@ -86,6 +122,9 @@ def _is_void(entry: ListedClass, reading: Reading) -> bool:
 
 def _looks_as_listed(pixels: MaskPixels, listed: list[ListedClass]) -> bool:
     colours = [int(pack(entry.colour)) for entry in listed if entry.colour]
+    shown = {*np.unique(pixels.colours()).tolist()}
+    if pixels.in_colour and shown - {*colours} and shown <= {index * GREY for index in (*range(len(listed)), VOID)}:
+        return False  # indices, saved in three channels
     if pixels.in_colour or pixels.palette is not None:
         return pixels.in_colour or {*pixels.colours()[pixels.values != VOID].tolist()} <= {*colours}
     return not any(colour % GREY for colour in colours)
@@ -98,7 +137,7 @@ def _from_masks(
     if names and not coding.translates:
         found = list(names)
     data = named(replace(reading, classes=names or None), format, frames, found, coding)
-    return replace(data, made_classes=not names and not isinstance(coding, ByColour))
+    return replace(data, made_classes=not names and not found[0].startswith("#"))
 
 
 def _decide(survey: MaskSurvey, reading: Reading, listed: int) -> tuple[MaskCoding, list[str]]:
@@ -111,9 +150,12 @@ def _decide(survey: MaskSurvey, reading: Reading, listed: int) -> tuple[MaskCodi
                 "foreground. If it is void, set data.ignore_index=255."
             )
         return TwoLevels(), stand_in_names(2)
-    if may_be_two and survey.blurred_two_levels:
+    shades = survey.real_shades()
+    if may_be_two and survey.blurred_two_levels and len(shades) <= 2:
         warn(f"The masks in {root} are black and white with blurred edges. They are cut at half brightness.")
         return TwoLevels(above=127), stand_in_names(2)
+    if shades and not (survey.in_colour and listed and (len(shades), shades[0]) != (2, 0)):
+        return _blended(shades, reading)
     if survey.in_colour or survey.spread_greys:
         if len(survey.colours) > MOST_GUESSED_COLOURS or (survey.in_colour and listed):
             raise DataError(f"The mask {survey.in_colour} is in colour. Add a colour table with lines 'R G B NAME'.")
@@ -130,3 +172,21 @@ def _decide(survey: MaskSurvey, reading: Reading, listed: int) -> tuple[MaskCodi
         raise DataError(f"The masks in {root} hold {len(survey.values)} grey levels, as if saved as JPEG. Use PNG.")
     highest = max(survey.values.keys() - {VOID, reading.ignore_index}, default=0)
     return MaskCoding(), stand_in_names(max(2, min(highest, MOST_CLASSES) + 1))
+
+
+def _blended(shades: list[int], reading: Reading) -> tuple[MaskCoding, list[str]]:
+    """The classes that masks of these packed colours would have without their blended edges."""
+    in_colour, levels = any(shade % GREY for shade in shades), [shade // GREY for shade in shades]
+    warn(
+        f"The masks in {reading.root} have blended edges. Their real shades are taken to be "
+        f"{', '.join(map(str, unpack(shades).tolist() if in_colour else levels))}, and blended pixels go to the "
+        "nearest or are void. If a class is missing, list the classes with their values or colours."
+    )
+    if not in_colour and len(levels) > 2 and np.diff(levels).min() < VISIBLE_STEP / 3:
+        labels = [VOID if level == reading.ignore_index else level for level in levels]
+        count = max({*labels} - {VOID}) + 1
+        return ByNearestShade(dict(zip(shades, labels, strict=True))), stand_in_names(count)
+    kept = [shade for shade in shades if shade / GREY != reading.ignore_index]
+    table = dict.fromkeys(shades, VOID) | {shade: index for index, shade in enumerate(kept)}
+    on_black = len(kept) == 2 and kept[0] == 0 and (in_colour or kept[1] == WHITE)
+    return ByNearestShade(table), stand_in_names(2) if on_black else [f"#{shade:06x}" for shade in kept]

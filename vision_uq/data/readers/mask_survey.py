@@ -1,20 +1,21 @@
 """What a data set's masks hold, for where no file says how to read them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from vision_uq.data.blending import VISIBLE_STEP, ShadeCounts
 from vision_uq.data.masks import GREY, VOID, WHITE, MaskPixels
 from vision_uq.data.readers.reading import Problems
 from vision_uq.runtime.limits import MOST_CLASSES
 from vision_uq.runtime.progress import track
 
 _FULL_16_BIT = 2**16 - 1
-# Grey levels this far apart were chosen to be seen, and are no indices.
-VISIBLE_STEP = 24
+# Whether masks are smoothed shows in this many of those with the most shades.
+TELLING_MASKS = 12
 
 
 @dataclass
@@ -28,6 +29,8 @@ class MaskSurvey:
     one_beside_void: Path | None = None
     black_and_white: Path | None = None
     too_large: Path | None = None
+    # How many different values each mask holds.
+    variety: Counter[Path] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, paths: Sequence[Path], problems: Problems, ignore_index: int | None = None) -> "MaskSurvey":
@@ -38,6 +41,7 @@ class MaskSurvey:
     def _add(self, pixels: MaskPixels, ignore_index: int | None) -> None:
         values, counts = np.unique(pixels.values, return_counts=True)
         distinct = MaskPixels(pixels.path, values, pixels.in_colour, pixels.palette)
+        self.variety[pixels.path] = len(values)
         if len(self.colours) <= 256:
             self.colours.update(distinct.colours().tolist())
         if pixels.in_colour and (values % GREY).any():
@@ -51,6 +55,24 @@ class MaskSurvey:
             self.black_and_white = self.black_and_white or pixels.path
         if any(value > MOST_CLASSES and value != ignore_index for value in found):
             self.too_large = self.too_large or pixels.path
+
+    def real_shades(self) -> list[int]:
+        """The classes' packed colours, if the masks have blended edges. Otherwise none."""
+
+        def among(paths: Iterable[Path]) -> list[int]:
+            counts = ShadeCounts()
+            for pixels in map(MaskPixels.read, paths):
+                counts.add(pixels.colours(), pixels.is_lossy)
+            return counts.real_shades()
+
+        if self.too_large or len(self.colours) < 6:
+            return []
+        shades = among(path for path, _ in self.variety.most_common(TELLING_MASKS))
+        return (
+            among(track(self.variety, "Finding the classes"))
+            if shades and len(self.variety) > TELLING_MASKS
+            else shades
+        )
 
     @property
     def two_levels(self) -> bool:

@@ -1,22 +1,29 @@
 """nerfstudio and instant-ngp: `transforms.json`, or one for each split, such as `transforms_train.json`.
 
 Matrices are camera to world with y up and z back, at an arbitrary scale. The first pixel's centre is at (0.5, 0.5).
+Poses stay in the world frame that the file has them in, which is COLMAP's after the file's `applied_transform`.
 """
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pydantic
 
 from vision_uq.data.dataset import RELOCALISATION, SPLITS, UNSPLIT, Dataset, Frame
 from vision_uq.data.images import read_header
-from vision_uq.data.readers.paths import ImageFinder, child, frame_name, run_of
+from vision_uq.data.readers.paths import ImageFinder, child, files, frame_name, run_of
 from vision_uq.data.readers.poses import UNSCALED, as_camera, pose_from_matrix
-from vision_uq.data.readers.reading import Reading
+from vision_uq.data.readers.reading import Reading, split_called
 from vision_uq.data.readers.text import read_json
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import warn
+
+# The order of `distortion_params`, which is not OpenCV's.
+_DISTORTION = ("k1", "k2", "k3", "k4", "p1", "p2")
 
 
 class _Intrinsics(pydantic.BaseModel):
@@ -29,13 +36,24 @@ class _Intrinsics(pydantic.BaseModel):
     cx: float | None = None
     cy: float | None = None
     camera_angle_x: float | None = pydantic.Field(None, gt=0, lt=math.pi)
+    camera_angle_y: float | None = pydantic.Field(None, gt=0, lt=math.pi)
     k1: float = 0.0
     k2: float = 0.0
     p1: float = 0.0
     p2: float = 0.0
     k3: float = 0.0
+    k4: float = 0.0
     camera_model: str = "OPENCV"
     is_fisheye: bool = False
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _name_the_distortion(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or (listed := given.get("distortion_params")) is None:
+            return given
+        if not isinstance(listed, list) or len(listed) != len(_DISTORTION):
+            raise ValueError(f"distortion_params must list {', '.join(_DISTORTION)}")
+        return given | dict(zip(_DISTORTION, listed, strict=True))
 
 
 class _View(_Intrinsics):
@@ -48,21 +66,52 @@ class _Transforms(_Intrinsics):
     train_filenames: list[str] = []
     val_filenames: list[str] = []
     test_filenames: list[str] = []
+    applied_transform: list[list[float]] | None = None
+    applied_scale: float = pydantic.Field(1.0, gt=0, allow_inf_nan=False)
 
 
 def recognises(root: Path) -> bool:
-    return bool(child(root, "transforms.json", *(f"transforms_{split}.json" for split in SPLITS)))
+    return bool(_files(root))
 
 
 def read(reading: Reading) -> Dataset:
-    root, frames = reading.root, []
-    files = {split: path for split in SPLITS if (path := child(root, f"transforms_{split}.json"))}
-    for split, path in (files or {UNSPLIT: child(root, "transforms.json") or root / "transforms.json"}).items():
-        file = read_json(path, _Transforms)
+    root, frames = reading.root, list[Frame]()
+    paths = _files(root) or {root / "transforms.json": UNSPLIT}
+    contents = {path: read_json(path, _Transforms) for path in paths}
+    first = min(paths, key=lambda path: paths[path] not in ("train", UNSPLIT))
+    for path, split in paths.items():
+        file, taken = contents[path], {frame.name for frame in frames}
         listed = {frame_name(image): name for name in SPLITS for image in getattr(file, f"{name}_filenames")}
-        parse = partial(_frame, path, file, ImageFinder(root), listed, split)
-        frames += sorted(reading.problems.each(parse, range(len(file.frames))), key=lambda frame: frame.name)
+        # Beside files for other splits, transforms.json holds the training frames, or all.
+        rest = "train" if not split and len(paths) > 1 and "train" not in paths.values() else split
+        parse = partial(_frame, path, file, ImageFinder(root), listed, rest)
+        found = [x for x in reading.problems.each(parse, range(len(file.frames))) if split or x.name not in taken]
+        if path != first and file.applied_transform and contents[first].applied_transform:
+            found = [_moved(frame, file, contents[first]) for frame in found]
+        frames += sorted(found, key=lambda frame: frame.name)
+    frames.sort(key=lambda frame: (*SPLITS, UNSPLIT).index(frame.split) if len(paths) > 1 else 0)
     return Dataset(root, "nerfstudio", RELOCALISATION, tuple(frames), units=UNSCALED, labels_on="stored")
+
+
+def _files(root: Path) -> dict[Path, str]:
+    """With their splits, and that of none last."""
+    named = {path: split_called(path.stem.lower().removeprefix("transforms_")) for path in files(root, ".json")}
+    found = {
+        path: x for x in SPLITS for path in named if named[path] == x and path.stem.lower().startswith("transforms")
+    }
+    return found | ({whole: UNSPLIT} if (whole := child(root, "transforms.json")) else {})
+
+
+def _moved(frame: Frame, own: _Transforms, other: _Transforms) -> Frame:
+    """From the world frame of one file to that of another, by way of COLMAP's."""
+    if (own.applied_transform, own.applied_scale) == (other.applied_transform, other.applied_scale):
+        return frame
+    where, pose = f"{frame.source}, applied_transform", np.array(frame.camera_to_world)
+    undone, done = (pose_from_matrix([*(x.applied_transform or [])[:3], [0, 0, 0, 1]], where) for x in (own, other))
+    pose[:3, 3] /= own.applied_scale
+    pose = done @ np.linalg.inv(undone) @ pose
+    pose[:3, 3] *= other.applied_scale
+    return replace(frame, camera_to_world=pose)
 
 
 def _frame(path: Path, file: _Transforms, find: ImageFinder, listed: dict[str, str], split: str, index: int) -> Frame:
@@ -87,5 +136,8 @@ def _camera(given: _Intrinsics, image: Path, path: Path) -> Camera | None:
     if not fx:
         return None
     cx, cy = (size / 2 if centre is None else centre for centre, size in ((given.cx, width), (given.cy, height)))
+    fy = given.fl_y or (given.camera_angle_y and height / 2 / math.tan(given.camera_angle_y / 2)) or fx
+    if given.k4:
+        warn(f"{path}: k4, nerfstudio's term in r^8, is not in OpenCV's model and is left out. Undistort the photos.")
     distortion = (given.k1, given.k2, given.p1, given.p2, *([given.k3] if given.k3 else []))
-    return as_camera(path, (width, height), (fx, given.fl_y or fx, cx - 0.5, cy - 0.5), distortion)
+    return as_camera(path, (width, height), (fx, fy, cx - 0.5, cy - 0.5), distortion)

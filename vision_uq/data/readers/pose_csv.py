@@ -83,7 +83,7 @@ def _frame(header: Header, find: ImageFinder, split: str, line: Line) -> Frame:
 
     def numbers(*names: str) -> list[float]:
         # An empty cell is how NaN is saved.
-        return line.numbers([cells[name].replace(",", ".") or "nan" for name in names])
+        return line.numbers([cells[name].replace(",", ".") or "nan" for name in names], names)
 
     if "split" in cells and not (split := split_called(cells["split"]) or ""):
         raise DataError(f"{line}: the split must be train, val or test, not '{cells['split'][:40]}'.")

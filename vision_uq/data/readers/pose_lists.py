@@ -47,7 +47,7 @@ def _frame(split: str, find: ImageFinder, world_to_camera: bool, line: Line) -> 
     image, *fields = line.text.rsplit(maxsplit=7)
     if len(fields) != 7 or not re.search(f"{IMAGE_ENDING}$", image):
         raise DataError(f"{line}: expected 'IMAGE x y z qw qx qy qz' separated by spaces, not '{line.text[:80]}'.")
-    numbers, name = line.numbers(fields), frame_name(image)
+    numbers, name = line.numbers(fields, ("x", "y", "z", "qw", "qx", "qy", "qz")), frame_name(image)
     rotation = rotation_from_wxyz(numbers[3:], line)
     pose = as_pose(rotation.T if world_to_camera else rotation, numbers[:3], line)
     return Frame(name, split, find(image), None, pose, run_of(name), source=str(line))

@@ -1,6 +1,8 @@
 """Lines and numbers as data sets keep them in text files."""
 
+import mmap
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -25,13 +27,19 @@ class Line:
     def fields(self) -> list[str]:
         return self.text.split()
 
-    def numbers(self, fields: list[str]) -> list[float]:
-        try:
-            return [float(field) for field in fields]
-        except ValueError:
-            raise DataError(
-                f"{self}: expected numbers with decimal points, separated by spaces, not '{self.text[:80]}'."
-            ) from None
+    def numbers(self, fields: list[str], columns: Sequence[str] = ()) -> list[float]:
+        """`columns` names the fields, for the message. Otherwise they are counted."""
+        numbers = []
+        for index, field in enumerate(fields):
+            try:
+                numbers.append(float(field))
+            except ValueError:
+                column = columns[index] if index < len(columns) else self.fields.index(field) + 1
+                raise DataError(
+                    f"{self}, column {column}: expected a number, not '{field[:40]}'. Correct it, or remove the row."
+                    + " Numbers need decimal points, and spaces between them." * bool(re.search(r"\d[,;]", field))
+                ) from None
+        return numbers
 
 
 def read_text(path: Path) -> str:
@@ -58,6 +66,14 @@ def mentions(path: Path, pattern: str) -> bool:
     """Whether a file's start holds `pattern`. For recognising a format, so nothing in the file is an error."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return bool(re.search(pattern, file.read(8192), re.MULTILINE))
+
+
+def holds_keys(path: Path, *keys: str) -> bool:
+    """Whether a JSON file of any size has all of these keys somewhere. For recognising a format, too."""
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return all(content.find(f'"{key}"'.encode()) >= 0 for key in keys)
 
 
 def read_json(path: Path, schema: type[Schema]) -> Schema:

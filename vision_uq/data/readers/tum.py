@@ -53,7 +53,7 @@ def _check_columns(truth: Path) -> None:
 
 
 def _pose(line: Line) -> tuple[float, np.ndarray, Line]:
-    numbers = line.numbers(line.fields)
+    numbers = line.numbers(line.fields, _COLUMNS.split())
     if len(numbers) != 8 or not math.isfinite(numbers[0]):
         raise DataError(f"{line}: expected '{_COLUMNS}', not '{line.text[:80]}'.")
     return numbers[0], as_pose(rotation_from_wxyz([numbers[7], *numbers[4:7]], line), numbers[1:4], line), line

@@ -1,10 +1,13 @@
-"""Pascal VOC: `JPEGImages/`, palette masks in `SegmentationClass/`, and splits in `ImageSets/Segmentation/`."""
+"""Pascal VOC: `JPEGImages/`, palette masks in `SegmentationClass/`, and splits in `ImageSets/Segmentation/`.
+
+CVAT exports masks in this layout, with its classes in `labelmap.txt`.
+"""
 
 from pathlib import Path
 
 from vision_uq.data.dataset import UNSPLIT, Dataset
 from vision_uq.data.readers.labelling import labelled
-from vision_uq.data.readers.pairing import apply_split_lists, pair
+from vision_uq.data.readers.pairing import apply_split_lists, pair, split_lists
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Reading
 from vision_uq.runtime.errors import DataError
@@ -26,7 +29,8 @@ def read(reading: Reading) -> Dataset:
     # Most of VOC's photos are for detection, and have no mask.
     frames = pair(photos, masks, UNSPLIT, reading.problems, all_labelled=False)
     sets = child(reading.root, "ImageSets")
-    frames = apply_split_lists(frames, sets and child(sets, "Segmentation"), reading.problems)
+    listings = split_lists(sets and child(sets, "Segmentation"), only_lists=True)
+    frames = apply_split_lists(frames, listings, reading.problems)
     return labelled(reading, "voc", frames, CLASSES)
 
 

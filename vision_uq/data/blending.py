@@ -1,0 +1,107 @@
+"""Masks whose edges were blended by smoothing, scaling or JPEG. Pixels here are RGB uint8 (H, W, 3)."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import cv2
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+
+# Shades this far apart were chosen to be seen, and are no indices. Nearer ones can be one shade, after JPEG.
+VISIBLE_STEP = 24
+# Within a class, neighbouring pixels differ by no more than this.
+CALM = 10
+NO_SHADE = -1
+
+
+def pack(colours: ArrayLike) -> np.ndarray:
+    """RGB (..., 3) as 0xRRGGBB (...)."""
+    red, green, blue = np.moveaxis(np.asarray(colours, np.int32), -1, 0)
+    return red << 16 | green << 8 | blue
+
+
+def unpack(colours: ArrayLike) -> np.ndarray:
+    """0xRRGGBB (...) as RGB uint8 (..., 3)."""
+    return np.stack([np.asarray(colours) >> shift & 255 for shift in (16, 8, 0)], axis=-1).astype(np.uint8)
+
+
+@dataclass
+class ShadeCounts:
+    """The pixels of each packed colour: `all`, those in `calm` surroundings, and those amid only their own colour."""
+
+    all: Counter[int] = field(default_factory=Counter)
+    calm: Counter[int] = field(default_factory=Counter)
+    solid: Counter[int] = field(default_factory=Counter)
+
+    def add(self, colours: np.ndarray, lossy: bool) -> None:
+        """A mask of packed colours (H, W). In a `lossy` one, even a solid patch can be off its class's shade."""
+        spread = _spread(unpack(colours))
+        for counter, chosen in ((self.all, spread >= 0), (self.calm, spread <= CALM), (self.solid, spread < 1 - lossy)):
+            values, counts = np.unique(colours[chosen], return_counts=True)
+            counter.update(dict(zip(values.tolist(), counts.tolist(), strict=True)))
+
+    def real_shades(self) -> list[int]:
+        """The packed colours that fill areas, if the others are blends of them. Otherwise none."""
+        colours = np.array(sorted(self.all, key=lambda colour: (-self.calm[colour], colour)))
+        pixels, calm, solid = (np.array([x[colour] for colour in colours.tolist()]) for x in vars(self).values())
+        rgb, real = unpack(colours).astype(np.int16), solid > 0.3 * pixels
+        open_to_choice = (calm > 0) & ~real
+        for index in np.flatnonzero(real).tolist():
+            open_to_choice &= np.abs(rgb - rgb[index]).max(axis=1) >= VISIBLE_STEP
+        while open_to_choice.any():
+            distance = np.abs(rgb - rgb[index := int(open_to_choice.argmax())]).max(axis=1)
+            near = distance <= CALM
+            real[index] = calm[near].sum() >= max(12, 0.2 * pixels[near].sum())
+            open_to_choice &= distance >= VISIBLE_STEP if real[index] else ~near
+        if not real.any():
+            return []
+        is_grey, brightness = (rgb == rgb[:, :1]).all(), rgb.max(axis=1)
+        # Thin lines fill no area, and show only as the brightest of a whole ramp of shades.
+        if len(colours) > 16 and (is_grey or real.sum() == 1) and brightness.max() > brightness[real].max() + 64:
+            real[brightness.argmax()] = True
+        blends = brightness[~real]
+        # Small classes among indices are few, and lie far below the void's 255.
+        spans = not is_grey or (
+            brightness[real].max() >= VISIBLE_STEP and (blends > brightness[real].max() / 2).sum() > 1
+        )
+        return sorted(colours[real].tolist()) if real.sum() > 1 and len(blends) > 1.5 * real.sum() and spans else []
+
+
+def nearest_shades(colours: np.ndarray, shades: list[int]) -> np.ndarray:
+    """For packed colours (H, W), the index of each one's shade. Among three or more, a blend has `NO_SHADE`.
+
+    Half way between two shades can lie a third, so a blend is told by its neighbours as well as its colour.
+    """
+    nearest, is_near = _nearest(colours, shades)
+    return nearest if len(shades) == 2 else np.where(is_near & ~_on_a_slope(unpack(colours)), nearest, NO_SHADE)
+
+
+def are_blends(colours: np.ndarray, shades: list[int], lossy: bool, stray_share: float) -> bool:
+    """Whether a mask's colours (H, W) that are no `shades` lie on edges, apart from `stray_share` of the mask."""
+    other, rgb = ~np.isin(colours, shades), unpack(colours)
+    spread, is_near = _spread(rgb), _nearest(colours, shades)[1]
+    # An area of one colour is a class that the list lacks.
+    areas = other & (((spread <= CALM) & ~is_near) | ((spread == 0) & (not lossy)))
+    return areas.mean() <= stray_share and (len(np.unique(colours[other])) > 3 or _on_a_slope(rgb)[other].mean() > 0.9)
+
+
+def _nearest(colours: np.ndarray, shades: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's nearest shade, and whether it is near enough to be that shade."""
+    distinct, places = np.unique(colours, return_inverse=True)
+    tree = KDTree(unpack(shades))
+    distance, nearest = tree.query(unpack(distinct), p=np.inf)
+    reach = np.minimum(VISIBLE_STEP, tree.query(tree.data, k=2, p=np.inf)[0][:, 1] / 2)
+    places = places.reshape(colours.shape)
+    return nearest[places], (distance < reach[nearest])[places]
+
+
+def _spread(rgb: np.ndarray) -> np.ndarray:
+    """The largest difference in any channel within each pixel's 3x3 neighbours, (H, W)."""
+    return cv2.morphologyEx(rgb, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)).max(axis=2)
+
+
+def _on_a_slope(rgb: np.ndarray) -> np.ndarray:
+    """Whether a pixel has both clearly darker and clearly brighter neighbours, in some channel: (H, W)."""
+    near = np.ones((5, 5), np.uint8)
+    return (np.minimum(rgb - cv2.erode(rgb, near), cv2.dilate(rgb, near) - rgb) > 1.5 * CALM).any(axis=2)
