@@ -59,7 +59,9 @@ def read_model_file(path: Path) -> ModelFile:
             if start.read(4).startswith(_TORCH_STARTS) and path.suffix.lower() != ".zip":
                 raise ModelFileError(f"{path} is PyTorch's own format, and not a model file. {_WRAP}") from None
         if path.suffix.lower() == ".onnx":
-            raise ModelFileError(f"{path} is for ONNX Runtime. Give the model file that it was exported from.") from None
+            raise ModelFileError(
+                f"{path} is for ONNX Runtime. Give the model file that it was exported from."
+            ) from None
         raise ModelFileError(f"{path} is damaged or is not a model file ({error}). Copy it again.") from error
     if checksum != _checksum(tensors):
         raise ModelFileError(f"{path} is damaged: its weights fail their checksum. Copy it again.")

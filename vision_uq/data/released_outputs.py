@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 _EVALUATION = (
-    "metrics.json", "frames.csv", "report.html", "unknowns.csv", "trajectory_tum.txt", "truth_tum.txt", "poses_hloc.txt",
+    "metrics.json", "frames.csv", "report.html", "unknowns.csv", "trajectory_tum.txt", "truth_tum.txt",
+    "poses_hloc.txt",
 )  # fmt: skip
 
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from vision_uq.data.dataset import Sample
 from vision_uq.data.images import AS_STORED, IMAGE_SUFFIXES, describe_files, is_stray, natural_key
-from vision_uq.data.released_outputs import earlier_evaluation, earlier_prediction
-from vision_uq.data.tones import Tones
-from vision_uq.runtime.outputs import results_in
 from vision_uq.data.pairs import any_photo
 from vision_uq.data.photos import describe
+from vision_uq.data.released_outputs import earlier_evaluation, earlier_prediction
+from vision_uq.data.tones import Tones
 from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.outputs import results_in
 from vision_uq.settings import UnlabelledSettings
 
 
@@ -66,7 +66,9 @@ def find_inputs(source: Path, out: Path | None, suffixes: frozenset[str]) -> Inp
     return inputs
 
 
-def _walk(folder: Path, out: Path | None, suffixes: frozenset[str], inputs: Inputs, results: set[Path]) -> Iterator[Path]:
+def _walk(
+    folder: Path, out: Path | None, suffixes: frozenset[str], inputs: Inputs, results: set[Path]
+) -> Iterator[Path]:
     try:
         entries = {path: path.is_dir() for path in sorted(folder.iterdir())}
         own = results_in(folder) or {*earlier_prediction(folder), *earlier_evaluation(folder)}

@@ -100,7 +100,9 @@ class Outputs:
             elif _UNKNOWN not in self._checksums[name]:
                 changed.append(path)
         if changed:
-            warn(f"{len(changed)} earlier result(s) were changed by hand, and so are not removed, such as {changed[0]}.")
+            warn(
+                f"{len(changed)} earlier result(s) were changed by hand, and so are not removed, such as {changed[0]}."
+            )
         self._rewrite()
 
     def remove_stale(self) -> None:

@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from vision_uq.data.released_outputs import earlier_prediction
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.files import replacing, write_json, write_text
 from vision_uq.runtime.outputs import Outputs
-from vision_uq.data.released_outputs import earlier_prediction
 from vision_uq.settings import PredictSettings
 
 NOTE, TABLE, _JOURNALS = "predict.json", "frames.csv", ".finished"
@@ -26,7 +26,7 @@ _ALWAYS = (*_FIRST, "overlays", "measure", "raw", "tiled", "overlap", "camera")
 
 
 def claim(outputs: Outputs, checkpoint: Path, source: Path, settings: PredictSettings) -> dict[str, Any]:
-    """Note in the folder what its results come from. Results from anything else are never mixed in, or removed unasked."""
+    """Note in the folder what its results come from. Others are never mixed in, or removed unasked."""
     out, run = outputs.folder, _describe(checkpoint, source, settings)
     if outputs.is_new and (older := earlier_prediction(out)):
         inputs = {row["name"] for path in out.glob(f"{_JOURNALS}/*") for row in islice(_rows(path), 1)}

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from vision_uq.core.pipeline import Arrays, Job, run
+from vision_uq.core.predictor import Predictor
 from vision_uq.core.task import Prediction
 from vision_uq.data.dataset import Sample
 from vision_uq.data.images import IMAGE_SUFFIXES, write_image
@@ -20,12 +21,11 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.background import prefetched
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.files import replacing, write_csv
+from vision_uq.runtime.outputs import Outputs, claimed
 from vision_uq.runtime.progress import track
 from vision_uq.settings import PredictSettings
 from vision_uq.tasks.drifting import DriftWatch
 from vision_uq.tasks.journal import TABLE, Journal, claim, comes_from
-from vision_uq.runtime.outputs import Outputs, claimed
-from vision_uq.core.predictor import Predictor
 from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
 from vision_uq.tasks.unlabelled import Failures, Outcome, read_photos
