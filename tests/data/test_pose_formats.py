@@ -140,3 +140,61 @@ def test_made_splits_are_runs_that_repeat_and_are_announced(tmp_path):
         first, again = ([frame.split for frame in open_dataset(tmp_path, None).frames] for _ in range(2))
     assert first == again
     assert sum(a != b for a, b in pairwise(first)) <= 8
+
+
+@pytest.mark.parametrize(
+    ("make", "number", "place"),
+    [
+        (making.csv, "-2.0", "line 2, column y"),
+        (making.cambridge, "-2.0", "line 4, column y"),
+        (making.tum, "-2.0", "line 3, column ty"),
+        (making.seven_scenes, "-2.0", "line 2, column 4"),
+    ],
+)
+def test_a_word_among_the_numbers_is_named_by_row_and_column(make, number, place, tmp_path):
+    path = make(tmp_path)
+    write(path, path.read_text().replace(number, "n/a"))
+    with pytest.raises(DataError, match=f"{place}: expected a number, not 'n/a'"):
+        open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_of_several_colmap_models_the_largest_is_read(binary, tmp_path):
+    for model, numbers in enumerate([range(2), range(2, 8), range(8, 11)]):
+        folder = tmp_path / f"sparse/{model}"
+        write(folder / "cameras.txt", "1 PINHOLE 8 6 10 10 4 3\n"), write(folder / "points3D.txt", "")
+        write(folder / "images.txt", "".join(f"{n + 1} 1 0 0 0 {n} 0 0 1 {n}.png\n\n" for n in numbers))
+        for number in numbers:
+            photo(tmp_path / f"images/{number}.png")
+        if binary:
+            pycolmap.Reconstruction(folder).write_binary(folder)
+    with pytest.warns(VisionUQWarning, match="3 COLMAP models.*sparse.1, with 6 of their 11 photos"):
+        assert [frame.name for frame in open_dataset(tmp_path, None).frames] == [*"234567"]
+
+
+@pytest.mark.parametrize("in_frame", [False, True])
+def test_nerfstudio_s_list_of_distortion_is_in_its_own_order(in_frame, tmp_path):
+    path = making.nerfstudio(tmp_path)
+    content = {key: x for key, x in json.loads(path.read_text()).items() if key not in ("k1", "k2", "p1", "p2")}
+    (content["frames"][0] if in_frame else content)["distortion_params"] = [0.1, 0.02, 0.005, 0, 0.03, 0.04]
+    write(path, json.dumps(content))
+    assert open_dataset(tmp_path)[0].camera.distortion == (0.1, 0.02, 0.03, 0.04, 0.005)
+
+
+@pytest.mark.parametrize("lists_all", [False, True])
+def test_nerfstudio_s_files_are_all_read_into_the_training_file_s_world(lists_all, tmp_path):
+    path = making.nerfstudio(tmp_path)
+    photo(tmp_path / "images/b.png")
+    content, turn = json.loads(path.read_text()), np.array([[1, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+    (frame,) = content["frames"]
+    tested = frame | {"file_path": "images/b.png", "transform_matrix": (turn.T @ frame["transform_matrix"]).tolist()}
+    own = {
+        "frames": [frame] + [frame | {"file_path": "images/b.png"}] * lists_all,
+        "applied_transform": turn[:3].tolist(),
+    }
+    write(path, json.dumps(content | own))
+    other = {"frames": [tested], "applied_transform": np.eye(3, 4).tolist()}
+    write(tmp_path / "transforms_test.json", json.dumps(content | other))
+    data = open_dataset(tmp_path, None)
+    assert [(frame.name, frame.split) for frame in data.frames] == [("images/a", "train"), ("images/b", "test")]
+    np.testing.assert_allclose(data.poses, [POSE, POSE], atol=1e-12)
