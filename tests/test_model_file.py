@@ -21,6 +21,12 @@ def rewrite_header(path, change):
     path.write_bytes(safetensors.torch.save(tensors, {"vision_uq": json.dumps(header)}))
 
 
+def spoil_a_weight(path, value):
+    model = vision_uq.load(path)
+    next(model.network.parameters()).data[0] = value
+    model.save(path)
+
+
 @pytest.mark.parametrize(("model_file", "field"), [("segmenter_file", "entropy"), ("relocaliser_file", "covariance")])
 def test_saving_and_loading_changes_nothing(model_file, field, request, tmp_path):
     model, image = vision_uq.load(request.getfixturevalue(model_file)), np.indices((50, 60, 3)).sum(0).astype(np.uint8)
@@ -38,7 +44,13 @@ def test_saving_and_loading_changes_nothing(model_file, field, request, tmp_path
         (lambda path: path.write_bytes(b""), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:-8] + b"scribble"), "checksum"),
-        (lambda path: torch.save({"a": 1}, path), "not a model file"),
+        (lambda path: torch.save({"a": 1}, path), "not a model file.*wrap_segmenter"),
+        (lambda path: torch.save({"a": 1}, path, _use_new_zipfile_serialization=False), "wrap_segmenter"),
+        (lambda path: spoil_a_weight(path, torch.nan), "NaN or infinite, such as network"),
+        (lambda path: spoil_a_weight(path, torch.inf), "NaN or infinite"),
+        (lambda path: rewrite_header(path, lambda h: h["preprocessing"].update(size=[10**6] * 2)), "input size"),
+        (lambda path: rewrite_header(path, lambda h: h["preprocessing"].update(size=[32, 10**6])), "input size"),
+        (lambda path: rewrite_header(path, lambda h: h["model"].update(members=10**6)), "members"),
         (lambda path: safetensors.torch.save_file({"a": torch.ones(1)}, path), "not a vision-uq model"),
         (lambda path: rewrite_header(path, lambda h: h.update(format_version=99)), "Upgrade"),
         (

@@ -79,8 +79,9 @@ def test_smoothed_indices_keep_their_void(tmp_path):
     assert (len(classes), found[25, 30], found[60, 90], found[80, 20]) == (3, 1, 2, 255)
 
 
-def test_a_smoothed_thin_line_is_a_class(tmp_path):
-    line = cv2.line(np.zeros_like(TRUTH), (5, 5), (120, 80), 1, 2)
+@pytest.mark.parametrize("is_dark", [False, True])
+def test_a_smoothed_thin_line_is_a_class(is_dark, tmp_path):
+    line = cv2.line(np.zeros_like(TRUTH), (5, 5), (120, 80), 1, 2) ^ np.uint8(is_dark)
     with pytest.warns(VisionUQWarning, match="blended edges"):
         classes, found = labels(tmp_path, SMOOTHINGS["blurred"](line * np.uint8(200)))
     assert len(classes) == 2 and (found != line).mean() < 0.01
@@ -94,3 +95,11 @@ def test_many_small_classes_are_no_blends(side, tmp_path):
     truth[60:] = 255
     classes, found = labels(tmp_path, truth)
     assert len(classes) == 17 and np.array_equal(found, truth)
+
+
+@pytest.mark.parametrize(
+    ("values", "suffix", "doubt"), [([0, 1, 2], ".jpg", "is a JPEG"), ([0, 5, 90], ".png", "91 classes")]
+)
+def test_indices_that_may_be_none_are_named(values, suffix, doubt, tmp_path):
+    with pytest.warns(VisionUQWarning, match=doubt):
+        labels(tmp_path, np.array(values)[TRUTH], suffix)

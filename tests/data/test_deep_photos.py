@@ -53,10 +53,13 @@ def test_any_range_gets_full_contrast_by_one_window_for_the_set(dtype, low, step
     np.testing.assert_allclose(dim.image, COLOUR // 2, atol=1)
 
 
-@pytest.mark.parametrize(("suffix", "pixels"), [(".png", GREY), (".png", COLOUR), (".pgm", GREY), (".ppm", COLOUR)])
+@pytest.mark.parametrize(
+    ("suffix", "pixels"), [(".png", GREY), (".png", COLOUR), (".jp2", COLOUR), (".pgm", GREY), (".ppm", COLOUR)]
+)
 def test_so_do_other_formats_of_16_bits(suffix, pixels, tmp_path):
     save(tmp_path / "masks/a.png", GREY % 3), (tmp_path / "images").mkdir()
-    cv2.imwrite(str(tmp_path / f"images/a{suffix}"), np.atleast_3d(pixels)[..., ::-1].astype(np.uint16) * 4)
+    lossless = [cv2.IMWRITE_JPEG2000_COMPRESSION_X1000, 1000] * (suffix == ".jp2")
+    cv2.imwrite(str(tmp_path / f"images/a{suffix}"), np.atleast_3d(pixels)[..., ::-1].astype(np.uint16) * 4, lossless)
     assert np.array_equal(open_dataset(tmp_path)[0].image, np.broadcast_to(np.atleast_3d(pixels), COLOUR.shape))
 
 
@@ -83,6 +86,12 @@ def test_the_test_split_has_no_say_in_the_window_and_the_user_has(tmp_path):
         open_dataset(tmp_path, window=(9, 0))
 
 
+def test_packed_12_bits_have_a_window_in_their_own_units_and_without_one_their_top_8(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", GREY.astype(np.uint16) * 16, bitspersample=12)
+    for tones in (Tones(), Tones((0, 4095))):
+        assert np.array_equal(read_image(tmp_path / "a.tif", tones)[..., 0], GREY)
+
+
 def test_the_widest_window_keeps_the_top_8_bits():
     values = np.arange(2**16, dtype=np.uint16).reshape(256, 256)
     assert np.array_equal(Tones((0, 65_535))(values)[..., 0], values >> 8)
@@ -99,6 +108,7 @@ def test_a_fourth_channel_leaves_the_colours_as_stored(extra, tmp_path):
     ("pixels", "options", "refusal"),
     [
         (BANDS, {"planarconfig": "contig"}, "has 5 channels"),
+        (BANDS, {}, "has 5 channels"),
         (np.moveaxis(BANDS, 2, 0), {"planarconfig": "separate"}, "has 5 channels"),
         (np.moveaxis(BANDS, 2, 0), {"imagej": True, "metadata": {"axes": "CYX"}}, "has 5 channels"),
         (np.moveaxis(BANDS, 2, 0), {}, "stack of 5 pages"),
@@ -138,11 +148,11 @@ def test_other_kinds_of_tiff_look_as_pillow_shows_them(mode, tmp_path):
     np.testing.assert_allclose(read_image(tmp_path / "a.tif"), Image.open(tmp_path / "a.tif").convert("RGB"), atol=1)
 
 
-@pytest.mark.parametrize("dtype", ["i8", "f8", "u2"])
+@pytest.mark.parametrize("dtype", ["i8", "f8", "u2", "bool"])
 def test_a_mask_may_be_a_tiff_of_any_number_type(dtype, tmp_path):
     (pairs(tmp_path, [LABELS]) / "masks/0.png").unlink()
     tifffile.imwrite(tmp_path / "masks/0.tif", LABELS.astype(dtype))
-    assert np.array_equal(open_dataset(tmp_path)[0].mask, LABELS)
+    assert np.array_equal(open_dataset(tmp_path)[0].mask, LABELS.astype(dtype))
 
 
 @pytest.mark.parametrize("suffix", [".jfif", ".JPE", ".avif", ".gif"])

@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 from scipy.spatial.transform import Rotation
 
-from vision_uq.relocalisation.trajectories import write_hloc, write_tum
+from tests.data import making
+from vision_uq import open_dataset
+from vision_uq.relocalisation.trajectories import hloc_names, write_hloc, write_tum
 
 # A quarter turn about z, in map coordinates.
 POSE = np.array([[0, -1, 0, 5e6], [1, 0, 0, 2], [0, 0, 1, 3], [0, 0, 0, 1.0]])
@@ -20,3 +23,20 @@ def test_hloc_maps_the_world_into_the_camera(tmp_path):
     ahead = (POSE @ [0.5, 0, 2, 1])[:3]
     np.testing.assert_allclose(Rotation.from_quat([x, y, z, w]).apply(ahead) + shift, [0.5, 0, 2], atol=1e-6)
     assert name == "my%20run/a.png"
+
+
+@pytest.mark.filterwarnings("ignore:.*gives no splits")
+@pytest.mark.parametrize(
+    ("make", "inner", "name"),
+    [
+        (making.colmap, "", "a b.jpg"),
+        (making.colmap, "sparse/0", "a b.jpg"),
+        (making.nerfstudio, "", "a.png"),
+        (making.csv, "", "a.png"),
+        (making.seven_scenes, "", "seq-01/frame-000000.color.png"),
+        (making.cambridge, "", "seq1/a.png"),
+    ],
+)
+def test_hloc_s_names_are_those_of_a_colmap_model(make, inner, name, tmp_path):
+    make(tmp_path)
+    assert hloc_names(open_dataset(tmp_path / inner)) == [name]

@@ -57,9 +57,10 @@ class ShadeCounts:
         if not real.any():
             return []
         is_grey, brightness = (rgb == rgb[:, :1]).all(), rgb.max(axis=1)
-        # Thin lines fill no area, and show only as the brightest of a whole ramp of shades.
-        if len(colours) > 16 and (is_grey or real.sum() == 1) and brightness.max() > brightness[real].max() + 64:
-            real[brightness.argmax()] = True
+        # Thin lines fill no area, and show only as the far end of a whole ramp of shades.
+        beyond = np.maximum(rgb - rgb[real].max(axis=0), rgb[real].min(axis=0) - rgb).max(axis=1)
+        if len(colours) > 16 and (is_grey or real.sum() == 1) and beyond.max() > 64:
+            real[beyond.argmax()] = True
         blends = brightness[~real]
         # Small classes among indices are few, and lie far below the void's 255.
         spans = not is_grey or (

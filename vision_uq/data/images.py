@@ -108,6 +108,8 @@ def is_deep(path: Path, kind: str = "image") -> bool:
         with opened_tiff(path, kind) as tiff:
             return tiff.is_deep
     with opened(path, kind) as file:
+        if file.format == "JPEG2000":
+            return read_pixels(path).dtype != np.uint8
         # Pillow has no mode for 16 bits of colour. They show in what it tells its decoder.
         told = file.tile[0][3] if file.format in ("PNG", "PPM") and file.tile else ""  # type: ignore[attr-defined]
         most = told[-1] if isinstance(told, tuple) and isinstance(told[-1], int) else 0
@@ -123,16 +125,16 @@ def refuse_stack(path: Path, kind: str) -> None:
 
 def read_image(path: Path, tones: Tones = AS_STORED) -> np.ndarray:
     """RGB uint8 (H, W, 3), turned upright by its EXIF tag. Transparency is dropped."""
-    return tones(read_pixels(path, bool(tones.bands)), f"The image {path}", str(path.parent))
+    return tones(read_pixels(path, bool(tones.bands), not tones.window), f"The image {path}", str(path.parent))
 
 
-def read_pixels(path: Path, all_bands: bool = False) -> np.ndarray:
+def read_pixels(path: Path, all_bands: bool = False, as_16_bits: bool = False) -> np.ndarray:
     """Upright (H, W) or (H, W, C), in the file's own number type. Alpha is dropped, unless `all_bands` are wanted."""
     if is_tiff(path):
         with opened_tiff(path) as tiff:
             tiff.refuse_stack(pages_are_bands=all_bands)
             if tiff.holds_values:
-                return turn_upright(tiff.brightness(all_bands), tiff.orientation)
+                return turn_upright(tiff.brightness(all_bands, as_16_bits), tiff.orientation)
             return _decode(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # OpenCV always turns a TIFF itself
     with opened(path) as file:
         turn = orientation(file)

@@ -68,7 +68,7 @@ def _read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     if is_tiff(path, "mask"):
         with opened_tiff(path, "mask") as tiff:
             tiff.refuse_stack()
-            if tiff.holds_values:
+            if tiff.holds_values or tiff.is_bools:
                 return _as_channels(turn_upright(tiff.values(), tiff.orientation), path, tiff.channels_mix), None
     with opened(path, "mask") as file:
         if file.mode in ("RGB", "RGBA") and is_deep(path, "mask"):  # Pillow would keep the top 8 bits

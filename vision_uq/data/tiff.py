@@ -28,7 +28,9 @@ class Tiff:
         self._path, self._what = path, f"The {kind} {path}"
         self._series: list[Any] = [x for x in file.series if not (x.keyframe.is_reduced or x.keyframe.is_mask)]
         self._page = page = self._series[0].keyframe
-        self.size: tuple[int, int] = (page.imagewidth, page.imagelength)
+        self._axes = [_axes(series) for series in self._series]
+        width, height = (self._series[0].shape[self._axes[0].index(axis)] for axis in "XY")
+        self.size: tuple[int, int] = (width, height)
         check_size(*self.size, self._what)
         tag = page.tags.valueof(ExifTags.Base.Orientation.value, UPRIGHT)
         self.orientation = int(tag) if tag in range(1, 9) else UPRIGHT
@@ -37,6 +39,8 @@ class Tiff:
             page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB)
             or (page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample > 8)
         )
+        # tifffile marks an array of bools as white on 0, and other readers would invert it.
+        self.is_bools = page.dtype == bool and self._series[0].kind == "shaped"
         # Whether several channels make one colour, with or without alpha.
         self.channels_mix = page.photometric == PHOTOMETRIC.RGB or page.samplesperpixel == 3 or any(page.extrasamples)
         self.is_deep = self.holds_values and page.dtype != np.uint8
@@ -44,13 +48,11 @@ class Tiff:
     def refuse_stack(self, pages_are_bands: bool = False) -> None:
         bands = _BAND_AXES + _UNNAMED_AXES * pages_are_bands if self.holds_values else "S"
         pages = sum(
-            math.prod(
-                length for axis, length in zip(series.axes, series.shape, strict=True) if axis not in "YX" + bands
-            )
-            for series in self._series
+            math.prod(length for axis, length in zip(axes, series.shape, strict=True) if axis not in "YX" + bands)
+            for axes, series in zip(self._axes, self._series, strict=True)
         )
         if pages > 1:
-            unnamed = self._what.startswith("The image") and {*self._series[0].axes} & {*_UNNAMED_AXES}
+            unnamed = self._what.startswith("The image") and {*self._axes[0]} & {*_UNNAMED_AXES}
             raise DataError(
                 f"{self._what} is a stack of {pages} pages. Save each page as a file of its own"
                 + (", or if they are channels choose one or three with data.bands." if unnamed else ".")
@@ -58,21 +60,24 @@ class Tiff:
 
     def values(self) -> np.ndarray:
         """(H, W, C) as stored, in the file's own number type."""
-        series, page = self._series[0], self._page
+        series = self._series[0]
         if series.size > 4 * MOST_PIXELS or series.dtype.kind == "c":
             raise DataError(
                 f"{self._what} holds {series.size:,} values of {series.dtype}, and the limit is {4 * MOST_PIXELS:,} "
                 "real ones. Cut it, or save only the bands to use."
             )
-        pixels = np.moveaxis(series.asarray(), [series.axes.index(axis) for axis in "YX"], [0, 1])
-        return pixels.reshape(page.imagelength, page.imagewidth, -1)
+        pixels = np.moveaxis(series.asarray(), [self._axes[0].index(axis) for axis in "YX"], [0, 1])
+        return pixels.reshape(*self.size[::-1], -1)
 
-    def brightness(self, all_bands: bool) -> np.ndarray:
-        """`values` that rise from black, with NaN for no data. Only `all_bands` keeps a band beside the colours."""
+    def brightness(self, all_bands: bool, as_16_bits: bool) -> np.ndarray:
+        """`values` that rise from black, with NaN for no data. Only `all_bands` keeps a band beside the colours.
+
+        `as_16_bits` moves packed values of 10, 12 or 14 bits to the top of their 16.
+        """
         pixels, page = self.values(), self._page
         if not all_bands and pixels.shape[2] == page.samplesperpixel:
             pixels = self._without_extra(pixels)
-        if pixels.dtype == np.uint16 and page.bitspersample < 16:
+        if as_16_bits and pixels.dtype == np.uint16 and page.bitspersample < 16:
             pixels = pixels << (16 - page.bitspersample)
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             pixels = ~pixels if pixels.dtype.kind in "iu" else -pixels
@@ -89,6 +94,12 @@ class Tiff:
         if pixels[..., -1].min() != pixels[..., -1].max():
             warn(f"The last of the {count} channels of photos in {self._path.parent} is not used. data.bands chooses.")
         return pixels[..., :-1]
+
+
+def _axes(series: Any) -> str:
+    """Unless it is told more, tifffile saves an array (H, W, 5) as H pages that are 5 pixels wide."""
+    is_bands_last = series.kind == "shaped" and series.axes == "QYX" and series.shape[2] < min(*series.shape[:2], 32)
+    return "YXS" if is_bands_last else series.axes
 
 
 def is_tiff(path: Path, kind: str = "image") -> bool:

@@ -82,13 +82,15 @@ class Video:
             is_avi = container.format.name == "avi"
             claimed = float(stream.frames * stream.time_base) if is_avi else (container.duration or 0) / av.time_base
             for packet in self._packets(container):
-                if packet is not None and (tick := packet.dts if packet.pts is None else packet.pts) is not None:
+                if packet is not None:
                     # Of any stream, since the duration is that of the longest.
-                    reached = max(reached, float((tick + (packet.duration or 0)) * packet.time_base))
-                if packet is not None and packet.stream.index != stream.index:
-                    continue
-                if packet is not None and is_avi and packet.dts is not None:
-                    slots.append(float(packet.dts * packet.time_base))
+                    reached = max(reached, _end_of(packet))
+                    if packet.stream.index != stream.index:
+                        continue
+                    if packet.is_corrupt:
+                        self.damage = "has frames that are incomplete"
+                    if is_avi and packet.dts is not None:
+                        slots.append(float(packet.dts * packet.time_base))
                 try:
                     frames = stream.codec_context.decode(packet)
                 except av.FFmpegError:
@@ -106,6 +108,12 @@ class Video:
         except av.FFmpegError:
             self.damage = "cannot be read to its end"
         yield None
+
+
+def _end_of(packet: Any) -> float:
+    """In seconds."""
+    tick = packet.dts if packet.pts is None else packet.pts
+    return 0.0 if tick is None else float((tick + (packet.duration or 0)) * packet.time_base)
 
 
 def _display_matrix(frame: av.VideoFrame) -> np.ndarray:

@@ -56,6 +56,8 @@ def class_list(root: Path, with_colours: bool = False) -> Path | None:
 def check_classes(names: Sequence[str], where: object) -> None:
     if not 2 <= len(names) <= MOST_CLASSES:
         raise DataError(f"{where} must give 2 to {MOST_CLASSES} classes, background included, not {len(names)}.")
+    if "" in names:
+        raise DataError(f"{where} gives a class no name.")
     if twice := [name for name in names if names.count(name) > 1]:
         raise DataError(f"{where} gives the class '{twice[0]}' twice.")
 
@@ -81,6 +83,8 @@ def read_class_list(path: Path) -> list[ListedClass]:
             if form == _CVAT and not any(cells["r"] for cells, _ in rows):
                 return [ListedClass(cells["name"]) for cells, _ in rows]
             return [_listed(cells, line) for cells, line in rows]
+    if odd_line := next((line for line in lines if line.text.rstrip('"').endswith("::")), None):
+        raise DataError(f"{odd_line}: expected CVAT's '{_CVAT}', not '{odd_line.text[:80]}'.")
     if len(lines) > 2 and lines[1].number > lines[0].number + 1 and lines[2].number == lines[1].number + 1:
         raise DataError(f"{lines[0]} stands apart like a title. Start it with # if it is one, or close the gap.")
     return [ListedClass(line.text) for line in lines]
@@ -89,11 +93,11 @@ def read_class_list(path: Path) -> list[ListedClass]:
 def _listed(cells: dict[str, str], line: Line) -> ListedClass:
     numbers = {}
     for key, text in ((key, text or "") for key, text in cells.items() if key != "name"):
-        match = re.fullmatch("([0-9]{1,5})(?:[.,]0+)?", text)
-        if not match or (key != "value" and int(match[1]) > 255):
+        is_number = re.fullmatch(r"[0-9]{1,5}(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?", plain := re.sub(",0$|,00$", "", text))
+        if not is_number or float(plain) % 1 or float(plain) > (99_999 if key == "value" else 255):
             raise DataError(
                 f"{line}, column {key}: values are whole numbers, and so are colours, from 0 to 255, not '{text[:40]}'."
             )
-        numbers[key] = int(match[1])
+        numbers[key] = int(float(plain))
     colour = (numbers["r"], numbers["g"], numbers["b"]) if {*"rgb"} <= numbers.keys() else None
     return ListedClass(cells["name"].strip('"'), colour, numbers.get("value"))

@@ -7,6 +7,7 @@ import numpy as np
 
 from vision_uq.data.blending import VISIBLE_STEP, unpack
 from vision_uq.data.dataset import SEGMENTATION, Dataset, Frame
+from vision_uq.data.images import JPEG_SUFFIXES
 from vision_uq.data.masks import (
     GREY,
     VOID,
@@ -171,6 +172,13 @@ def _decide(survey: MaskSurvey, reading: Reading, listed: int) -> tuple[MaskCodi
     if survey.has_near_white and not listed:
         raise DataError(f"The masks in {root} hold {len(survey.values)} grey levels, as if saved as JPEG. Use PNG.")
     highest = max(survey.values.keys() - {VOID, reading.ignore_index}, default=0)
+    if lossy := next((path for path in survey.variety if path.suffix.lower() in JPEG_SUFFIXES), None):
+        warn(f"The mask {lossy} is a JPEG, which changes class indices at every edge. Save the masks as PNG.")
+    elif not listed and highest > min(MOST_GUESSED_COLOURS, 2 * len(survey.values) + 8):
+        warn(
+            f"The masks in {root} hold {len(survey.values)} values up to {highest}, which makes {highest + 1} classes. "
+            "If there are fewer, list them in classes.txt as 'VALUE NAME'."
+        )
     return MaskCoding(), stand_in_names(max(2, min(highest, MOST_CLASSES) + 1))
 
 

@@ -1,7 +1,7 @@
 """What a data set's masks hold, for where no file says how to read them."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +31,8 @@ class MaskSurvey:
     too_large: Path | None = None
     # How many different values each mask holds.
     variety: Counter[Path] = field(default_factory=Counter)
+    # How many of each mask's pixels are neither nearly black nor nearly white.
+    greys: Counter[Path] = field(default_factory=Counter)
 
     @classmethod
     def of(cls, paths: Sequence[Path], problems: Problems, ignore_index: int | None = None) -> "MaskSurvey":
@@ -49,6 +51,7 @@ class MaskSurvey:
             return
         found = dict(zip(distinct.indices().tolist(), counts.tolist(), strict=True))
         self.values.update(found)
+        self.greys[pixels.path] = _middling(found)
         if {1, VOID} <= found.keys():
             self.one_beside_void = self.one_beside_void or pixels.path
         if found.keys() in ({0, VOID}, {0, _FULL_16_BIT}):
@@ -67,12 +70,12 @@ class MaskSurvey:
 
         if self.too_large or len(self.colours) < 6:
             return []
-        shades = among(path for path, _ in self.variety.most_common(TELLING_MASKS))
-        return (
-            among(track(self.variety, "Finding the classes"))
-            if shades and len(self.variety) > TELLING_MASKS
-            else shades
-        )
+        # Among black and white, any third class shows in the masks with the most grey.
+        is_plain = self.blurred_two_levels and not self.in_colour
+        shades = among(path for path, _ in (self.greys if is_plain else self.variety).most_common(TELLING_MASKS))
+        if len(shades) <= 2 * is_plain or len(self.variety) <= TELLING_MASKS:
+            return shades
+        return among(track(self.variety, "Finding the classes"))
 
     @property
     def two_levels(self) -> bool:
@@ -86,8 +89,7 @@ class MaskSurvey:
     @property
     def blurred_two_levels(self) -> bool:
         """Black and white with grey edges, as JPEG or smoothing leaves them."""
-        extreme = sum(count for value, count in self.values.items() if not VISIBLE_STEP <= value <= 255 - VISIBLE_STEP)
-        return self.has_near_white and extreme > 0.9 * self.values.total()
+        return self.has_near_white and _middling(self.values) < 0.1 * self.values.total()
 
     @property
     def has_near_white(self) -> bool:
@@ -99,3 +101,7 @@ class MaskSurvey:
         levels = sorted(self.values.keys())
         grey = self.colours == {level * GREY for level in levels}
         return grey and len({*levels} - {VOID}) > 1 and np.diff(levels).min() >= VISIBLE_STEP
+
+
+def _middling(values: Mapping[int, int]) -> int:
+    return sum(count for value, count in values.items() if VISIBLE_STEP <= value <= 255 - VISIBLE_STEP)
