@@ -198,3 +198,13 @@ def test_nerfstudio_s_files_are_all_read_into_the_training_file_s_world(lists_al
     data = open_dataset(tmp_path, None)
     assert [(frame.name, frame.split) for frame in data.frames] == [("images/a", "train"), ("images/b", "test")]
     np.testing.assert_allclose(data.poses, [POSE, POSE], atol=1e-12)
+
+
+def test_a_table_may_give_distortion_and_units(tmp_path):
+    header, row = (path := making.csv(tmp_path)).read_text().splitlines()
+    write(path, f"{header},p2,k1,units\n{row},0.04,0.1,scene units\n")
+    data = open_dataset(tmp_path)
+    assert (data.units, data[0].camera.distortion) == ("scene units", (0.1, 0, 0, 0.04))
+    write(path, f"{header},units\n{row},mm\n")
+    with pytest.raises(DataError, match="line 2, column units"):
+        open_dataset(tmp_path)

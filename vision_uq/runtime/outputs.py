@@ -105,11 +105,11 @@ class Outputs:
             )
         self._rewrite()
 
-    def remove_stale(self) -> None:
-        """Delete what earlier runs wrote and this one has not. Every process must call this."""
+    def remove_stale(self, keep: Callable[[str], bool] = lambda _: False) -> None:
+        """Delete what earlier runs wrote and this one has not, apart from those to `keep`. All processes call this."""
         processes.wait()
         fresh = _read_ledger(self._ledger, self._start)
-        stale = [name for name in self._checksums if name not in fresh]
+        stale = [name for name in self._checksums if name not in fresh and not keep(name)]
         self._checksums.update(fresh)
         self.remove(stale)
 

@@ -25,7 +25,7 @@ from vision_uq.runtime.outputs import Outputs, claimed
 from vision_uq.runtime.progress import track
 from vision_uq.settings import PredictSettings
 from vision_uq.tasks.drifting import DriftWatch
-from vision_uq.tasks.journal import TABLE, Journal, claim, comes_from
+from vision_uq.tasks.journal import NOTE, TABLE, Journal, claim, comes_from
 from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
 from vision_uq.tasks.unlabelled import Failures, Outcome, read_photos
@@ -88,6 +88,8 @@ def _predict(
     if processes.is_first():
         write_csv(out / TABLE, drift.follow(_rows(finished)))
         TASKS[model.task].conclude_prediction(model, settings, _rows(finished), out)
+    # What stands in the folder itself speaks of all inputs, and so is out of date unless it was written again.
+    outputs.remove_stale(keep=lambda name: "/" in name or name == NOTE)
     done, skipped = len({*wanted} - {*failed}), len(journals) - len(wanted)
     damage = filter(None, (journal.damage for journal in finished))
     return Outcome(out / TABLE, done, skipped, [*failed.values(), *damage], drift.verdict)

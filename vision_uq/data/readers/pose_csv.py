@@ -1,6 +1,7 @@
 """A CSV file with the columns `image`, `x`, `y`, `z`, `qw`, `qx`, `qy` and `qz`, in any order.
 
-Poses are camera to world, in OpenCV axes and metres. `split`, `run`, and `fx`, `fy`, `cx`, `cy` are optional.
+Poses are camera to world, in OpenCV axes and metres. `split`, `run`, `units`, `fx`, `fy`, `cx`, `cy`, and with
+those OpenCV's `k1`, `k2`, `p1`, `p2`, `k3` are optional.
 """
 
 import re
@@ -9,17 +10,19 @@ from pathlib import Path
 
 from vision_uq.data.dataset import RELOCALISATION, UNSPLIT, Dataset, Frame
 from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, files, frame_name, run_of
-from vision_uq.data.readers.poses import as_camera, as_pose, rotation_from_wxyz, size_around
+from vision_uq.data.readers.poses import UNSCALED, as_camera, as_pose, rotation_from_wxyz, size_around
 from vision_uq.data.readers.reading import Reading, split_called, split_within
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import Line, mentions, read_lines
 from vision_uq.runtime.errors import DataError, warn
 
 _POSE, _INTRINSICS = ("x", "y", "z", "qw", "qx", "qy", "qz"), ("fx", "fy", "cx", "cy")
+_DISTORTION = ("k1", "k2", "p1", "p2", "k3")
+_UNITS = {**dict.fromkeys(("", "m", "metre", "metres", "meter", "meters"), "metres"), UNSCALED: UNSCALED}
 _NAMES = [
     ("image", "imagepath", "imagefile", "imagename", "file", "filename", "filepath", "path", "name"),
     *((axis, f"t{axis}") for axis in "xyz"),
-    *((name,) for name in (*_POSE[3:], *_INTRINSICS, "width", "height", "split")),
+    *((name,) for name in (*_POSE[3:], *_INTRINSICS, *_DISTORTION, "width", "height", "split", "units")),
     ("run", "sequence"),
 ]
 
@@ -34,14 +37,23 @@ def read(reading: Reading) -> Dataset:
         raise DataError(f"{root} holds no .csv file with the columns image, {', '.join(_POSE)}.")
     if len(tables) > 1 and not all(split_within(path.stem) for path in tables):
         raise DataError(f"{' and '.join(map(str, tables))} hold poses. Keep one, or name each after its split.")
-    find = ImageFinder(root, child(root, *IMAGE_FOLDERS))
+    find, units = ImageFinder(root, child(root, *IMAGE_FOLDERS)), dict[str, Line]()
     for path in tables:
         lines = read_lines(path, comments=True)
         header = _header(path, lines)
         rows = header.rows(lines)
         _check_decimal_marks(header, rows)
         frames += reading.problems.each(partial(_frame, header, find, split_within(path.stem) or UNSPLIT), rows)
-    return Dataset(root, "csv", RELOCALISATION, tuple(frames))
+        units |= dict(reading.problems.each(partial(_units, header), rows if "units" in header.columns else []))
+    if len(units) > 1:
+        raise DataError(f"{units['metres']} is in metres, and {units[UNSCALED]} in {UNSCALED}. Give all rows one.")
+    return Dataset(root, "csv", RELOCALISATION, tuple(frames), units=next(iter(units), "metres"))
+
+
+def _units(header: Header, line: Line) -> tuple[str, Line]:
+    if (text := header.cells(line)["units"]).lower() not in _UNITS:
+        raise DataError(f"{line}, column units: expected metres or {UNSCALED}, not '{text[:40]}'. Convert the poses.")
+    return _UNITS[text.lower()], line
 
 
 def _tables(root: Path) -> list[Path]:
@@ -52,7 +64,7 @@ def _tables(root: Path) -> list[Path]:
 def _header(path: Path, lines: list[Line]) -> Header:
     header = Header.find(lines, _NAMES, lambda columns: len(columns & {*_POSE}) > 2)
     missing = [name for name in ("image", *_POSE) if not header or name not in header.columns]
-    if header and header.columns.keys() & {*_INTRINSICS}:
+    if header and header.columns.keys() & {*_INTRINSICS, *_DISTORTION}:
         missing += [name for name in _INTRINSICS if name not in header.columns]
     if missing or not header:
         raise DataError(f"{header.line if header else path}: the header has no column called {', '.join(missing)}.")
@@ -69,7 +81,7 @@ def _check_decimal_marks(header: Header, rows: list[Line]) -> None:
             cells = header.cells(line)
         except DataError:
             continue  # named when the row is read
-        for mark in re.findall("[.,]", "".join(cells.get(name, "") for name in (*_POSE, *_INTRINSICS))):
+        for mark in re.findall("[.,]", "".join(cells.get(name, "") for name in (*_POSE, *_INTRINSICS, *_DISTORTION))):
             marks.setdefault(mark, line)
     if len(marks) > 1:
         raise DataError(
@@ -92,5 +104,6 @@ def _frame(header: Header, find: ImageFinder, split: str, line: Line) -> Frame:
     if cells.get("fx") and image.is_file():
         sized = cells.get("width") and cells.get("height")
         size = numbers("width", "height") if sized else size_around(image, *numbers("cx", "cy"))
-        camera = as_camera(line, size, numbers(*_INTRINSICS))
+        distortion = [numbers(name)[0] if cells.get(name) else 0.0 for name in _DISTORTION]
+        camera = as_camera(line, size, numbers(*_INTRINSICS), distortion if distortion[4] else distortion[:4])
     return Frame(name, split, image, None, pose, cells.get("run") or run_of(name), camera=camera, source=str(line))
