@@ -69,7 +69,6 @@ def main() -> None:
             **{x: [*predict, f"input={folder / x}"] for x in ("huge.png", "huge.tif", "stack.tif", "bands.tif")},
             "a billion samples": [*predict, strip, "samples=1000000000"],
             "a model of a million pixels a side": ["predict", f"checkpoint={folder}/absurd.safetensors", strip],
-            "input.short_side=10000": [*train, "input.short_side=10000"],
             "train on 8 of 4000x10": train,
         }
         for index, (case, words) in enumerate(cases.items()):
