@@ -87,7 +87,10 @@ def test_the_test_split_has_no_say_in_the_window_and_the_user_has(tmp_path):
 
 
 def test_packed_12_bits_have_a_window_in_their_own_units_and_without_one_their_top_8(tmp_path):
-    tifffile.imwrite(tmp_path / "a.tif", GREY.astype(np.uint16) * 16, bitspersample=12)
+    bits = np.pad(np.unpackbits(GREY[..., None], axis=2), [(0, 0), (0, 0), (0, 4)])
+    tifffile.imwrite(tmp_path / "a.tif", np.packbits(bits.reshape(48, -1), axis=1), metadata=None)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
+        file.pages[0].tags["ImageWidth"].overwrite(64), file.pages[0].tags["BitsPerSample"].overwrite(12)
     for tones in (Tones(), Tones((0, 4095))):
         assert np.array_equal(read_image(tmp_path / "a.tif", tones)[..., 0], GREY)
 

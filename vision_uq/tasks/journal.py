@@ -59,6 +59,7 @@ def _describe(checkpoint: Path, source: Path, settings: PredictSettings) -> dict
     given = {key: x for key, x in asdict(settings).items() if key not in _FREE and (key in _ALWAYS or x != usual[key])}
     run = dict.fromkeys(_FIRST) | given | {"checkpoint": model, "input": str(source.resolve())}
     run["precision"] = settings.precision or ("auto" if settings.fast else "float32")
+    run["tiled"] = bool(settings.tiled)
     return json.loads(json.dumps(run))
 
 

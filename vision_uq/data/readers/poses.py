@@ -32,8 +32,8 @@ def as_pose(rotation: np.ndarray, centre: Sequence[float] | np.ndarray, where: o
         or np.linalg.det(rotation) < 0
     ):
         raise DataError(f"{where}: the pose does not hold a rotation (it is scaled, sheared or mirrored).")
-    pose = np.eye(4)
-    pose[:3, :3], pose[:3, 3] = Rotation.from_matrix(rotation).as_matrix(), centre
+    pose, (left, _, right) = np.eye(4), np.linalg.svd(rotation)  # older SciPy does not take the nearest rotation
+    pose[:3, :3], pose[:3, 3] = Rotation.from_matrix(left @ right).as_matrix(), centre
     return pose
 
 
