@@ -4,7 +4,7 @@ The Hydra configs fill these in, so a mistyped key is an error. None of them imp
 """
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from vision_uq.geometry.cameras import Camera
@@ -17,6 +17,8 @@ HOLDOUT_SHARE, RUN_LENGTH = 0.12, 30
 DUPLICATE_CORRELATION = 0.95
 # The share of known pixels that is marked as unknown, and the least that can be asked for.
 FALSE_ALARMS, FEWEST_FALSE_ALARMS = 0.01, 1e-4
+# The share of a side that neighbouring tiles have in common.
+OVERLAP = 0.25
 RANKINGS = ("mutual_information", "unknown", "novelty")
 
 
@@ -76,8 +78,10 @@ class TrainingDataSettings(DataSettings):
     holdout: float = HOLDOUT_SHARE
     holdout_run: int = RUN_LENGTH
     # Cross-validate: all frames train the model, and this many more heads each leave out a fold, which they calibrate.
-    # The held-out frames are the first fold. 0 is off, and None leaves it to the task.
+    # The held-out frames are the first fold. 0 is off. None does so for a segmenter with too few frames to hold out.
     folds: int | None = None
+    # With folds, where the data gives no splits: the made test frames train too, and join the first fold.
+    use_all: bool = False
     # With false, frames are held out even where there is a val split, such as one that is too like the training frames.
     use_val: bool = True
     # Classes that the model is not taught. Evaluation then measures how well uncertainty finds them.
@@ -90,10 +94,13 @@ class TrainingDataSettings(DataSettings):
 
 @dataclass
 class InputSettings:
-    # Photos are scaled so that their short side has this many pixels, in the shape of the first training photo.
+    # Photos are scaled so that their short side has this many pixels, in the commonest shape of the training photos.
     short_side: int = 360
-    # The side of a square crop: random in training, central in use.
+    # The side of a square crop: random in training. In use it is central for poses, and a tile for masks.
     crop: int | None = None
+    # Masks only: train on crops of `crop` or else `short_side` pixels at the photo's own scale, and predict in tiles.
+    # None does so if `crop` is set, or if scaling would leave a class only a few pixels wide.
+    tiled: bool | None = False
 
     def __post_init__(self) -> None:
         if min(self.short_side, self.crop or self.short_side) < 32:
@@ -109,7 +116,10 @@ class AugmentationSettings:
     # Masks only, since they would falsify a pose: mirror half of the views; scale by a factor in this range.
     flip: bool = False
     zoom: tuple[float, float] = (1.0, 1.0)
-    # Poses only: turn the camera on the spot by up to this angle about each axis, and the pose with it.
+    # Masks only, for photos that have no up: turn half of the views upside down; turn each by some quarter turns.
+    flip_vertical: bool = False
+    quarter_turns: bool = False
+    # Turn a photo and its mask by up to this angle. For poses, turn the camera on the spot, about each axis.
     turn_degrees: float = 0.0
     # Your own albumentations pipeline, which runs before the above: a JSON or YAML file, or package.file:function.
     pipeline: str | None = None
@@ -130,12 +140,17 @@ class NetworkSettings:
 class CacheSettings:
     # Views of each frame whose frozen features are cached. With 0, or nothing frozen, augmentation is live.
     views: int = 0
+    # Cache fewer views of each frame where all together would be more than this many.
+    most_views: int | None = None
     # Features past this many gigabytes go to disk.
     memory_gb: float = 4.0
     # Store features in 16 bits even where training computes in 32.
     half: bool = False
     # Keep all features in this folder, for later runs.
     folder: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_positive("cache.", self, "most_views")
 
 
 @dataclass
@@ -294,22 +309,46 @@ class UnlabelledSettings(SamplingSettings):
     # A photo, a video, or a folder tree of them.
     input: str | None = None
     out: str | None = None
+    # As data.window and data.bands, in place of the model's own.
+    window: tuple[float, float] | None = None
+    bands: list[int] | None = None
+
+
+@dataclass(kw_only=True)
+class DecisionSettings:
+    """Segmentation only: what a calibrated model is to give beside its labels."""
+
+    # Prediction sets at this level, such as 0.95.
+    sets: float | None = None
+    # The pixels to distrust, so that the others have this error rate, such as 0.02.
+    abstain: float | None = None
+    # For each class but the background, the mask that holds this share of its true pixels, such as 0.9.
+    recall: float | None = None
+    # The level of the area intervals. None is 0.9, if there were calibration frames enough for that.
+    area_level: float | None = None
+
+    def decisions(self) -> dict[str, float]:
+        """Those that are asked for."""
+        return {x.name: value for x in fields(DecisionSettings) if (value := getattr(self, x.name)) is not None}
 
 
 @dataclass
-class PredictSettings(UnlabelledSettings):
+class PredictSettings(UnlabelledSettings, DecisionSettings):
     # Start afresh, in a folder that holds the results of another model, input or settings.
     overwrite: bool = False
     overlays: bool = True
-    # Segmentation: the heat map; the raw maps too, at full precision; tiles at the photo's own scale.
+    # Segmentation: the heat map; the raw maps too, at full precision; tiles at the photo's own scale, which
+    # are the default for a model that was trained on crops.
     measure: str = "entropy"
     raw: bool = False
-    tiled: bool = False
-    overlap: float = 0.25
+    tiled: bool | None = None
+    overlap: float = OVERLAP
     # Relocalisation: as data.camera, where it is not the training camera.
     camera: list[float] | None = None
     # Relocalisation: fuse each video's poses over time.
     track: bool = False
+    # Relocalisation: write each video's poses as a ROS 2 bag too, with the camera in these axes: body or optical.
+    bag: str | None = None
     # Segmentation: the share of known pixels that pictures and `frames.csv` may mark as unknown.
     false_alarms: float = FALSE_ALARMS
 
@@ -328,7 +367,7 @@ class RankSettings(UnlabelledSettings):
 
 
 @dataclass
-class ExportSettings(ModelFileSettings):
+class ExportSettings(ModelFileSettings, DecisionSettings):
     # The ONNX file.
     out: str | None = None
     overwrite: bool = False

@@ -56,3 +56,26 @@ def test_a_turned_view_is_what_the_turned_camera_sees():
     assert turned < unturned / 6
     with pytest.raises(ConfigError, match="no true pose"):
         augmentation(flip=True)(sample, (0, 1, 2))
+
+
+@pytest.mark.parametrize("tiled", [False, True])
+@pytest.mark.parametrize("settings", [{"turn_degrees": 90}, {"quarter_turns": True}, {"flip_vertical": True}])
+def test_a_mask_turns_with_its_photo(settings, tiled):
+    mask = np.kron([[1, 2], [3, 4]], np.ones((36, 48))).astype(np.uint8)
+    size = (64, 64) if tiled else mask.shape
+    augment = Augmentation(AugmentationSettings(**settings), Preprocessing(size, tiled=tiled), 255)
+    views = [augment(Sample("", np.dstack([mask * 50] * 3), mask), (0, 1, n)) for n in range(12)]
+    assert all((view.image[..., 0] == view.mask * 50).mean() > 0.85 for view in views)
+    assert {view.mask.shape for view in views} == {size}
+    assert len({view.mask[size[0] // 2 - 15, size[1] // 2 - 20] for view in views}) > 1
+
+
+def test_crops_keep_the_photo_s_own_pixels_and_seek_out_a_small_class():
+    image, mask = np.random.default_rng(0).integers(256, size=(300, 400, 3), dtype=np.uint8), np.zeros((300, 400), "u1")
+    mask[200, 300] = 1
+    augment = Augmentation(AugmentationSettings(), Preprocessing((32, 32), tiled=True), 255)
+    views = [view for n in range(20) if (view := augment(Sample("", image, mask), (0, 1, n))).mask.any()]
+    assert 8 < len(views) < 20
+    for view in views:
+        top, left = (200, 300) - np.argwhere(view.mask)[0]
+        assert np.array_equal(view.image, image[top : top + 32, left : left + 32])

@@ -13,6 +13,7 @@ import numpy as np
 import yaml
 from scipy.spatial.transform import Rotation
 
+from vision_uq.data.crops import crop, random_centre
 from vision_uq.data.dataset import Sample
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.redrawing import redraw_sample
@@ -39,11 +40,14 @@ class Augmentation:
         if settings.colour < 0 or not 0 < settings.zoom[0] <= settings.zoom[1]:
             raise ConfigError("augment.colour cannot be negative, and augment.zoom must be a positive [low,high].")
         self._settings, self._preprocessing, self._camera = settings, preprocessing, camera
+        self._ignore_index = ignore_index
         self._own = _own_pipeline(settings.pipeline) if settings.pipeline else None
         self._copies = threading.local()
         steps: list = [A.HorizontalFlip(p=0.5)] if settings.flip else []
-        self._moves_pixels = settings.flip or tuple(settings.zoom) != (1.0, 1.0) or _moves_pixels(self._own)
-        if tuple(settings.zoom) != (1.0, 1.0):
+        steps += [A.VerticalFlip(p=0.5)] if settings.flip_vertical else []
+        zooms = tuple(settings.zoom) != (1.0, 1.0)
+        self._moves_pixels = bool(steps) or zooms or settings.quarter_turns or _moves_pixels(self._own)
+        if zooms and not preprocessing.tiled:
             steps += [
                 A.RandomScale(
                     (settings.zoom[0] - 1, settings.zoom[1] - 1), mask_interpolation=cv2.INTER_NEAREST_EXACT, p=1
@@ -56,7 +60,9 @@ class Augmentation:
         self._pipeline = A.Compose(steps, strict=True)
 
     def plain(self, sample: Sample) -> Sample:
-        """The view that inference sees."""
+        """The view that inference sees. Of a tiled model's many, it is the central one."""
+        if self._preprocessing.tiled:
+            return crop(sample, self._preprocessing.scaled_size)
         sample = self._preprocessing.scale_sample(redraw_sample(sample, self._camera))
         window = self._preprocessing.central_window()
         return replace(sample, image=sample.image[window], mask=None if sample.mask is None else sample.mask[window])
@@ -77,7 +83,24 @@ class Augmentation:
         own, standard = self._copies.pipelines
         if own is not None:
             sample = self._preprocessing.scale_sample(_apply(own, sample, rng))
+        if sample.mask is not None:
+            sample = self._cropped_and_turned(sample, rng)
         return _apply(standard, sample, rng)
+
+    def _cropped_and_turned(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        settings, size = self._settings, self._preprocessing.scaled_size
+        degrees = rng.uniform(-1, 1) * settings.turn_degrees if settings.turn_degrees else 0.0
+        if self._preprocessing.tiled:
+            centre = random_centre(sample, size, self._ignore_index, rng)
+            sample = crop(sample, size, centre, rng.uniform(*settings.zoom), degrees)
+        elif degrees:
+            sample = crop(sample, size, degrees=degrees)
+        if settings.quarter_turns:
+            assert sample.mask is not None
+            turns = int(rng.integers(4))
+            image, mask = (np.ascontiguousarray(np.rot90(x, turns)) for x in (sample.image, sample.mask))
+            sample = self._preprocessing.scale_sample(replace(sample, image=image, mask=mask))
+        return sample
 
 
 def _apply(pipeline: A.Compose, sample: Sample, rng: np.random.Generator) -> Sample:

@@ -22,13 +22,15 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class Preprocessing:
     """Scale to `size`, take the central `crop` if there is one (both are height, width), and normalise RGB.
 
-    Without a `size`, which only a user's own network may lack, a photo keeps its own.
+    Without a `size`, which only a user's own network may lack, a photo keeps its own. A `tiled` model scales no photo,
+    and sees crops of `size`.
     """
 
     size: tuple[int, int] | None
     crop: tuple[int, int] | None = None
     mean: tuple[float, float, float] = IMAGENET_MEAN
     std: tuple[float, float, float] = IMAGENET_STD
+    tiled: bool = False
 
     def __post_init__(self) -> None:
         if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
@@ -78,7 +80,7 @@ class Preprocessing:
 
     def scale_sample(self, sample: Sample) -> Sample:
         """The first step alone: image, mask and camera at `size`."""
-        if self.size in (None, sample.image.shape[:2]):
+        if self.tiled or self.size in (None, sample.image.shape[:2]):
             return sample
         height, width = self.scaled_size
         image = as_image(self._scale(as_batch(sample.image)))

@@ -40,10 +40,12 @@ def _check(content: bytes, stages: Stages, seed: int) -> None:
 
     height, width = stages.model.description.preprocessing.scaled_size
     noise = np.random.default_rng(0).integers(256, size=(1, height + 5, width + 9, 3), dtype=np.uint8)
-    expected = stages.model.predict_batch(torch.from_numpy(noise).permute(0, 3, 1, 2), stages.samples, seed)
+    expected = stages.read(
+        stages.model.predict_batch(torch.from_numpy(noise).permute(0, 3, 1, 2), stages.samples, seed)
+    )
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     for name, found in zip(stages.outputs, session.run(None, {"image": noise}), strict=True):
-        wanted = getattr(expected, name).numpy()
+        wanted = expected[name].numpy()
         # A wrapped relocaliser may have no novelty.
         compared = wanted.dtype.kind == "f" and not np.isnan(wanted).all()
         if compared and not abs(found - wanted).mean() <= TOLERANCE * abs(wanted).mean() + 1e-6:

@@ -39,7 +39,9 @@ def build_graph(stages: Stages, seed: int, done: Callable[[], None]) -> onnx.Mod
     network, (height, width) = stages.model.network, stages.model.description.preprocessing.scaled_size
     # Of another size than the model's, so that the trace holds the scaling.
     photo = {"photo": torch.zeros(height + 13, width + 27, 3, dtype=torch.uint8)}
-    features = [{name: x.contiguous() for name, x in own.items()} for own in stages.before(photo["photo"])]
+    if tiled := stages.tile_outputs:
+        photo = {"tile": torch.zeros(height, width, 3, dtype=torch.uint8)}
+    features = [{name: x.contiguous() for name, x in own.items()} for own in stages.before(*photo.values())]
     shared = [_numbered(f"feature{member}_", list(own.values())) for member, own in enumerate(features)]
     with drawing(DropoutOff()):
         start = _numbered("start", stages.start(stages.members.heads[0](features[0])))
@@ -49,7 +51,7 @@ def build_graph(stages: Stages, seed: int, done: Callable[[], None]) -> onnx.Mod
 
     def after(photo: list[Tensor], first: list[Tensor], statistics: list[Tensor]) -> list[Tensor]:
         result = stages.after(photo[0], dict(zip(features[0], first, strict=True)), statistics)
-        return [getattr(result, name)[0] for name in stages.outputs]
+        return [x[0] for x in ([getattr(result, name) for name in tiled] or stages.read(result).values())]
 
     first = _trace("before", before, network, [photo], [name for own in shared for name in own])
     done()
@@ -59,8 +61,8 @@ def build_graph(stages: Stages, seed: int, done: Callable[[], None]) -> onnx.Mod
         loops.append(loop)
         constants |= series
     done()
-    last = _trace("after", after, network, [photo, shared[0], totals], [f"one_{name}" for name in stages.outputs])
-    done()
+    names = [f"tile_{name}" for name in tiled] or [f"one_{name}" for name in stages.outputs]
+    last = _trace("after", after, network, [photo, shared[0], totals], names)
     stored = [numpy_helper.from_array(x.contiguous().numpy(), name) for name, x in constants.items()]
     one_photo = helper.make_graph(
         [*first.node, *loops, *last.node],
@@ -70,7 +72,30 @@ def build_graph(stages: Stages, seed: int, done: Callable[[], None]) -> onnx.Mod
         [*first.initializer, *stored, *last.initializer],
         value_info=first.output,
     )
+    one_photo = _in_tiles(stages, one_photo) if tiled else one_photo
+    done()
     return _for_a_batch(one_photo, stages.outputs, {**stages.facts, "samples": stages.samples, "seed": seed})
+
+
+def _in_tiles(stages: Stages, one_tile: onnx.GraphProto) -> onnx.GraphProto:
+    """The graph for one photo, which loops over its tiles."""
+    height, width = stages.model.description.preprocessing.scaled_size
+    photo = {"photo": torch.zeros(height * 3 // 2, 2 * width + 3, 3, dtype=torch.uint8)}
+    count = len(stages.cut(photo["photo"]))
+    parts = {
+        f"tiles_{name}": torch.ones(count, *(side.dim_value for side in output.type.tensor_type.shape.dim))
+        for name, output in zip(stages.tile_outputs, one_tile.output, strict=True)
+    }
+
+    def join(photo: list[Tensor], parts: list[Tensor]) -> list[Tensor]:
+        result = stages.join(photo[0], dict(zip(stages.tile_outputs, parts, strict=True)))
+        return [x[0] for x in stages.read(result).values()]
+
+    first = _trace("cut", lambda photo: [stages.cut(*photo)], nn.Identity(), [photo], ["tiles"])
+    last = _trace("join", join, nn.Identity(), [photo, parts], [f"one_{name}" for name in stages.outputs])
+    loop = helper.make_node("Scan", ["tiles"], list(parts), body=one_tile, num_scan_inputs=1)
+    nodes, constants = [*first.node, loop, *last.node], [*first.initializer, *last.initializer]
+    return helper.make_graph(nodes, "in_tiles", first.input, last.output, constants)
 
 
 def _member_loop(
@@ -126,12 +151,14 @@ def _trace(
         def forward(self, lists: list[list[Tensor]]) -> list[Tensor]:
             return [x.clone() for x in function(*lists)]
 
-    free = {0: torch.export.Dim.DYNAMIC, 1: torch.export.Dim.DYNAMIC}
+    def free_axes(key: str) -> dict[int, Any]:
+        return dict.fromkeys(range(2 if key == "photo" else key.startswith("tiles_")), torch.export.Dim.DYNAMIC)
+
     inputs = [key for group in groups for key in group]
     traced = torch.export.export(
         Stage(),
         ([[x.clone() for x in group.values()] for group in groups],),
-        dynamic_shapes=([[free if key == "photo" else None for key in group] for group in groups],),
+        dynamic_shapes=([[free_axes(key) for key in group] for group in groups],),
         strict=False,
     )
     program = torch.onnx.export(traced, input_names=inputs, output_names=outputs, opset_version=OPSET, verbose=False)

@@ -6,16 +6,21 @@ import torch
 from torch import Tensor
 
 from vision_uq.core.predictor import Predictor
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.sampler import Features
+from vision_uq.settings import DecisionSettings
 
 
 class Stages:
     """`before` runs once, `fold` takes each sample's output in turn, and `after` gives the `outputs`.
 
     Tensors have a batch of one, except the photo (H, W, 3), which is RGB uint8. `facts` go into the file's metadata.
+    A model that works in tiles has `tile_outputs`. Those three stages then run on each tile that `cut` gives, and
+    `join` makes the result.
     """
 
     outputs: tuple[str, ...]
+    tile_outputs: tuple[str, ...] = ()
     model: Any
     facts: dict[str, Any]
 
@@ -40,6 +45,23 @@ class Stages:
     def after(self, photo: Tensor, features: Features, statistics: list[Tensor]) -> Any:
         """A result of `predict_batch`."""
         raise NotImplementedError
+
+    def cut(self, photo: Tensor) -> Tensor:
+        """The tiles (N, h, w, 3)."""
+        raise NotImplementedError
+
+    def join(self, photo: Tensor, tiles: dict[str, Tensor]) -> Any:
+        """A result of `predict_batch`, from the `tile_outputs` (N, ...)."""
+        raise NotImplementedError
+
+    def request(self, settings: DecisionSettings) -> None:
+        """Add the outputs that the settings ask for."""
+        if asked := settings.decisions():
+            raise ConfigError(f"{next(iter(asked))} is for segmentation models only.")
+
+    def read(self, result: Any) -> dict[str, Tensor]:
+        """The `outputs` of a result of `predict_batch`."""
+        return {name: getattr(result, name) for name in self.outputs}
 
 
 def photo_as_batch(photo: Tensor) -> Tensor:

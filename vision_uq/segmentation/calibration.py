@@ -21,6 +21,8 @@ from torch import Tensor
 from vision_uq.core.tally import histogram
 from vision_uq.runtime.devices import fetch, to_device, with_float64
 from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.segmentation.levels import frames_needed as frames_needed
+from vision_uq.segmentation.quality.calibration import QualityCalibration
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings as SegmentationCalibrationSettings
 
 # Stored calibrations hold curves over these two grids, so they are part of the model format.
@@ -51,7 +53,7 @@ class Evidence:
 
     `losses` (2, temperatures) is the negative log-likelihood, sampled and single-pass. `missed` (1 + C, thresholds) is
     the share whose true class is outside their set: of all pixels, and then of each class's. `frames` (1 + C,) counts
-    the images behind each of those rows. `kept` and `kept_wrong` (thresholds,) are for abstention.
+    the images behind each of those rows. `kept` and `kept_wrong` (C, thresholds) are for abstention, by label.
     """
 
     losses: Tensor
@@ -80,8 +82,10 @@ class Evidence:
         missed = torch.cat([misses.sum(dim=0, keepdim=True) / pixels, misses / sizes.clamp_min(1)[:, None]])
 
         last_kept = torch.searchsorted(upload(KEEP_THRESHOLDS), confidence.double(), right=True) - 1
+        bins = (labels * len(KEEP_THRESHOLDS) + last_kept)[None, None]
         kept, kept_wrong = (
-            histogram(last_kept[None, None], len(KEEP_THRESHOLDS), counted)[0].flip(0).cumsum(0).flip(0) / pixels
+            histogram(bins, classes * len(KEEP_THRESHOLDS), counted).view(classes, -1).flip(1).cumsum(1).flip(1)
+            / pixels
             for counted in (torch.ones_like(wrong), wrong)
         )
         some = upload(np.random.default_rng(0).permutation(len(places))[:TEMPERATURE_PIXELS])
@@ -106,7 +110,10 @@ def _losses(probabilities: Tensor, truth: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class SegmentationCalibration:
-    """Fitted with `samples` samples a frame. The curves are those of `Evidence`, as means over the images."""
+    """Fitted with `samples` samples a frame. The curves are those of `Evidence`, as means over the images.
+
+    Older files lack the curves for each class, and the `quality`.
+    """
 
     temperature: float
     single_pass_temperature: float
@@ -115,6 +122,11 @@ class SegmentationCalibration:
     missed: tuple[tuple[float, ...], ...]
     kept: tuple[float, ...]
     kept_wrong: tuple[float, ...]
+    class_kept: tuple[tuple[float, ...], ...] = ()
+    class_kept_wrong: tuple[tuple[float, ...], ...] = ()
+    abstain_by_class: bool = False
+    quality: QualityCalibration | None = None
+    single_pass_quality: QualityCalibration | None = None
 
     @classmethod
     def fit(cls, images: Iterable[Evidence], samples: int) -> "SegmentationCalibration":
@@ -128,7 +140,15 @@ class SegmentationCalibration:
         sampled, single = map(_best_temperature, total.losses)
         missed = tuple(map(mean, total.missed, total.frames))
         frames = tuple(total.frames.tolist())
-        return cls(sampled, single, samples, frames, missed, mean(total.kept), mean(total.kept_wrong))
+        kept, wrong = (mean(x.sum(axis=0)) for x in (total.kept, total.kept_wrong))
+        class_kept, class_wrong = (tuple(map(mean, x)) for x in (total.kept, total.kept_wrong))
+        return cls(sampled, single, samples, frames, missed, kept, wrong, class_kept, class_wrong)
+
+    def quality_for(self, samples: int) -> QualityCalibration:
+        """One pass has no spread to go by, and so has a calibration of its own."""
+        if not (found := self.quality if samples > 1 else self.single_pass_quality):
+            raise not_calibrated("for expected Dice and areas")
+        return found
 
     def supports(self, level: float, by_class: bool = False) -> bool:
         """Whether there were frames enough for sets at this level."""
@@ -155,27 +175,43 @@ class SegmentationCalibration:
 
     def keep_threshold(self, error_rate: float) -> float:
         """The lowest raw top probability above which the calibration frames' pixels err at most at this rate."""
-        if not 0 < error_rate < 1:
-            raise ConfigError(f"An error rate is a share between 0 and 1, such as 0.02, not {error_rate}.")
-        kept, wrong = np.array(self.kept), np.array(self.kept_wrong)
-        return float(KEEP_THRESHOLDS[(kept > 0) & (wrong <= error_rate * kept)].min(initial=math.inf))
+        return _keep_threshold(self.kept, self.kept_wrong, error_rate)
 
-    def _set_threshold(self, level: float, row: int, which: str) -> float:
+    def keep_thresholds(self, error_rate: float, by_class: bool | None = None) -> np.ndarray:
+        """`keep_threshold` for the pixels with each label (C,). With `by_class`, each label's own err at that rate."""
+        overall = self.keep_threshold(error_rate)
+        if not (self.abstain_by_class if by_class is None else by_class):
+            return np.full(len(self.frames) - 1, overall)
+        if not self.class_kept:
+            raise not_calibrated("for abstaining by class")
+        curves = zip(self.class_kept, self.class_kept_wrong, strict=True)
+        return np.array([_keep_threshold(*pair, error_rate) for pair in curves])
+
+    def recall_threshold(self, level: float, index: int, name: str) -> float:
+        """The raw probability from which a pixel joins this class's recall mask: its threshold of sets by class."""
+        return self._set_threshold(level, 1 + index, f" that hold {name}", "Recall masks")
+
+    def _set_threshold(self, level: float, row: int, which: str, what: str = "Sets") -> float:
         count, needed = self.frames[row], frames_needed(level)
         if count < needed:
             raise ConfigError(
-                f"Sets at level {level} need {needed} calibration frames{which}, and the model has {count}. "
+                f"{what} at level {level} need {needed} calibration frames{which}, and the model has {count}. "
                 "Ask for a lower level, or calibrate on more frames."
             )
         risk = (count * np.array(self.missed[row]) + 1) / (count + 1)
         return float(SET_THRESHOLDS[risk <= 1 - level + 1e-9].max())
 
 
-def frames_needed(level: float) -> int:
-    """The fewest calibration frames that can support sets at this level."""
-    if not 0 < level < 1:
-        raise ConfigError(f"A level is a probability between 0 and 1, such as 0.95, not {level}.")
-    return math.ceil(level / (1 - level) - 1e-9)
+def not_calibrated(purpose: str = "") -> ConfigError:
+    lack = f"The model holds no calibration {purpose}".strip()
+    return ConfigError(f"{lack}. Run vision-uq calibrate, or call its calibrate().")
+
+
+def _keep_threshold(kept: Sequence[float], wrong: Sequence[float], error_rate: float) -> float:
+    if not 0 < error_rate < 1:
+        raise ConfigError(f"An error rate is a share between 0 and 1, such as 0.02, not {error_rate}.")
+    enough = (np.array(kept) > 0) & (np.array(wrong) <= error_rate * np.array(kept))
+    return float(KEEP_THRESHOLDS[enough].min(initial=math.inf))
 
 
 def _best_temperature(losses: np.ndarray) -> float:

@@ -62,10 +62,11 @@ class Abstention(Tally):
     SUMS = ("_counts",)
 
     def __init__(self, calibration: SegmentationCalibration, error_rate: float) -> None:
-        self._error_rate, self._threshold, self._counts = error_rate, calibration.keep_threshold(error_rate), Sum(3)
+        self._error_rate, self._counts = error_rate, Sum(3)
+        self._thresholds = torch.from_numpy(calibration.keep_thresholds(error_rate))
 
     def add(self, raw: Tensor, labels: Tensor, truth: Truth) -> None:
-        kept = truth.known & (raw.gather(1, labels[:, None])[:, 0].double() >= self._threshold)
+        kept = truth.known & (raw.gather(1, labels[:, None])[:, 0] >= to_device(self._thresholds, raw.device)[labels])
         self._counts.add(torch.stack([truth.known, kept, kept & (labels != truth.labels)]).sum(dim=(1, 2, 3)))
 
     def figures(self) -> dict[str, Any]:

@@ -19,12 +19,16 @@ from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.metrics import Confusion, Truth
 from vision_uq.segmentation.pictures import Pictures
 from vision_uq.segmentation.prediction import check_drawing, drawn_maps, frame_figures, row_of
+from vision_uq.segmentation.quality.metrics import QualityScorer
 from vision_uq.segmentation.record import Overview, SegmentationRecord
 from vision_uq.segmentation.report.gallery import WorstFrames
+from vision_uq.segmentation.report.quality import quality_sections
 from vision_uq.segmentation.report.sections import segmentation_sections
 from vision_uq.segmentation.report.stress import segmentation_stress_section
 from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.settings import EvalSettings
+
+_WAYS = ("sampled ", "single ")
 
 
 def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
@@ -36,7 +40,7 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
         frames.ignore_index,
         (model.classes, model.description.colours),
     )
-    record = SegmentationRecord(model, void, settings.samples)
+    record, scorer = SegmentationRecord(model, void, settings.samples), QualityScorer(model)
     clean, gallery = Overview(len(model.classes), void), WorstFrames(*legend, settings.measure, void)
     indices = iter(range(len(frames))[processes.share()])
     # The frames in flight, whose maps wait on the device until it is known whether the gallery wants them.
@@ -44,33 +48,43 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
 
     def compute(batch: Batch) -> dict[str, Tensor]:
         truth = _truth(batch, void)
-        result, confusion = record.add(model.start(batch.images, settings.seed), truth)
+        results = record.add(model.start(batch.images, settings.seed), truth)
+        result = results[0][0]
         drawn = drawn_maps(result, settings.measure, settings.false_alarms)
         for row, sample in enumerate(batch.samples):
             waiting.append((sample, {name: x[row] for name, x in drawn.items()}))
             if next(indices) % settings.stress.every == 0 and stress.amounts:
                 clean.add(result, truth, slice(row, row + 1))
         return {
-            "confusion": confusion,
+            **{
+                way + name: x
+                for way, (own, confusion) in zip(_WAYS, results, strict=True)
+                for name, x in scorer.observe(own, truth, confusion).items()
+            },
             **frame_figures(result, settings.false_alarms),
             **(drawn if settings.overlays else {}),
         }
 
-    def finish(sample: Sample, found: Arrays) -> dict[str, Any]:
+    def finish(sample: Sample, found: Arrays) -> tuple[dict[str, Any], list[Arrays]]:
         if settings.overlays:
             pictures = Pictures(sample.image, found["labels"], found, *legend)
             _write_overlays(
                 out / "overlays", sample.name.removeprefix(f"{settings.split}/"), pictures, settings.measure
             )
-        return {"name": sample.name, **Confusion.of_counts(found["confusion"], void).figures(), **row_of(found)}
+        observed = [{x.removeprefix(way): found.pop(x).copy() for x in [*found] if x.startswith(way)} for way in _WAYS]
+        figures = Confusion.of_counts(observed[0]["confusion"], void).figures()
+        return {"name": sample.name, **figures, **row_of(found), **scorer.row(observed[0])}, observed
 
-    rows, own = [], read_ahead(frames[processes.share()], "Evaluating")
-    for row in run(Job(compute, finish), own, model.device, settings.batch_size):
+    rows, observations, own = [], [], read_ahead(frames[processes.share()], "Evaluating")
+    for row, observed in run(Job(compute, finish), own, model.device, settings.batch_size):
         gallery.offer(*waiting.popleft(), row["pixel_accuracy"], row["score"])
         rows.append(row)
+        observations.append(observed)
     record, clean, gallery = map(processes.merged, (record, clean, gallery))
-    metrics = record.figures()
-    sections = segmentation_sections(record, metrics, gallery.section())
+    metrics, rows = record.figures(), processes.reassemble(rows)
+    sampled, single = map(scorer.figures, zip(*processes.reassemble(observations), strict=True))
+    metrics |= sampled | {"single_pass": metrics["single_pass"] | single}
+    sections = segmentation_sections(record, metrics, [gallery.section(), *quality_sections(metrics, rows)])
     if stress.amounts:
         level = partial(_stress_level, model, stress, settings)
         metrics["stress"] = {
@@ -78,7 +92,7 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
             for kind, amounts in stress.amounts.items()
         }
         sections.append(segmentation_stress_section(metrics["stress"]))
-    return Evaluation(metrics, processes.reassemble(rows), sections)
+    return Evaluation(metrics, rows, sections)
 
 
 def _truth(batch: Batch, ignore_index: int) -> Truth:

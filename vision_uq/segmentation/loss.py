@@ -1,4 +1,4 @@
-"""Class-weighted cross-entropy, and the Lovasz loss, which aims at IoU itself."""
+"""Class-weighted cross-entropy, and the Lovasz and Dice losses, which aim at IoU and Dice themselves."""
 
 from collections.abc import Sequence
 
@@ -55,6 +55,18 @@ def lovasz_loss(probabilities: Tensor, truth: Tensor, negligible: float = 0.02) 
     return torch.stack(losses).mean() if losses else probabilities.sum()
 
 
+def dice_loss(probabilities: Tensor, truth: Tensor, known: Tensor) -> Tensor:
+    """1 - soft Dice, averaged over each image and each class that it holds.
+
+    Takes probabilities (B, C, N), class indices (B, N), and which of those are `known` (B, N).
+    """
+    classes = torch.arange(probabilities.shape[1], device=truth.device)
+    members = (truth[:, None] == classes[:, None]) & known[:, None]
+    sizes, predicted = members.sum(dim=2), (probabilities * known[:, None]).sum(dim=2)
+    dice = 2 * (probabilities * members).sum(dim=2) / (sizes + predicted).clamp_min(1)
+    return ((1 - dice) * (sizes > 0)).sum() / (sizes > 0).sum().clamp_min(1)
+
+
 def _logits_at(logits: Tensor, pixels: Tensor, height: int, width: int) -> Tensor:
     """(B, C, 1, N): the logits (B, C, h, w), scaled to `height` and `width`, at the pixels with these indices (N,)."""
     if logits.is_mps:  # its grid_sample has no gradient
@@ -69,10 +81,12 @@ class SegmentationObjective(Objective):
 
     weights: Tensor
 
-    def __init__(self, weights: np.ndarray, ignore_index: int, pixels: int | None, lovasz: float = 0.0) -> None:
+    def __init__(
+        self, weights: np.ndarray, ignore_index: int, pixels: int | None, lovasz: float = 0.0, dice: float = 0.0
+    ) -> None:
         super().__init__()
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
-        self._ignore_index, self._pixels, self._lovasz = ignore_index, pixels, lovasz
+        self._ignore_index, self._pixels, self._lovasz, self._dice = ignore_index, pixels, lovasz, dice
         self.observed = Confusion(len(weights), ignore_index)
 
     @staticmethod
@@ -97,6 +111,8 @@ class SegmentationObjective(Objective):
             labelled = known.flatten().nonzero()[:, 0]
             probabilities = logits.softmax(1).transpose(0, 1).flatten(1).index_select(1, labelled)
             loss = loss + self._lovasz * lovasz_loss(probabilities, targets.flatten()[labelled])
+        if self._dice:
+            loss = loss + self._dice * dice_loss(logits.softmax(1).flatten(2), targets.flatten(1), known.flatten(1))
         return loss
 
     def observe(self, outputs: Tensor, masks: np.ndarray) -> None:

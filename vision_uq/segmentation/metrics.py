@@ -25,7 +25,7 @@ def ratio(numerator: np.ndarray | float, denominator: np.ndarray | float) -> np.
         return np.true_divide(numerator, denominator)
 
 
-def _mean_of_defined(values: np.ndarray) -> float:
+def mean_of_defined(values: np.ndarray) -> float:
     return float(ratio(np.nansum(values), np.isfinite(values).sum()))
 
 
@@ -95,9 +95,9 @@ class Confusion(Tally):
 
     def figures(self) -> dict[str, float]:
         return {
-            "miou": _mean_of_defined(self.iou),
+            "miou": mean_of_defined(self.iou),
             "pixel_accuracy": float(ratio(np.trace(self.counts), self.counts.sum())),
-            "class_accuracy": _mean_of_defined(ratio(np.diag(self.counts), self.counts.sum(axis=1))),
+            "class_accuracy": mean_of_defined(ratio(np.diag(self.counts), self.counts.sum(axis=1))),
         }
 
 

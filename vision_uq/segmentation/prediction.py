@@ -1,6 +1,8 @@
 """A segmenter on unlabelled photos. Of its maps, only those that are drawn or stored leave the device."""
 
-from collections.abc import Iterable
+import logging
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,42 +14,79 @@ from vision_uq.core.pipeline import Arrays, Batch, Job
 from vision_uq.core.task import Prediction
 from vision_uq.data.dataset import Sample
 from vision_uq.runtime.errors import ConfigError
+from vision_uq.segmentation.calibration import not_calibrated
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
+from vision_uq.segmentation.quality.review import THUMBNAILS, thumbnail, write_review
+from vision_uq.segmentation.quality.scoring import foreground
+from vision_uq.segmentation.requests import Requests
 from vision_uq.segmentation.results import SegmentationBatch, map_fields
 from vision_uq.segmentation.segmenter import Segmenter
+from vision_uq.segmentation.unknown.content import content_of_photo
 from vision_uq.segmentation.unknown.objects import count_objects
-from vision_uq.settings import FALSE_ALARMS, PredictSettings
+from vision_uq.settings import FALSE_ALARMS, DecisionSettings, PredictSettings
+
+logger = logging.getLogger(__name__)
 
 
 def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Prediction]:
-    if settings.track:
-        raise ConfigError("track is for relocalisation models only.")
+    if settings.track or settings.bag:
+        raise ConfigError(f"{'track' if settings.track else 'bag'} is for relocalisation models only.")
     check_drawing(model, settings.measure, settings.false_alarms)
     if settings.camera:
         raise ConfigError("camera is for relocalisation models only.")
-    if settings.tiled and (settings.batch_size or 1) > 1:
+    if model.tiled and settings.tiled is False:
+        raise ConfigError("This model was trained on crops, and cannot take a photo scaled to one. Leave tiled unset.")
+    tiled, requests = settings.tiled or model.tiled, Requests.of(model, settings)
+    if tiled and (settings.batch_size or 1) > 1:
         raise ConfigError("Tiled photos go one at a time. Leave batch_size unset.")
     stored = ["probabilities", *(entry.name for entry in model.maps)] if settings.raw else []
 
     def compute(batch: Batch) -> dict[str, Tensor]:
-        if settings.tiled:
+        if tiled:
             result = _tiled(model, batch.samples[0], settings)
         else:
             result = model.predict_batch(batch.images, settings.samples, settings.seed)
         drawn = drawn_maps(result, settings.measure, settings.false_alarms)
         wanted = {name: x for name, x in drawn.items() if settings.overlays or name != settings.measure}
-        return wanted | frame_figures(result, settings.false_alarms) | {name: getattr(result, name) for name in stored}
+        wanted |= frame_figures(result, settings.false_alarms) | requests.figures(result) | requests.masks(result)
+        return wanted | {name: getattr(result, name) for name in stored}
 
     def finish(sample: Sample, found: Arrays) -> Prediction:
         labels = found["labels"]
-        shares = (np.bincount(labels.ravel(), minlength=len(model.classes)) / labels.size).tolist()
-        row = row_of(found) | {f"share_{name}": x for name, x in zip(model.classes, shares, strict=True)}
+        areas = np.bincount(labels.ravel(), minlength=len(model.classes))
+        row = {key: x for key, x in row_of(found).items() if key != "expected_quality"}
+        row |= {f"share_{name}": x for name, x in zip(model.classes, (areas / labels.size).tolist(), strict=True)}
         row |= {"unknown_objects": count_objects(found[UNKNOWN_MASK])} if model.limits else {}
+        row |= _quality_cells(found, areas, model.classes) if requests.quality else {}
+        masks = _mask_files(found, requests, model.classes)
+        if requests.quality:
+            masks[THUMBNAILS] = thumbnail(sample.image, labels, model.classes, model.description.colours)
         pictures = Pictures(sample.image, labels, found, model.classes, model.description.colours)
         overlay = pictures.panel(settings.measure) if settings.overlays else None
-        return Prediction(row, overlay, labels, {name: found[name] for name in stored})
+        return Prediction(row, overlay, labels, {name: found[name] for name in stored}, masks)
 
-    return Job(compute, finish, 1 if settings.tiled else None)
+    return Job(compute, finish, 1 if tiled else None)
+
+
+def _quality_cells(found: Arrays, areas: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
+    columns = {"expected_dice": found["expected_dice"], "area_of": areas}
+    if "area_intervals" in found:
+        columns |= {"area_low": found["area_intervals"][:, 0], "area_high": found["area_intervals"][:, 1]}
+    by_class = {f"{key}_{classes[i]}": x[i].item() for i in foreground(classes) for key, x in columns.items()}
+    return {"expected_quality": found["expected_quality"].item(), **by_class}
+
+
+def _mask_files(found: Arrays, requests: Requests, classes: Sequence[str]) -> dict[str, np.ndarray]:
+    """By folder, as 0 and 255. A class's folder has its index too, since only part of a name may be usable."""
+    masks = {"abstain": found["abstain"]} if "abstain" in found else {}
+    for kind, key, thresholds in (
+        ("set", "prediction_set", requests.sets),
+        ("recall", "recall_mask", requests.recall),
+    ):
+        for index in () if thresholds is None else np.flatnonzero(np.isfinite(thresholds)):
+            name = re.sub(r"[^\w-]+", "_", classes[index])[:60]
+            masks[f"{kind}_{index}_{name}"] = found[key][index]
+    return {folder: mask * np.uint8(255) for folder, mask in masks.items()}
 
 
 def check_drawing(model: Segmenter, measure: str, false_alarms: float) -> None:
@@ -86,8 +125,14 @@ def _tiled(model: Segmenter, sample: Sample, settings: PredictSettings) -> Segme
     fitted: dict[str, Any] = (
         {"limits": found.limits, "photo_novelty": torch.tensor([found.novelty])} if found.limits else {}
     )
+    fitted |= {"calibration": found.calibration, "content": content_of_photo(sample.image)}
     return SegmentationBatch(labels, probabilities, raw, samples=found.samples, **map_fields(maps), **fitted)
 
 
 def conclude_prediction(model: Segmenter, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path) -> None:
-    """`frames.csv` says it all."""
+    if not (model.calibration and (quality := model.calibration.quality)):
+        logger.info("There is no review queue. %s", not_calibrated("for expected Dice"))
+        return
+    level = Requests.of(model, DecisionSettings(area_level=settings.area_level)).area_level
+    write_review(rows, model.classes, model.description.colours, quality, level, out)
+    logger.info("Review queue: %s", out / "review.html")

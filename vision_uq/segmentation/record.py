@@ -15,6 +15,7 @@ from vision_uq.segmentation.metrics import Reliability, SegmentationMetrics, Tru
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.running import RunningSegmentation
 from vision_uq.segmentation.segmenter import Segmenter
+from vision_uq.segmentation.tiled import RunningTiles
 from vision_uq.segmentation.unknown.metrics import Detection, FalseAlarms
 
 SAMPLE_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
@@ -98,10 +99,10 @@ class SegmentationRecord(Tally):
         self._abstention = [Abstention(calibration, rate) for rate in ERROR_RATES if calibration]
         self._alarms = [FalseAlarms(model.limits, classes)] if model.limits else []
 
-    def add(self, running: RunningSegmentation, truth: Truth) -> tuple[SegmentationBatch, Tensor]:
-        """Return the batch's result with all the samples, and each image's confusion (B, C, C)."""
+    def add(self, running: RunningSegmentation | RunningTiles, truth: Truth) -> list[tuple[SegmentationBatch, Tensor]]:
+        """Return the batch's result and each image's confusion (B, C, C): with all the samples, and of one pass."""
         samples, single = running.check(self._wanted), running.single_pass().result()
-        self.single.add(single, truth)
+        single_confusion = self.single.add(single, truth)
         self._add_to_curve(0, single.raw_probabilities, truth)
         for count in (count for count in SAMPLE_COUNTS if count < samples):
             self._add_to_curve(count, running.advance(count).raw_probabilities(), truth)
@@ -116,7 +117,7 @@ class SegmentationRecord(Tally):
             abstention.add(raw, labels, truth)
         for alarms in self._alarms:
             alarms.add(result, truth)
-        return result, self.sampled.add(result, truth)
+        return [(result, self.sampled.add(result, truth)), (single, single_confusion)]
 
     def _add_to_curve(self, count: int, raw: Tensor, truth: Truth) -> None:
         if count not in self._by_samples:

@@ -34,10 +34,15 @@ class RunningSegmentation:
         count: Callable[[Samples, int], int],
         sighting: Sighting | None,
         limits: Limits | None,
+        content: Tensor | None = None,
     ) -> None:
         self._samples, self._seed, self._size, self._photo_size = samples, seed, size, photo_size
         self._calibration, self._count, self._sighting, self._limits = calibration, count, sighting, limits
-        self._moments, self._single = self._new_moments(), False
+        self._moments, self._single, self._content = self._new_moments(), False, content
+
+    @property
+    def temperature(self) -> float | None:
+        return temperature_of(self._calibration, self._single)
 
     def check(self, wanted: int) -> int:
         """How many samples there will be where `wanted` are asked for. Far fewer than in calibration is a warning."""
@@ -68,7 +73,7 @@ class RunningSegmentation:
     def result(self) -> SegmentationBatch:
         found = self._moments.result()
         result = summarise(found, self._samples.features, self._photo_size, self._calibration, self._single)
-        return with_unknown(result, found, self._sighting, self._limits)
+        return with_unknown(replace(result, content=self._content), found, self._sighting, self._limits)
 
     def _new_moments(self) -> ClassMoments:
         return ClassMoments(size=self._size, scratch_bytes=self._samples.scratch_bytes)
@@ -89,10 +94,15 @@ def summarise(
         elif isinstance(entry, SampledMap):
             maps[entry.name] = scale_maps(entry.compute(found, features)[:, None], size)[:, 0]
     labels = raw.max(dim=1).indices  # many times faster than argmax on a CPU
-    probabilities = raw
-    if calibration:
-        probabilities = temper(raw, calibration.single_pass_temperature if single_pass else calibration.temperature)
-    return SegmentationBatch(labels, probabilities, raw, samples=found.samples, **map_fields(maps))
+    probabilities = temper(raw, temperature) if (temperature := temperature_of(calibration, single_pass)) else raw
+    own = {"samples": found.samples, "calibration": calibration}
+    return SegmentationBatch(labels, probabilities, raw, **own | map_fields(maps))
+
+
+def temperature_of(calibration: SegmentationCalibration | None, single_pass: bool) -> float | None:
+    if calibration is None:
+        return None
+    return calibration.single_pass_temperature if single_pass else calibration.temperature
 
 
 def with_unknown(

@@ -10,14 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vision_uq.core.folds import Fold
 from vision_uq.core.maps import UncertaintyMap
 from vision_uq.core.network import build_network
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.predictor import Frames, Predictor, by_architecture
 from vision_uq.core.prototypes import Prototypes
-from vision_uq.core.provenance import Provenance
+from vision_uq.core.provenance import Provenance, digests_of
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
+from vision_uq.data.crops import Crops
 from vision_uq.data.dataset import SEGMENTATION, Dataset
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.masks import VOID
@@ -34,17 +36,22 @@ from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.segmentation.calibration import SegmentationCalibration
-from vision_uq.segmentation.fitting import fit_calibrations
+from vision_uq.segmentation.fitting import Calibrator
 from vision_uq.segmentation.maps import MAPS, map_named
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch, map_fields
 from vision_uq.segmentation.running import RunningSegmentation, summarise, with_unknown
 from vision_uq.segmentation.settings import ModelSettings, SegmentationCalibrationSettings
-from vision_uq.segmentation.tiling import TiledSegmentation, blend_tiles
+from vision_uq.segmentation.tiled import RunningTiles
+from vision_uq.segmentation.tiling import TiledSegmentation, Tiling, blend_tiles
+from vision_uq.segmentation.unknown.content import content_of
 from vision_uq.segmentation.unknown.detector import Detector, Sighting
 from vision_uq.segmentation.unknown.fitting import Fitter
 from vision_uq.segmentation.unknown.limits import Limits, UnknownCalibration, not_fitted
+from vision_uq.settings import OVERLAP
 
 DEFAULT_TILE = (512, 512)
+# A tiled model learns what is familiar from about this many crops.
+_FAMILIAR_CROPS = 120
 _PROTOTYPES = "unknown.prototypes"
 
 
@@ -65,7 +72,8 @@ class SegmenterDescription:
 class Segmenter(Predictor):
     """Labels and per-pixel uncertainty for photos of any size.
 
-    Statistics are taken at the size that the model was trained at, and then scaled to the photo's.
+    Statistics are taken at the size that the model was trained at, and then scaled to the photo's. A model that was
+    trained on crops is `tiled`: it takes them tile by tile, at the photo's own scale.
     """
 
     task = SEGMENTATION
@@ -91,6 +99,10 @@ class Segmenter(Predictor):
     def calibration(self) -> SegmentationCalibration | None:
         """The one that holds for this model's results."""
         return self.description.fast_calibration if self.coarse else self.description.calibration
+
+    @property
+    def tiled(self) -> bool:
+        return self.description.preprocessing.tiled
 
     @property
     def maps(self) -> list[UncertaintyMap]:
@@ -140,6 +152,8 @@ class Segmenter(Predictor):
         if isinstance(image, list | tuple):
             return [self.predict(item, samples, seed, tolerance) for item in image]
         photo = self.read_photo(image)  # type: ignore[arg-type]
+        if self.tiled:
+            return self._in_tiles(photo, samples, seed, OVERLAP, tolerance)
         return self._as_result(self.start(as_batch(photo), seed).sample(samples, tolerance).result(), photo)
 
     def predict_batch(self, images: Tensor, samples: int = 40, seed: int = 0) -> SegmentationBatch:
@@ -147,18 +161,14 @@ class Segmenter(Predictor):
         return self.start(images, seed).sample(samples).result()
 
     def predict_tiled(
-        self, image: ImageSource, samples: int = 40, seed: int = 0, overlap: float = 0.25
+        self, image: ImageSource, samples: int = 40, seed: int = 0, overlap: float = OVERLAP
     ) -> Segmentation:
         """Segment a large photo without shrinking it, in tiles of the training size that share `overlap` of a side.
 
         Use it where things in the photo are as many pixels large as they were to the model in training. A wrapped
         network without a size gets tiles of 512x512.
         """
-        photo = self.read_photo(image)
-        self.check_pixels(photo.shape[0] * photo.shape[1])
-        tile = self.description.preprocessing.size or DEFAULT_TILE
-        found = blend_tiles(photo, tile, overlap, partial(self.predict_batch, samples=samples, seed=seed))
-        return TiledSegmentation(**found, image=photo, **self._legend())
+        return self._in_tiles(self.read_photo(image), samples, seed, overlap)
 
     def compare(self, image: ImageSource, samples: int = 40, seed: int = 0) -> tuple[Segmentation, Segmentation]:
         """The sampled result, and that of one pass with dropout off, for the price of one trunk."""
@@ -174,17 +184,28 @@ class Segmenter(Predictor):
         for count in counts:
             yield self._as_result(running.advance(count).result(), photo)
 
-    def start(self, images: Tensor, seed: int = 0) -> RunningSegmentation:
+    def start(self, images: Tensor, seed: int = 0) -> RunningSegmentation | RunningTiles:
         """Run the trunk on images as for `predict_batch`, and leave the samples to be drawn."""
         images = self._on_device(images)
         self.check_pixels(images[:, 0].numel())
-        inputs = self.description.preprocessing(images)
-        size = None if self.coarse else (inputs.shape[2], inputs.shape[3])
-        samples = self.source.start(inputs, embed=bool(detector := self.detector))
-        sighting = Sighting(detector, images, inputs, samples.features[EMBEDDING]) if detector else None
-        return RunningSegmentation(
-            samples, seed, size, images.shape[2:], self.calibration, self._count, sighting, self.limits
-        )
+        content = content_of(images) if self.calibration and self.calibration.quality else None
+        if not self.tiled:
+            return self._start_whole(images, seed, content)
+        tiling = Tiling(images.shape[2:], self.description.preprocessing.scaled_size)
+        return RunningTiles(tiling, [self._start_whole(tile, seed) for tile in tiling.cut(images)], content)
+
+    def cross_calibrate(self, folds: Sequence["Fold[Segmenter]"], settings: SegmentationCalibrationSettings) -> None:
+        """Fit the calibration on the training frames, each scored by the twin that was trained without its fold."""
+        # The prototypes know every fold, so these frames can say nothing of the unknown.
+        calibrator = Calibrator(self.description.preprocessing, None, self.classes, settings, self.device)
+        share, used = settings.frames / sum(len(fold.frames) for fold in folds), list[str]()
+        for fold in folds:
+            frames = _evenly(fold.frames, max(1, round(share * len(fold.frames))))
+            calibrator.add(fold.model.source, frames, f"Calibrating on fold {fold.number + 1} of {len(folds)}")
+            used += digests_of(frames)
+        found = calibrator.fit()
+        self.description = replace(self.description, calibration=found.full, fast_calibration=found.fast)
+        self._set_record(replace(self.description.trained_on.record, calibrated=tuple(used)))
 
     def fit_novelty(
         self, photos: Frames | Sequence[ImageSource] | str | os.PathLike[str], forget: bool = False
@@ -195,9 +216,11 @@ class Segmenter(Predictor):
         Give the training photos, or those of a new site: all that they show counts as known from then on. So does
         what was known before, unless `forget` is set. Training calls this itself. The labels do not change.
         """
-        samples = self.as_dataset(photos) if has_labels(photos) else Photos(photos)  # type: ignore[arg-type]
+        samples = self.as_dataset(photos) if has_labels(photos) else Photos(photos, self.tones)  # type: ignore[arg-type]
         void = samples.ignore_index if isinstance(samples, Dataset) else VOID
-        fitter = Fitter(self.source, self.description.preprocessing, self.device, samples, void)
+        preprocessing, each = self.description.preprocessing, min(4, 1 + _FAMILIAR_CROPS // max(1, len(samples)))
+        seen = Crops(samples, preprocessing.scaled_size, each) if self.tiled else samples
+        fitter = Fitter(self.source, preprocessing, self.device, seen, void)
         earlier = self.description.unknown
         self.prototypes, fitted = fitter.fit(
             (self.prototypes, earlier) if self.prototypes and earlier and not forget else None
@@ -266,10 +289,30 @@ class Segmenter(Predictor):
             summarise(found, features or {}, images.shape[2:], self.calibration, single_pass),
             self.detector,
         )
+        result = replace(result, content=content_of(images))
         if not (detector and features and EMBEDDING in features):
             return result
         sighting = Sighting(detector, images, self.description.preprocessing(images), features[EMBEDDING])
         return with_unknown(result, found, sighting, self.limits)
+
+    def _start_whole(self, images: Tensor, seed: int, content: Tensor | None = None) -> RunningSegmentation:
+        inputs = self.description.preprocessing(images)
+        size = None if self.coarse else (inputs.shape[2], inputs.shape[3])
+        samples = self.source.start(inputs, embed=bool(detector := self.detector))
+        sighting = Sighting(detector, images, inputs, samples.features[EMBEDDING]) if detector else None
+        return RunningSegmentation(
+            samples, seed, size, images.shape[2:], self.calibration, self._count, sighting, self.limits, content
+        )
+
+    def _in_tiles(
+        self, photo: np.ndarray, samples: int, seed: int, overlap: float, tolerance: float | None = None
+    ) -> Segmentation:
+        def segment(tile: Tensor) -> SegmentationBatch:
+            return self._start_whole(self._on_device(tile), seed).sample(samples, tolerance).result()
+
+        self.check_pixels(photo.shape[0] * photo.shape[1])
+        found = blend_tiles(photo, self.description.preprocessing.size or DEFAULT_TILE, overlap, segment)
+        return TiledSegmentation(**found, image=photo, **self._legend())
 
     def _from_pairs(self, pairs: Frames) -> Dataset:
         void = self.description.trained_on.ignore_index
@@ -277,11 +320,11 @@ class Segmenter(Predictor):
 
     def _fit_calibration(self, frames: Dataset, settings: SegmentationCalibrationSettings | None) -> Dataset:
         settings, description = settings or SegmentationCalibrationSettings(), self.description
-        chosen = np.linspace(0, len(frames) - 1, min(len(frames), settings.frames)).round().astype(int)
-        frames = frames.with_frames(frames.frames[index] for index in chosen)
-        found = fit_calibrations(
-            self.source, description.preprocessing, self.detector, frames, settings.samples, self.device
-        )
+        if description.calibration and description.calibration.abstain_by_class:
+            settings = replace(settings, abstain_by_class=True)
+        calibrator = Calibrator(description.preprocessing, self.detector, self.classes, settings, self.device)
+        calibrator.add(self.source, frames := _evenly(frames, settings.frames))
+        found = calibrator.fit()
         model, unknown = description.model, description.unknown and replace(description.unknown, held_out=found.unknown)
         if isinstance(model, WrappedSettings):
             model = replace(model, usual_size=found.usual_size)
@@ -301,3 +344,8 @@ class Segmenter(Predictor):
     def _legend(self) -> dict[str, Any]:
         names = {"classes": self.classes, "colours": self.description.colours}
         return names | {"calibration": self.calibration, "limits": self.limits}
+
+
+def _evenly(frames: Dataset, most: int) -> Dataset:
+    chosen = np.linspace(0, len(frames) - 1, min(len(frames), most)).round().astype(int)
+    return frames.with_frames(frames.frames[index] for index in chosen)

@@ -73,6 +73,12 @@ class SegmentationLossSettings:
     pixels: int | None = 16384
     # The weight of the Lovasz loss beside cross-entropy.
     lovasz: float = 0.0
+    # The weight of 1 - soft Dice, by image, in which a small thing counts as much as a large one.
+    dice: float = 0.0
+
+    def __post_init__(self) -> None:
+        if min(self.lovasz, self.dice) < 0:
+            raise ConfigError("loss.lovasz and loss.dice cannot be negative.")
 
 
 @dataclass
@@ -80,6 +86,8 @@ class SegmentationCalibrationSettings:
     samples: int = 40
     # Use at most this many of the held-out frames, evenly spaced. Sets at level L need L / (1 - L) frames.
     frames: int = 500
+    # Whether `abstain` holds each predicted class to its error rate. A large background would hide a small class.
+    abstain_by_class: bool = False
 
     def __post_init__(self) -> None:
         if min(self.samples, self.frames) < 1:

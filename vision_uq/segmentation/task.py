@@ -1,14 +1,13 @@
 """The segmentation task; see `Task`."""
 
+import logging
 from collections.abc import Sequence
-
-import numpy as np
+from dataclasses import replace
 
 from vision_uq.core.folds import Fold
 from vision_uq.core.provenance import Provenance
-from vision_uq.data.dataset import Dataset, Sample
+from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, warn
 from vision_uq.segmentation.calibration import NothingLabelled
 from vision_uq.segmentation.evaluation import evaluate
@@ -18,15 +17,18 @@ from vision_uq.segmentation.prediction import conclude_prediction, prediction_jo
 from vision_uq.segmentation.report.comparison import comparison_sections
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
+from vision_uq.segmentation.survey import MaskSurvey
 from vision_uq.segmentation.unknown.fitting import NothingToFit
-from vision_uq.settings import TrainSettings
+from vision_uq.settings import InputSettings, TrainSettings
 
 __all__ = [
     "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
     "evaluate", "finish", "prediction_job", "recalibrate",
 ]  # fmt: skip
 
-HEADLINE = ("miou", "pixel_accuracy", "ece", "error_auroc")
+logger = logging.getLogger(__name__)
+
+HEADLINE = ("miou", "dice", "pixel_accuracy", "ece", "error_auroc")
 LossSettings = SegmentationLossSettings
 ExportStages = SegmenterStages
 
@@ -34,11 +36,13 @@ ExportStages = SegmenterStages
 def create(
     settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
 ) -> tuple[Segmenter, SegmentationObjective]:
-    if preprocessing.crop:
-        raise ConfigError("A segmenter must see the whole photo. Leave input.crop unset.")
-    counts = np.array([_pixel_counts(sample, frames) for sample in read_ahead(frames, "Counting the classes")])
-    loss = settings.loss
-    objective = SegmentationObjective(class_weights(counts, loss), frames.ignore_index, loss.pixels, loss.lovasz)
+    survey, loss = MaskSurvey.of(frames), settings.loss
+    if not settings.init and _trains_on_crops(settings.input, survey):
+        side = settings.input.crop or settings.input.short_side
+        preprocessing = replace(preprocessing, size=(side, side), crop=None, tiled=True)
+        logger.info("Training on crops of %dx%d at the photos' own scale. The model will predict in tiles.", side, side)
+    weights = class_weights(survey.pixels, loss)
+    objective = SegmentationObjective(weights, frames.ignore_index, loss.pixels, loss.lovasz, loss.dice)
     description = SegmenterDescription(settings.model, preprocessing, provenance, frames.classes, frames.colours)
     return Segmenter(description, settings.model.pretrained), objective
 
@@ -52,10 +56,14 @@ def finish(
         warn(f"{error} The model is saved without it.")
     model.to(model.device, precision="float32")
     try:
-        if held_out:
+        if folds:
+            model.cross_calibrate(folds, settings.calibration)
+        elif held_out:
             model.calibrate(held_out, settings.calibration)
     except NothingLabelled as error:  # no reason to lose the training
         warn(f"{error} The model is saved without one.")
+    if model.calibration and (quality := model.calibration.quality):
+        logger.info("Mean Dice by image on the %d calibration frames: %.3f", quality.frames, quality.mean_dice)
 
 
 def recalibrate(model: Segmenter, frames: Dataset, samples: int) -> None:
@@ -66,6 +74,9 @@ def adapt_data(model: Segmenter, data: Dataset) -> Dataset:
     return model.as_dataset(data)
 
 
-def _pixel_counts(sample: Sample, frames: Dataset) -> np.ndarray:
-    assert sample.mask is not None
-    return frames.pixel_counts(sample.mask)[:-1]
+def _trains_on_crops(settings: InputSettings, survey: MaskSurvey) -> bool:
+    if settings.tiled is None:
+        return bool(settings.crop) or survey.too_thin_for(settings.short_side)
+    if settings.crop and not settings.tiled:
+        raise ConfigError("A segmenter that is trained on crops predicts in tiles. Add input.tiled=true.")
+    return settings.tiled

@@ -73,7 +73,8 @@ class _Loss(nn.Module):
 class Learner:
     """Goes on from `state`, and keeps its losses, history and best weights up to date.
 
-    Fabric looks after the precision, the scaling of gradients and their exchange between processes.
+    Fabric looks after the precision, the scaling of gradients and their exchange between processes. Unless
+    validation `picks`, it is only logged, and the latest weights count as the best.
     """
 
     def __init__(
@@ -83,7 +84,9 @@ class Learner:
         preprocessing: Preprocessing,
         settings: OptimisationSettings,
         state: TrainingState,
+        picks: bool = True,
     ) -> None:
+        self._picks = picks
         self.network, self.objective, self.state, self._settings = network, objective, state, settings
         self._loss = _Loss(network, objective, preprocessing)
         if state.weights:
@@ -148,7 +151,7 @@ class Learner:
         since = int(state.history[-1]["step"]) if state.history else 0
         state.history.append({"step": state.step, "loss": fmean(state.losses[since:]), **found.figures})
         # An undefined cost, as from all-void masks, lets the later weights win.
-        if not found.cost > state.best_cost:
+        if not (self._picks and found.cost > state.best_cost):
             state.best_cost, state.best_weights = found.cost, self._copy_weights()
 
     def capture(self) -> TrainingState:

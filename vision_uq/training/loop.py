@@ -51,11 +51,12 @@ def fit(
     folder: RunFolder,
     loggers: Sequence[Logger] = (),
     fold_heads: Sequence[Network] = (),
+    picks: bool = True,
 ) -> None:
     """Train `model` on from `state`, and leave it with its best weights, even if training diverges.
 
     Each process caches, trains on and validates its own share of the frames. Each of the `fold_heads` is trained
-    beside the model's own, without the frames of its fold.
+    beside the model's own, without the frames of its fold. Unless validation `picks`, the last weights are the best.
     """
     train, preprocessing, network = settings.train, model.description.preprocessing, model.network
     assert isinstance(network, Network)
@@ -71,7 +72,7 @@ def fit(
         Views(data[processes.share()], augmentation, objective.target, settings.seed + processes.rank())
         for data in (frames, held_out)
     )
-    learner = Learner(network, objective, preprocessing, train, state)
+    learner = Learner(network, objective, preprocessing, train, state, picks)
     try:
         if state.step < train.steps:
             _descend(model, learner, views, plain_views, settings, folder, loggers)
@@ -115,6 +116,8 @@ def _descend(
             cache = FeatureCache(model, precision, room, store, keep, settings.cache.half)
             # A short run would never see the later views.
             count = min(settings.cache.views, -(-train.steps * batch // len(views)))
+            if settings.cache.most_views:
+                count = min(count, max(1, settings.cache.most_views // processes.count() // len(views)))
             source = CachedViews(cache.examples(views, count, "Caching training features"), len(views))
             validation = cache.examples(plain_views, 1, "Caching validation features")
         schedule: Indexed[Example] = Schedule(source, len(views), train.steps * batch, settings.seed + rank)

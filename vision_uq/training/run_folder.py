@@ -65,6 +65,11 @@ class RunFolder:
         """Whether it resumes an older checkpoint, whose run held frames out whatever the experiment does now."""
         return self._resuming and "data.folds" not in self._saved_state().recipe
 
+    @property
+    def predates_windows(self) -> bool:
+        """Whether it resumes an older checkpoint, whose 16-bit photos kept their top 8 bits."""
+        return self._resuming and "data.window" not in self._saved_state().recipe
+
     def begin(self, frames: Dataset, held_out: Dataset) -> TrainingState:
         """The checkpoint's state if the run resumes, and otherwise a new one."""
         data = [frames.classes, *([frame.name for frame in part.frames] for part in (frames, held_out))]

@@ -15,37 +15,64 @@ from vision_uq.data.street.writing import write_street
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.settings import TrainingDataSettings
+from vision_uq.training.roles import Roles
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class TrainingSplits:
-    """`held_out` frames pick the best weights. With folds there are none, unless the data has a val split."""
+    """With folds there are no `held_out` frames, unless the data has a val split.
+
+    Of those, the `picking` ones choose the best weights. Where there are none, the last weights are kept.
+    """
 
     frames: Dataset
     held_out: Dataset
     provenance: Provenance
+    picking: Dataset
+    calibrating: Dataset
 
 
-def training_splits(source: TrainingDataSettings, task: str, out: Path, by_number: bool) -> TrainingSplits:
-    """`out` is where the street is rendered, if that is the data. `by_number` is as for `Reading`."""
-    data, digests = _checked_data(source, task, out, by_number)
+def training_splits(
+    source: TrainingDataSettings,
+    task: str,
+    out: Path,
+    by_number: bool,
+    roles: Roles | None = None,
+    top_bits: bool = False,
+) -> TrainingSplits:
+    """`out` is where the street is rendered, if that is the data. `by_number` is as for `Reading`.
+
+    Without `roles`, the held-out frames both pick the weights and calibrate. With `top_bits`, 16-bit photos get no
+    window.
+    """
+    data, digests = _checked_data(source, task, out, by_number, top_bits)
     frames, held_out, held_names = require_split(data, "train"), data.split("val"), tuple[str, ...]()
     if data.made_splits:
         logger.info(describe_made_splits(data))
         frames = data.with_frames(frame for frame in data.frames if frame.split != "test")
     has_val = bool(held_out) and source.use_val and not data.made_splits
     folds, holdout = tuple[int, ...](), data[:0].frames
+    if roles and source.folds is None:
+        count = len(held_out if has_val else hold_out_runs(frames, source.holdout, source.holdout_run)[1])
+        source = replace(source, folds=roles.folds(count) if len(frames) > count else 0)
+        if source.folds:
+            logger.info("%d held-out frames are too few, so all frames will calibrate. data.folds=0 is quicker.", count)
     if source.folds or not has_val:
         rest, runs = hold_out_runs(frames, source.holdout, source.holdout_run)
         held_names = tuple(frame.name for frame in runs.frames)
     if source.folds:
         folds = tuple(deal_folds(len(frames), source.folds, source.holdout, source.holdout_run).tolist())
         held_out, holdout = held_out if has_val else held_out[:0], runs.frames
+        if source.use_all and data.made_splits:
+            dealt = dict(zip(frames.frames, folds, strict=True))
+            frames, folds = data, tuple(dealt.get(frame, 0) for frame in data.frames)
+            holdout += data.split("test").frames
     elif not has_val:
         frames, held_out = rest, runs
-    trained, validated, unused = (tuple(map(digests.__getitem__, x)) for x in (frames.frames, held_out.frames, holdout))
+    picking, calibrating = roles.divide(held_out) if roles and not folds else (held_out, held_out)
+    trained, validated, unused = (tuple(map(digests.__getitem__, x)) for x in (frames.frames, picking.frames, holdout))
     provenance = Provenance(
         str(data.root.resolve()),
         data.format,
@@ -60,12 +87,13 @@ def training_splits(source: TrainingDataSettings, task: str, out: Path, by_numbe
         SplitRecord(trained, validated, holdout=unused),
         folds,
         data.window,
+        data.bands,
     )
-    return TrainingSplits(frames, held_out, provenance)
+    return TrainingSplits(frames, held_out, provenance, picking, calibrating)
 
 
 def _checked_data(
-    source: TrainingDataSettings, task: str, out: Path, by_number: bool
+    source: TrainingDataSettings, task: str, out: Path, by_number: bool, top_bits: bool
 ) -> tuple[Dataset, dict[Frame, str]]:
     """A bad frame should stop the run now. One in the test split is only a warning, since training never reads it."""
     if source.root is None and source.street:
@@ -75,6 +103,7 @@ def _checked_data(
         source = replace(source, root=str(out / "street" / task))
     problems, for_later = Problems(), Problems()
     data = read_data(source, problems, by_number)
+    data = replace(data, window=None) if top_bits else data
     if data.task != task:
         raise DataError(f"{data.root} is {data.task} data, but the model is for {task}. Try experiment={data.task}.")
     found = check_frames(data.with_frames(frame for frame in data.frames if frame.split != "test"), problems)

@@ -21,15 +21,22 @@ def export(settings: ExportSettings, model: Predictor | None = None) -> Path:
     if not ((model or settings.checkpoint) and settings.out):
         raise ConfigError("Say which model to export and where to, with checkpoint=FILE out=FILE.onnx.")
     out = Path(settings.out).expanduser()
-    if out.suffix.lower() != ".onnx" or out.is_dir():
-        raise ConfigError(f"out must name a file that ends in .onnx, not {out}.")
+    if out.suffix.lower() not in (".onnx", ".ply") or out.is_dir():
+        raise ConfigError(f"out must name a file that ends in .onnx, or .ply for a geometric model's map, not {out}.")
     if out.exists() and not settings.overwrite:
         raise ConfigError(f"{out} exists. Name a new file, or replace it with overwrite=true.")
     model = model or load_for_command(settings, "cpu")
+    if out.suffix.lower() == ".ply":
+        if not hasattr(model, "write_ply"):
+            raise ConfigError("Only a geometric model has a map to write as PLY.")
+        model.write_ply(out)
+        return out
     plain = _of_one_size(model, settings.size)
     try:
         plain.to("cpu", precision="float32", fast=False)
-        content = checked_onnx(TASKS[model.task].ExportStages(plain, settings.samples), settings.seed)
+        stages = TASKS[model.task].ExportStages(plain, settings.samples)
+        stages.request(settings)
+        content = checked_onnx(stages, settings.seed)
     finally:
         model.network.to(model.device)  # the two share their weights
     write_bytes(out, content)

@@ -18,6 +18,7 @@ def figure_labels() -> dict[str, str]:
     """By key in the metrics."""
     return {
         "miou": f"mean IoU {_UP}",
+        "dice": f"mean Dice by image, background aside {_UP}",
         "pixel_accuracy": f"pixel accuracy {_UP}",
         "class_accuracy": f"class accuracy {_UP}",
         "nll": f"negative log-likelihood {_DOWN}",
@@ -32,7 +33,7 @@ def figure_labels() -> dict[str, str]:
     }
 
 
-def segmentation_sections(record: SegmentationRecord, metrics: Metrics, gallery: Section) -> list[Section]:
+def segmentation_sections(record: SegmentationRecord, metrics: Metrics, by_image: list[Section]) -> list[Section]:
     """`metrics` are the record's figures."""
     columns = [metrics, metrics["single_pass"], metrics["baselines"]["commonest_class"]]
     figures = [
@@ -46,7 +47,7 @@ def segmentation_sections(record: SegmentationRecord, metrics: Metrics, gallery:
             "The single pass has dropout off. Arrows point the better way.",
             [Table(["", "sampled", "single pass", "commonest class everywhere"], figures)],
         ),
-        gallery,
+        *by_image,
         _belief(record, metrics),
         _abstention(record, metrics),
         novelty_section(metrics),
@@ -93,7 +94,9 @@ def _abstention(record: SegmentationRecord, metrics: Metrics) -> Section:
     tables = [Table(["confidence above percentile", *percentiles], [["pixel accuracy", *percentiles.values()]])]
     if rows := [[f"{found['asked']:.0%}", found["error_rate"], found["kept"]] for found in metrics["abstention"]]:
         tables.append(Table(["abstaining for an error rate of", "error rate reached", "share of pixels kept"], rows))
-    return Section("Which pixels should go to a fallback?", "", tables, [plots.risk(record)])
+    by_class = record.calibration and record.calibration.abstain_by_class
+    text = "This model holds each predicted class to the rate, so the rate of all pixels is lower." if by_class else ""
+    return Section("Which pixels should go to a fallback?", text, tables, [plots.risk(record)])
 
 
 def _classes(record: SegmentationRecord, metrics: Metrics) -> Section:
@@ -104,6 +107,8 @@ def _classes(record: SegmentationRecord, metrics: Metrics) -> Section:
         "share of pixels": counts.sum(axis=1) / max(1, counts.sum()),
         "IoU, sampled": metrics["iou"].values(),
         "IoU, single pass": record.single.metrics.confusion.iou,
+        "Dice by image, sampled": metrics["class_dice"].values(),
+        "Dice by image, single pass": metrics["single_pass"]["class_dice"].values(),
         "mean entropy": uncertainty["entropy"].values(),
         "mean mutual information": uncertainty["mutual_information"].values(),
         **{

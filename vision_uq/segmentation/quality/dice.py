@@ -1,0 +1,116 @@
+"""Expected Dice: a small logistic regression from a class's doubt, relative to its area, to its real Dice."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import optimize, special
+from torch import Tensor
+
+from vision_uq.runtime.devices import to_device
+from vision_uq.segmentation.quality.sums import ClassSums
+
+# With few frames, the weights of `_signs` stay near these, and each class's offset near the common one.
+_USUAL_WEIGHTS, _USUAL_ABSENCE_WEIGHTS = (0.3, 0.3, 0.2, 0.0), (0.5,)
+_RIDGE, _CLASS_RIDGE, _BIAS_RIDGE, _FIXED = 0.2, 0.5, 0.01, 100.0
+
+
+@dataclass(frozen=True)
+class Logistic:
+    """The sigmoid of a class's offset plus the weighted signs. No weight is negative: more doubt never raises it."""
+
+    weights: tuple[float, ...]
+    offsets: tuple[float, ...]
+
+    def __call__(self, signs: Tensor) -> Tensor:
+        """From (B, C, K) to (B, C)."""
+        numbers = to_device(torch.tensor(self.weights + self.offsets), signs.device)
+        return ((signs * numbers[: len(self.weights)]).sum(dim=2) + numbers[len(self.weights) :]).sigmoid()
+
+    @classmethod
+    def fit(
+        cls,
+        signs: np.ndarray,
+        targets: np.ndarray,
+        used: np.ndarray,
+        usual: tuple[float, ...],
+        priors: np.ndarray | None,
+    ) -> "Logistic":
+        """To the `used` (N, C) of the `targets` (N, C) in [0, 1].
+
+        Each class's offset stays near its entry of `priors` (C,), or without those near the other classes'.
+        """
+        bias_ridge, priors = (_BIAS_RIDGE, np.zeros(used.shape[1])) if priors is None else (_FIXED, priors)
+        if not used.any():
+            return cls((0.0,) * len(usual), tuple(priors.tolist()))
+        count, classes, centre = len(usual), np.nonzero(used)[1], signs[used].mean(axis=0)
+        design = np.c_[signs[used] - centre, np.eye(len(priors))[classes], np.ones(len(classes))]
+        start, y = np.r_[usual, priors, 0], targets[used]
+        ridge = np.r_[[_RIDGE] * count, [_CLASS_RIDGE] * len(priors), bias_ridge]
+
+        def cost(w: np.ndarray) -> tuple[float, np.ndarray]:
+            logits, pull = design @ w, ridge * (w - start)
+            loss = (np.logaddexp(0, logits) - y * logits).sum() + pull @ (w - start)
+            return loss, design.T @ (special.expit(logits) - y) + 2 * pull
+
+        bounds = [(0, None)] * count + [(None, None)] * (len(priors) + 1)
+        w = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+        return cls(tuple(w[:count].tolist()), tuple((w[count:-1] + w[-1] - w[:count] @ centre).tolist()))
+
+
+@dataclass(frozen=True)
+class DiceModel:
+    """`predicted` gives the Dice of a class that some pixel has as its label.
+
+    Any other class has Dice 1 if it is truly absent and 0 if not, so `absent` gives the probability of that.
+    """
+
+    predicted: Logistic
+    absent: Logistic
+
+    def __call__(self, sums: ClassSums) -> Tensor:
+        """(B, C)."""
+        return self.predicted(_signs(sums)).where(sums.area > 0, self.absent(_signs_of_absence(sums)))
+
+    @classmethod
+    def fit(cls, sums: ClassSums, dice: np.ndarray, present: np.ndarray, counted: tuple[int, ...]) -> "DiceModel":
+        """From each frame's real `dice` (N, C), which is 1 if rightly absent, and which classes are truly `present`."""
+        found, signs = (sums.area > 0).numpy(), _signs(sums).double().numpy()
+        fitted = np.isin(np.arange(dice.shape[1]), counted)
+        predicted = Logistic.fit(signs, dice, found & fitted, _USUAL_WEIGHTS, None)
+        for index in np.flatnonzero(~fitted & found.any(axis=0)):
+            # The background is far easier than the rest, and would bend their weights. It gets only an offset.
+            own, offsets = found[:, index], list(predicted.offsets)
+            usual = np.clip(dice[own, index].mean(), 1e-4, 1 - 1e-4)
+            offsets[index] = _offset_for(usual, signs[own, index] @ predicted.weights)
+            predicted = Logistic(predicted.weights, tuple(offsets))
+        odds = special.logit(((~present).sum(axis=0) + 0.5) / (len(present) + 1))
+        absence = _signs_of_absence(sums).double().numpy()
+        return cls(predicted, Logistic.fit(absence, dice, ~found & present.any(axis=0), _USUAL_ABSENCE_WEIGHTS, odds))
+
+
+def _offset_for(mean: float, logits: np.ndarray) -> float:
+    """With which the logits' sigmoids have this mean."""
+    reach = abs(logits).max() + 10
+    return float(optimize.brentq(lambda offset: special.expit(logits + offset).mean() - mean, -reach, reach))
+
+
+def _signs(sums: ClassSums) -> Tensor:
+    """(B, C, 4), each higher for a better mask.
+
+    They are the soft Dice of the probabilities against the labels, the Dice of the sure pixels against the possible
+    ones, how little the samples vary for the area, and the area.
+    """
+    area = sums.area.clamp_min(1)
+    soft, band = 2 * sums.overlap / (area + sums.mass), 2 * sums.sure / (sums.sure + sums.possible).clamp_min(1)
+    signs = [_logit(soft), _logit(band), -(sums.variance / area + 1e-6).log(), (area / sums.pixels.clamp_min(1)).log()]
+    return torch.stack(signs, dim=2)
+
+
+def _signs_of_absence(sums: ClassSums) -> Tensor:
+    return -_logit(sums.peak)[..., None]
+
+
+def _logit(share: Tensor) -> Tensor:
+    share = share.clamp(0.005, 0.999)
+    return (share / (1 - share)).log()

@@ -1,0 +1,148 @@
+"""How Dice, its forecast, area intervals and recall masks fare on labelled frames. Each frame counts once."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import stats
+from torch import Tensor
+
+from vision_uq.runtime.devices import with_float64
+from vision_uq.segmentation.levels import USUAL_LEVEL
+from vision_uq.segmentation.metrics import Truth, mean_of_defined, ratio
+from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice
+from vision_uq.segmentation.quality.sums import ClassSums
+from vision_uq.segmentation.requests import recall_thresholds
+from vision_uq.segmentation.results import SegmentationBatch
+from vision_uq.segmentation.segmenter import Segmenter
+
+# The shares of the frames that are sent for review.
+REVIEWED = np.arange(19) / 20
+# `caught` is the share of the WORST frames that are among the first SENT of the queue.
+WORST, SENT = 0.1, 0.2
+
+
+class QualityScorer:
+    """`observe` notes a few numbers for each frame of a batch, and `figures` takes those of all frames."""
+
+    def __init__(self, model: Segmenter) -> None:
+        self._classes, self._counted, calibration = model.classes, foreground(model.classes), model.calibration
+        self._quality = calibration and calibration.quality
+        self._recall = np.full(len(model.classes), math.inf)
+        if calibration:
+            self._recall = recall_thresholds(calibration, model.classes, USUAL_LEVEL)
+
+    def observe(self, result: SegmentationBatch, truth: Truth, confusion: Tensor) -> dict[str, Tensor]:
+        found = {"confusion": confusion, "score": result.score}
+        if self._quality and result.calibration:
+            found |= {"expected_quality": result.expected_quality, "expected_dice": result.expected_dice}
+            if self._quality.areas.supports(USUAL_LEVEL):
+                # Only the labelled pixels have a true area.
+                known = truth.known.to(result.labels.device, non_blocking=True)
+                sums = ClassSums.of(result.raw_probabilities, result.labels, result.mutual_information, known)
+                labelled = result.calibration.quality_for(result.samples).assess(sums, result.samples, result.content)
+                found["area_intervals"] = labelled.area_intervals(USUAL_LEVEL)
+        if np.isfinite(self._recall).any():
+            masks = with_float64(result.classes_from(self._recall))
+            held = truth.class_sums(len(self._classes), truth.pick(masks))
+            found["recall"] = torch.stack([held, (masks & truth.known[:, None]).sum(dim=(2, 3))], dim=2).float()
+        return found
+
+    def row(self, frame: Mapping[str, np.ndarray]) -> dict[str, float]:
+        """One frame's cells of `frames.csv`."""
+        row = {"dice": float(image_dice(frame["confusion"], self._counted))}
+        columns = {"dice": class_dice(frame["confusion"])}
+        if "expected_dice" in frame:
+            row["expected_quality"], columns["expected_dice"] = frame["expected_quality"].item(), frame["expected_dice"]
+        return row | {f"{key}_{self._classes[i]}": x[i].item() for key, x in columns.items() for i in self._counted}
+
+    def figures(self, frames: Sequence[Mapping[str, np.ndarray]]) -> dict[str, Any]:
+        found = {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}
+        dice = image_dice(found["confusion"], self._counted)
+        found, dice = {name: x[np.isfinite(dice)] for name, x in found.items()}, dice[np.isfinite(dice)]
+        counts = found["confusion"]
+        figures: dict[str, Any] = {
+            "dice": mean_of_defined(dice),
+            "class_dice": dict(zip(self._classes, map(mean_of_defined, class_dice(counts).T), strict=True)),
+            "pooled_dice": dict(zip(self._classes, class_dice(counts.sum(axis=0)).tolist(), strict=True)),
+        }
+        if not len(dice):
+            return figures
+        if "expected_quality" in found:
+            figures["quality"] = self._forecast(dice, found)
+        sizes, names = counts.sum(axis=2), {index: self._classes[index] for index in self._counted}
+        if "area_intervals" in found:
+            figures["area_intervals"] = {
+                name: _areas(sizes[:, index], counts[:, :, index].sum(axis=1), *found["area_intervals"][:, index].T)
+                for index, name in names.items()
+            }
+        if "recall" in found:
+            figures["recall_masks"] = {
+                name: {
+                    "level": USUAL_LEVEL,
+                    "recall": mean_of_defined(ratio(found["recall"][:, index, 0], sizes[:, index])),
+                    "recall_of_labels": mean_of_defined(ratio(counts[:, index, index], sizes[:, index])),
+                    "flagged": float(np.mean(found["recall"][:, index, 1] / sizes.sum(axis=1))),
+                    "true_share": float(np.mean(sizes[:, index] / sizes.sum(axis=1))),
+                }
+                for index, name in names.items()
+                if math.isfinite(self._recall[index])
+            }
+        return figures
+
+    def _forecast(self, dice: np.ndarray, found: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        assert self._quality
+        expected, by_class = found["expected_quality"], np.nan_to_num(class_dice(found["confusion"]), nan=1.0)
+        return {
+            **_agreement(expected, dice),
+            "caught": caught(expected, dice),
+            "by_class": {
+                self._classes[index]: _agreement(found["expected_dice"][:, index], by_class[:, index])
+                for index in self._counted
+            },
+            "by_score": {"spearman": _spearman(-found["score"], dice), "caught": caught(-found["score"], dice)},
+            "mean_error_of_a_constant": float(abs(dice - self._quality.mean_dice).mean()),
+            "review": {
+                "reviewed": REVIEWED.tolist(),
+                "dice_left": dice_left(expected, dice),
+                "random": [float(dice.mean())] * len(REVIEWED),
+                "oracle": dice_left(dice, dice),
+            },
+        }
+
+
+def dice_left(expected: np.ndarray, dice: np.ndarray) -> list[float]:
+    """The mean Dice of the frames that are left, once each share of `REVIEWED` has gone, least `expected` first."""
+    queue = dice[np.argsort(expected, kind="stable")]
+    return [float(queue[min(len(queue) - 1, round(share * len(queue))) :].mean()) for share in REVIEWED]
+
+
+def caught(expected: np.ndarray, dice: np.ndarray) -> float:
+    worst, sent = (
+        np.argsort(x, kind="stable")[: max(1, round(share * len(x)))] for x, share in ((dice, WORST), (expected, SENT))
+    )
+    return float(np.isin(worst, sent).mean())
+
+
+def _agreement(expected: np.ndarray, real: np.ndarray) -> dict[str, float]:
+    return {"spearman": _spearman(expected, real), "mean_error": float(abs(expected - real).mean())}
+
+
+def _spearman(a: np.ndarray, b: np.ndarray) -> float:
+    with warnings.catch_warnings(action="ignore", category=stats.ConstantInputWarning):
+        return float(stats.spearmanr(a, b).statistic)
+
+
+def _areas(true: np.ndarray, predicted: np.ndarray, low: np.ndarray, high: np.ndarray) -> dict[str, float]:
+    """`fixed_width` is the least that covers as many of these frames, centred on their predicted areas."""
+    covered = int(((low <= true) & (true <= high)).sum())
+    return {
+        "level": USUAL_LEVEL,
+        "coverage": covered / len(true),
+        "median_width": float(np.median(high - low)),
+        "fixed_width": 2.0 * float(np.r_[0, np.sort(abs(true - predicted))][covered]),
+        "median_area": float(np.median(true)),
+    }

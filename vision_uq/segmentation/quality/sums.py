@@ -1,0 +1,55 @@
+"""An image's maps, reduced to the few numbers for each class from which its quality is told."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class ClassSums:
+    """Sums (B, C) over the `pixels` (B, 1), where p is a class's raw probability and I the mutual information.
+
+    `area` counts the pixels that have the class as their label, `mass` sums p, and `overlap` sums p over those pixels.
+    `sure` and `possible` count where p passes about 0.9 and 0.1. `spread` sums p (1 - p). To first order, the samples'
+    variance of p is twice I p (1 - p): `variance` sums that product, and `deviation` its root. `peak` is the largest p.
+    """
+
+    pixels: Tensor
+    area: Tensor
+    mass: Tensor
+    overlap: Tensor
+    sure: Tensor
+    possible: Tensor
+    spread: Tensor
+    variance: Tensor
+    deviation: Tensor
+    peak: Tensor
+
+    @classmethod
+    def of(cls, raw: Tensor, labels: Tensor, information: Tensor | None, known: Tensor | None = None) -> "ClassSums":
+        """From probabilities (B, C, H, W) and maps (B, H, W). With `known`, only those pixels count."""
+
+        def total(x: Tensor) -> Tensor:
+            return x.sum(dim=3).sum(dim=2)  # by rows, or a runtime that adds in order would lose the small terms
+
+        counted = torch.ones_like(raw[:, :1]) if known is None else known[:, None].float()
+        own = (labels[:, None] == torch.arange(raw.shape[1], device=raw.device)[:, None, None]).float()
+        if known is not None:
+            raw, own = raw * counted, own * counted
+        spread = (raw * (1 - raw)).clamp_min_(0)
+        variance = spread * (0 if information is None else information[:, None])
+        # Ramps and not steps, so that rounding moves no count.
+        sure, possible = (total((raw - start).clamp_(0.0, 0.1)) * 10 for start in (0.85, 0.05))
+        sums = map(total, (counted, own, raw, raw * own)), map(total, (spread, variance, variance.sqrt()))
+        return cls(*sums[0], sure, possible, *sums[1], raw.amax(dim=(2, 3)))  # type: ignore[call-arg]
+
+    def __add__(self, other: "ClassSums") -> "ClassSums":
+        """Of two parts of the same images."""
+        sums = {name: x + getattr(other, name) for name, x in vars(self).items()}
+        return ClassSums(**sums | {"peak": torch.maximum(self.peak, other.peak)})
+
+    def unbiased(self, samples: int) -> "ClassSums":
+        """Few samples understate their own variance."""
+        gain = samples / max(1, samples - 1)
+        return ClassSums(**vars(self) | {"variance": self.variance * gain, "deviation": self.deviation * gain**0.5})
