@@ -18,6 +18,9 @@ from vision_uq.training.fabric import training_precision
 PIXELS = 72 * 96
 # A frame's row: four means, the score, the novelty and the unknown share as float32, and whether it is familiar.
 ROW = 7 * 4 + 1
+# The expected quality, and for each of the street's classes its expected Dice and its area interval.
+CLASSES = 7
+QUALITY = 4 + CLASSES * 3 * 4
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the values that come back are made up
 
 
@@ -52,14 +55,18 @@ def test_evaluation_batches_and_brings_back_only_sums(off_the_cpu, segmenter_fil
         returned[count] = sum(traffic.to_host)
     # For each batch of 8: the single pass, and then the samples up to 1, 2, 5 and 10.
     assert off_the_cpu == [8, 8, 8, 3 * 8, 5 * 8] * 3
-    # For each frame: its confusion matrix and its row.
-    assert (returned[24] - returned[8]) / 16 == 8 * len(model.classes) ** 2 + ROW
+    # For each frame: its row and, sampled and in one pass, its confusion matrix, score, quality and recall.
+    assert (returned[24] - returned[8]) / 16 == ROW + 2 * (8 * CLASSES**2 + 4 + QUALITY + CLASSES * 2 * 4)
 
 
 # A pixel takes a byte for its label, one for the mask whose objects are counted, and four for an overlay's heat map.
 @pytest.mark.parametrize(
     ("command", "overrides", "returned"),
-    [("rank", [], 4), ("predict", ["overlays=false"], 2 * PIXELS + ROW), ("predict", [], 6 * PIXELS + ROW)],
+    [
+        ("rank", [], 4),
+        ("predict", ["overlays=false"], 2 * PIXELS + ROW + QUALITY),
+        ("predict", [], 6 * PIXELS + ROW + QUALITY),
+    ],
 )
 def test_only_what_was_asked_for_comes_back(
     command, overrides, returned, off_the_cpu, segmenter_file, frames, tmp_path
@@ -80,7 +87,8 @@ def test_calibration_brings_back_its_curves_once(off_the_cpu, segmenter_file, fr
         with Traffic() as traffic:
             model.calibrate(frames[:count])
         returned.append(sum(traffic.to_host))
-    assert returned[1] - returned[0] == 8 * 4  # each further frame's novelty
+    # Each further frame's novelty and, for each of four calibrations, its confusion matrix, content and class sums.
+    assert returned[1] - returned[0] == 8 * (4 + 4 * (8 * CLASSES**2 + 3 * 4 + 2 * 4 * (1 + 9 * CLASSES)))
     assert returned[0] < 400_000
     assert off_the_cpu[-2:] == [8, 40 * 8]
 

@@ -83,7 +83,7 @@ def _mask_files(found: Arrays, requests: Requests, classes: Sequence[str]) -> di
         ("set", "prediction_set", requests.sets),
         ("recall", "recall_mask", requests.recall),
     ):
-        for index in () if thresholds is None else np.flatnonzero(np.isfinite(thresholds)):
+        for index in () if thresholds is None else np.flatnonzero(np.isfinite(thresholds)).tolist():
             name = re.sub(r"[^\w-]+", "_", classes[index])[:60]
             masks[f"{kind}_{index}_{name}"] = found[key][index]
     return {folder: mask * np.uint8(255) for folder, mask in masks.items()}

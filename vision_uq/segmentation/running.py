@@ -95,8 +95,9 @@ def summarise(
             maps[entry.name] = scale_maps(entry.compute(found, features)[:, None], size)[:, 0]
     labels = raw.max(dim=1).indices  # many times faster than argmax on a CPU
     probabilities = temper(raw, temperature) if (temperature := temperature_of(calibration, single_pass)) else raw
-    own = {"samples": found.samples, "calibration": calibration}
-    return SegmentationBatch(labels, probabilities, raw, **own | map_fields(maps))
+    return SegmentationBatch(
+        labels, probabilities, raw, samples=found.samples, calibration=calibration, **map_fields(maps)
+    )
 
 
 def temperature_of(calibration: SegmentationCalibration | None, single_pass: bool) -> float | None:

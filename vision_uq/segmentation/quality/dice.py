@@ -10,9 +10,11 @@ from torch import Tensor
 from vision_uq.runtime.devices import to_device
 from vision_uq.segmentation.quality.sums import ClassSums
 
-# With few frames, the weights of `_signs` stay near these, and each class's offset near the common one.
+# With few frames, the weights of the signs stay near these.
 _USUAL_WEIGHTS, _USUAL_ABSENCE_WEIGHTS = (0.3, 0.3, 0.2, 0.0), (0.5,)
-_RIDGE, _CLASS_RIDGE, _BIAS_RIDGE, _FIXED = 0.2, 0.5, 0.01, 100.0
+_RIDGE = 0.2
+# The ridges of each class's own offset and of their common one: where they share it, and where each has a prior.
+_SHARING, _APART = (0.5, 0.01), (0.05, 100.0)
 
 
 @dataclass(frozen=True)
@@ -40,13 +42,13 @@ class Logistic:
 
         Each class's offset stays near its entry of `priors` (C,), or without those near the other classes'.
         """
-        bias_ridge, priors = (_BIAS_RIDGE, np.zeros(used.shape[1])) if priors is None else (_FIXED, priors)
+        (own, common), priors = (_SHARING, np.zeros(used.shape[1])) if priors is None else (_APART, priors)
         if not used.any():
             return cls((0.0,) * len(usual), tuple(priors.tolist()))
         count, classes, centre = len(usual), np.nonzero(used)[1], signs[used].mean(axis=0)
         design = np.c_[signs[used] - centre, np.eye(len(priors))[classes], np.ones(len(classes))]
         start, y = np.r_[usual, priors, 0], targets[used]
-        ridge = np.r_[[_RIDGE] * count, [_CLASS_RIDGE] * len(priors), bias_ridge]
+        ridge = np.r_[[_RIDGE] * count, [own] * len(priors), common]
 
         def cost(w: np.ndarray) -> tuple[float, np.ndarray]:
             logits, pull = design @ w, ridge * (w - start)

@@ -36,7 +36,7 @@ def _review(ways: Mapping[str, Metrics], rows: Sequence[Mapping[str, Any]]) -> P
     left.plot(review["reviewed"], review["oracle"], "k:", label="oracle")
     left.set(xlabel="share of images sent for review", ylabel="mean Dice of those left")
     left.legend()
-    forecast.scatter(*([row[key] for row in rows] for key in ("expected_quality", "dice")), s=12, alpha=0.7)
+    forecast.scatter([row["expected_quality"] for row in rows], [row["dice"] for row in rows], s=12, alpha=0.7)
     forecast.plot([0, 1], [0, 1], "k:")
     forecast.set(xlabel="expected quality", ylabel="real Dice")
     return Picture.of_plot(figure, "Left: the worst expected quality is reviewed first. Right: each dot is an image.")
