@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image, ImageOps
+from torch import nn
 
 from tests.data.making import LABELS, pairs, photo, save, write
-from vision_uq import open_dataset
+from vision_uq import open_dataset, wrap_segmenter
 from vision_uq.data.images import read_image
 from vision_uq.data.tones import Tones
 from vision_uq.errors import ConfigError, DataError, VisionUQWarning
@@ -183,3 +184,13 @@ def test_files_of_other_kinds_among_photos_are_counted(tmp_path):
     )
     with pytest.warns(VisionUQWarning, match=r"Passed over 2 file\(s\) \(1 .dcm, 1 .cr2\)"):
         assert len(open_dataset(tmp_path)) == 1
+
+
+def test_a_wrapped_network_keeps_the_window_that_it_is_calibrated_through(tmp_path):
+    model, root = wrap_segmenter(nn.Conv2d(3, 3, 1), ["a", "b", "c"]), folder(tmp_path, GREY.astype(np.uint16) * 4)
+    with pytest.warns(VisionUQWarning, match=r"no window.*data.window=\[0,1020\]"):
+        assert model.as_dataset(open_dataset(root)).window is None
+    model.calibrate(open_dataset(root, window=(0, 1020)))
+    assert np.array_equal(model.read_photo(root / "images/0.tif")[..., 0], GREY)
+    with pytest.raises(ConfigError, match="input size of 1000000x1000000"):
+        wrap_segmenter(nn.Conv2d(3, 3, 1), model.classes, size=(10**6, 10**6))

@@ -24,7 +24,8 @@ from vision_uq.data.photos import ImageSource, as_photo, describe
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.tones import Tones
 from vision_uq.runtime.devices import choose_device, choose_precision, to_device
-from vision_uq.runtime.errors import DataError, warn
+from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.limits import input_size_fault
 from vision_uq.sampling.sampler import SamplingOptions
 from vision_uq.sampling.samples import Samples
 
@@ -67,6 +68,8 @@ class Predictor:
     task: ClassVar[str]
 
     def __init__(self, source: SampleSource, description: Description, device: str | torch.device = "cpu") -> None:
+        if (size := description.preprocessing.size) and (fault := input_size_fault(*size)):
+            raise ConfigError(f"The model would have {fault}. Give a smaller size.")
         self.source, self.description = source, description
         self.options, self.fast = SamplingOptions(), False
         self._chosen_precision: str | None = None
@@ -114,6 +117,7 @@ class Predictor:
         if used := model._fit_calibration(frames, settings):
             self.description = replace(model.description, trained_on=trained_on)
             self._set_record(replace(trained_on.record, calibrated=tuple(digests_of(used))))
+            self.set_window(frames.window, frames.bands)  # the calibration holds for photos that are read like these
 
     def scorer_of(self, frames: Dataset) -> Self:
         """The model itself or, if it was cross-validated and these are all `holdout` frames, its twin without them."""

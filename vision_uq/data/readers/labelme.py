@@ -18,7 +18,7 @@ import pydantic
 from PIL import Image, ImageDraw
 
 from vision_uq.data.dataset import UNSPLIT, Dataset, Frame
-from vision_uq.data.images import check_size, image_tree, natural_key, read_header, subfolders
+from vision_uq.data.images import IMAGE_SUFFIXES, check_size, image_tree, natural_key, read_header, subfolders
 from vision_uq.data.masks import VOID, MaskCoding
 from vision_uq.data.readers.class_lists import class_list, read_class_list
 from vision_uq.data.readers.labelling import named
@@ -101,7 +101,8 @@ def _class_name(label: str) -> str:
 
 def _places(root: Path, path: Path, file: _File) -> Iterator[Path]:
     """A photo that was renamed or moved with its JSON file no longer has the path that is written there."""
-    written, own = PureWindowsPath(file.imagePath), f"{path.stem}.jpg"
+    written = PureWindowsPath(file.imagePath)
+    own = path.stem + (written.suffix if written.suffix.lower() in IMAGE_SUFFIXES else ".jpg")
     yield path.parent / own
     if not written.anchor:
         yield path.parent.joinpath(*written.parts)
