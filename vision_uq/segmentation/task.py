@@ -37,7 +37,10 @@ def create(
     settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
 ) -> tuple[Segmenter, SegmentationObjective]:
     survey, loss = MaskSurvey.of(frames), settings.loss
-    if not settings.init and _trains_on_crops(settings.input, survey):
+    if settings.init:
+        if (settings.input.tiled or settings.input.crop) and not preprocessing.tiled:
+            raise ConfigError(f"{settings.init} was trained on whole photos. Leave input.tiled and input.crop unset.")
+    elif _trains_on_crops(settings.input, survey):
         side = settings.input.crop or settings.input.short_side
         preprocessing = replace(preprocessing, size=(side, side), crop=None, tiled=True)
         logger.info("Training on crops of %dx%d at the photos' own scale. The model will predict in tiles.", side, side)

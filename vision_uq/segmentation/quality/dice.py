@@ -79,7 +79,9 @@ class DiceModel:
         """From each frame's real `dice` (N, C), which is 1 if rightly absent, and which classes are truly `present`."""
         found, signs = (sums.area > 0).numpy(), _signs(sums).double().numpy()
         fitted = np.isin(np.arange(dice.shape[1]), counted)
-        predicted = Logistic.fit(signs, dice, found & fitted, _USUAL_WEIGHTS, None)
+        # A model that was calibrated on one pass must not go by a variance that it has never seen.
+        weights = _USUAL_WEIGHTS if sums.variance.any() else (*_USUAL_WEIGHTS[:2], 0.0, *_USUAL_WEIGHTS[3:])
+        predicted = Logistic.fit(signs, dice, found & fitted, weights, None)
         for index in np.flatnonzero(~fitted & found.any(axis=0)):
             # The background is far easier than the rest, and would bend their weights. It gets only an offset.
             own, offsets = found[:, index], list(predicted.offsets)
