@@ -106,9 +106,10 @@ def _checked_data(
     data = replace(data, window=None) if top_bits else data
     if data.task != task:
         raise DataError(f"{data.root} is {data.task} data, but the model is for {task}. Try experiment={data.task}.")
-    found = check_frames(data.with_frames(frame for frame in data.frames if frame.split != "test"), problems)
+    unused = data[:0] if source.use_all and source.folds and data.made_splits else data.split("test")
+    found = check_frames(data.with_frames(x for x in data.frames if not unused or x.split != "test"), problems)
     problems.raise_first()
-    report_duplicates(found.digests | check_frames(data.split("test"), for_later).digests)
+    report_duplicates(found.digests | check_frames(unused, for_later).digests)
     if for_later.errors:
         warn(f"{len(for_later.errors)} test frame(s) will stop an evaluation. {for_later.errors[0]}")
     return hide_classes(data, source.hidden_classes), found.digests
