@@ -29,6 +29,8 @@ def thumbnail(image: np.ndarray, labels: np.ndarray, classes: Sequence[str], col
         inside = cv2.resize((labels == index) * np.uint8(255), size, interpolation=cv2.INTER_AREA) > 32
         core = cv2.erode(inside.astype(np.uint8), np.ones((3, 3), np.uint8)).astype(bool)
         small[core] = 0.7 * small[core] + 0.3 * np.array(colours[index])
+        # A white rim shows the outline on a photo of the class's own colour.
+        small[cv2.dilate(core.astype(np.uint8), np.ones((5, 5), np.uint8)).astype(bool) & ~inside] = 255
         small[inside & ~core] = colours[index]
     return small
 

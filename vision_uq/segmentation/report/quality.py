@@ -39,7 +39,11 @@ def _review(ways: Mapping[str, Metrics], rows: Sequence[Mapping[str, Any]]) -> P
     forecast.scatter([row["expected_quality"] for row in rows], [row["dice"] for row in rows], s=12, alpha=0.7)
     forecast.plot([0, 1], [0, 1], "k:")
     forecast.set(xlabel="expected quality", ylabel="real Dice")
-    return Picture.of_plot(figure, "Left: the worst expected quality is reviewed first. Right: each dot is an image.")
+    return Picture.of_plot(
+        figure,
+        "Left: the worst expected quality is reviewed first. The oracle and the random order are of the sampled "
+        "masks. Right: each dot is an image.",
+    )
 
 
 def _measurements(ways: Mapping[str, Metrics]) -> list[Section]:
