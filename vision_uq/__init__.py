@@ -7,12 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vision_uq.api import compare, evaluate, export, train
+    from vision_uq.api import compare, evaluate, export, extend_map, make_map, train
     from vision_uq.core.drift import DriftMonitor
     from vision_uq.data.opening import open_dataset
     from vision_uq.geometry.cameras import Camera
     from vision_uq.relocalisation.recognition import recognise_scene
     from vision_uq.relocalisation.relocaliser import Relocaliser
+    from vision_uq.relocalisation.tracking.tracker import Tracker
     from vision_uq.relocalisation.wrapping import wrap_relocaliser
     from vision_uq.runtime.errors import VisionUQError
     from vision_uq.sampling.dropout import Dropout
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from vision_uq.segmentation.wrapping import wrap_segmenter
     from vision_uq.tasks.loading import load
 
+__version__ = "0.2.0"
 __all__ = [
     "Camera",
     "DriftMonitor",
@@ -35,13 +37,16 @@ __all__ = [
     "MCDropout",
     "Relocaliser",
     "Segmenter",
+    "Tracker",
     "VisionUQError",
     "add_dropout",
     "choose_to_label",
     "compare",
     "evaluate",
     "export",
+    "extend_map",
     "load",
+    "make_map",
     "open_dataset",
     "precision_from_weight_decay",
     "predictive_log_likelihood",
@@ -59,13 +64,16 @@ _HOMES = {
     "MCDropout": "sampling.mc_dropout",
     "Relocaliser": "relocalisation.relocaliser",
     "Segmenter": "segmentation.segmenter",
+    "Tracker": "relocalisation.tracking.tracker",
     "VisionUQError": "errors",
     "add_dropout": "sampling.insertion",
     "choose_to_label": "segmentation.selection",
     "compare": "api",
     "evaluate": "api",
     "export": "api",
+    "extend_map": "api",
     "load": "tasks.loading",
+    "make_map": "api",
     "open_dataset": "data.opening",
     "precision_from_weight_decay": "sampling.likelihood",
     "predictive_log_likelihood": "sampling.likelihood",

@@ -74,14 +74,38 @@ def export(
     *,
     size: tuple[int, int] | None = None,
     overwrite: bool = False,
+    sets: float | None = None,
+    abstain: float | None = None,
+    recall: float | None = None,
+    area_level: float | None = None,
 ) -> Path:
     """Write a model or its file as one ONNX file, with these samples inside, and return its path.
 
     A network that was wrapped without a size gets `size` (height, width), or else that of its calibration frames.
+    For a segmenter, `sets`, `abstain`, `recall` and `area_level` add those outputs, at that level. A geometric model's
+    map is written instead where `out` ends in `.ply`.
     """
     loaded, path = (model, None) if isinstance(model, Predictor) else (None, _path(model))
     given = {"checkpoint": path, "out": out, "samples": samples, "seed": seed, "overwrite": overwrite}
+    given |= {"sets": sets, "abstain": abstain, "recall": recall, "area_level": area_level}
     return export_workflow.export(_compose("export", given | {"size": size and list(size)}), loaded)
+
+
+def make_map(input: PathLike, out: PathLike, positions: PathLike | None = None, overrides: Sequence[str] = ()) -> Path:
+    """Map a video or a folder of photos without poses, and return the path of `out/model.safetensors`.
+
+    `positions` is a table of image, x, y and z in metres, for three or more photos.
+    """
+    from vision_uq.workflows import map as map_workflow
+
+    return map_workflow.map(_compose("map", {"input": input, "out": out, "positions": positions}, overrides))
+
+
+def extend_map(checkpoint: PathLike, input: PathLike, out: PathLike, overrides: Sequence[str] = ()) -> Path:
+    """Add a video or a folder of photos, posed or not, to a geometric model's file, and return the new file `out`."""
+    from vision_uq.workflows import extend
+
+    return extend.extend(_compose("extend", {"checkpoint": checkpoint, "input": input, "out": out}, overrides))
 
 
 def compare(

@@ -18,6 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from vision_uq.relocalisation.mapping.settings import ExtendSettings, MapSettings
 from vision_uq.relocalisation.settings import ModelSettings as PoseModel
 from vision_uq.relocalisation.settings import PoseCalibrationSettings, PoseLossSettings
 from vision_uq.runtime.errors import ConfigError
@@ -46,13 +47,14 @@ PATH_KEYS = (
     "cache.folder",
     "stress.occluders",
     "unknowns",
+    "positions",
     "url",
     "module",
     "augment.pipeline",
 )
-LIST_KEYS = ("runs", "names")
-_GROUPS = ("experiment", "model", "logger")
-_SCHEMAS: dict[str, Any] = {
+LIST_KEYS = {"compare": ("runs", "names"), "map": ("distance",)}
+_GROUPS = {"train": ("experiment", "model", "logger"), "map": ("model",)}
+SCHEMAS: dict[str, Any] = {
     "train": TrainSettings,
     "eval": EvalSettings,
     "calibrate": CalibrateSettings,
@@ -63,6 +65,8 @@ _SCHEMAS: dict[str, Any] = {
     "compare": CompareSettings,
     "inspect": InspectSettings,
     "download": DownloadSettings,
+    "map": MapSettings,
+    "extend": ExtendSettings,
     "segmentation_calibration": SegmentationCalibrationSettings,
     "segmentation_loss": SegmentationLossSettings,
     "pose_loss": PoseLossSettings,
@@ -103,7 +107,7 @@ class Overrides:
                 raise ConfigError(f"Expected key=value, not '{argument}'. Quote a path that has spaces: 'out=my runs'.")
             elif key in PATH_KEYS and (name, key) != ("train", "input"):
                 parsed.paths[key] = None if value == "null" else _as_typed(key, value)
-            elif key in LIST_KEYS and name == "compare":
+            elif key in LIST_KEYS.get(name, ()):
                 items = next(csv.reader([value.removeprefix("[").removesuffix("]")], skipinitialspace=True))
                 parsed.paths[key] = [_as_typed(key, item.strip()) for item in items]
             else:
@@ -119,7 +123,7 @@ class Overrides:
 def compose(name: str, arguments: Sequence[str]) -> Any:
     """The settings of `configs/NAME.yaml` with overrides, as `Overrides.parse` reads them."""
     overrides = Overrides.parse(name, arguments)
-    groups = [x for x in overrides.hydra if name == "train" and x.lstrip("+").partition("=")[0] in _GROUPS]
+    groups = [x for x in overrides.hydra if x.lstrip("+").partition("=")[0] in _GROUPS.get(name, ())]
     for key, _, value in (group.lstrip("+").partition("=") for group in groups):
         known = options(key, overrides.config_folders)
         if value not in known and not (key == "logger" and value.startswith(("[", "null"))):
@@ -128,7 +132,7 @@ def compose(name: str, arguments: Sequence[str]) -> Any:
     overrides = replace(overrides, hydra=[x.lstrip("+") if x in groups else x for x in overrides.hydra])
     with own_hydra():
         defaults = hydra.compose(name, replace(overrides, hydra=[x.lstrip("+") for x in groups]).for_hydra)
-        _check_keys(defaults, [*overrides.paths, *overrides.hydra])
+        _check_keys(name, defaults, [*overrides.paths, *overrides.hydra])
         return as_settings(hydra.compose(name, overrides.for_hydra), overrides.paths)
 
 
@@ -160,9 +164,9 @@ def _config_dir(name: str) -> Path:
     return folder.resolve()
 
 
-def _check_keys(config: DictConfig, overrides: list[str]) -> None:
+def _check_keys(name: str, config: DictConfig, overrides: list[str]) -> None:
     """Hydra's own message would suggest adding a mistyped key."""
-    known = [*_keys(OmegaConf.to_container(config)), *(_GROUPS if "model" in config else ())]
+    known = [*_keys(OmegaConf.to_container(config)), *_GROUPS.get(name, ())]
     for key in (override.partition("=")[0].lstrip("+~") for override in overrides):
         if key.startswith(("hydra.", "hydra/")):
             raise ConfigError(f"'{key}' is for sweeps. Add --multirun.")
@@ -182,7 +186,7 @@ def _keys(node: Any, prefix: str = "") -> Iterator[str]:
 @contextmanager
 def own_hydra() -> Iterator[Any]:
     """Yield a Hydra on our configs, whose errors become one line. It is a singleton, which the caller may use too."""
-    for name, schema in _SCHEMAS.items():
+    for name, schema in SCHEMAS.items():
         ConfigStore.instance().store(name=name, group="vision_uq_schema", node=schema)
     callers = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()

@@ -6,6 +6,7 @@ defaults:
   - override /model: dinov2_votes
   - _self_
 
+data: {folds: 4}
 input: {short_side: 224}
 augment: {colour: 0.1, turn_degrees: 6}
 cache: {views: 4}

@@ -1,9 +1,5 @@
 # @package _global_
-# The geometric relocaliser, for any scene with known intrinsics. It builds a map and takes no gradient steps.
+# One scene of 7-Scenes with the geometric model.
 defaults:
-  - /vision_uq_schema@loss: pose_loss
-  - /vision_uq_schema@calibration: pose_calibration
-  - override /model: geometric
+  - geometric
   - _self_
-
-input: {short_side: 224}

@@ -6,3 +6,4 @@ defaults:
 encoder:
   name: dinov2-small
   outputs: [block12]
+refit: true

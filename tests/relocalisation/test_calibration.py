@@ -5,7 +5,9 @@ from scipy import stats
 
 from vision_uq.errors import ConfigError
 from vision_uq.relocalisation.calibration import PoseCalibration, SpreadCalibration
+from vision_uq.relocalisation.evidence import Evidence, Trials
 from vision_uq.relocalisation.settings import PoseCalibrationSettings
+from vision_uq.relocalisation.trust import default_tolerance
 
 
 def frames(rng, count):
@@ -38,11 +40,35 @@ def test_a_level_that_cannot_be_promised_is_an_error(level, cause):
 
 @pytest.mark.parametrize(("deviations", "is_round"), [((1, 0.01, 0.01), False), ((1, 1, 1), True)])
 def test_a_thin_spread_is_rounded_only_where_the_errors_are_round(deviations, is_round):
-    rng, poses = np.random.default_rng(0), torch.eye(4, dtype=torch.float64).repeat(2000, 1, 1)
-    truth, thin = poses.clone(), torch.diag(torch.tensor([1, 1e-4, 1e-4] * 2, dtype=torch.float64)).repeat(2000, 1, 1)
-    truth[:, :3, 3] = shifts = torch.tensor(rng.normal(size=(2000, 3)) * deviations)
-    covariance = PoseCalibration.fit(poses, thin, truth, PoseCalibrationSettings()).scale(thin[0])[:3, :3]
-    inside = ((shifts @ covariance.inverse()) * shifts).sum(dim=1) < 6.2514  # chi-squared, 3 degrees, 90%
-    assert float(inside.double().mean()) == pytest.approx(0.9, abs=0.002)
-    assert float(covariance[0, 0]) < 3
-    assert (float(covariance[1, 1]) > 0.5) == is_round
+    errors, thin = np.random.default_rng(0).normal(size=(2000, 3)) * deviations, np.diag([1, 1e-4, 1e-4])
+    assert (SpreadCalibration.fit(errors, np.tile(thin, (2000, 1, 1))).roundness > 0.5) == is_round
+
+
+def trials(seed, count):
+    """Errors of twice the samples' deviation and an error of the map, both in proportion to the novelty."""
+    rng = np.random.default_rng(seed)
+    roots = rng.normal(size=(count, 6, 6)) * rng.gamma(3, 0.002, (count, 1, 1))
+    raw, novelty = roots @ roots.swapaxes(1, 2), rng.uniform(0.1, 0.3, count)
+    true = (4 * raw + np.diag(np.repeat([0.03, 0.01], 3)) ** 2) * (novelty[:, None, None] / 0.2) ** 2
+    errors = np.einsum("nij,nj->ni", np.linalg.cholesky(true), rng.normal(size=(count, 6)))
+    return Trials(torch.tensor(errors), Evidence(torch.tensor(raw), torch.tensor(novelty)), 40), true
+
+
+def test_the_whole_covariance_and_the_probabilities_are_the_true_ones():
+    fitted = PoseCalibration.fit(trials(0, 1000)[0], PoseCalibrationSettings(by_novelty=True))
+    new, true = trials(1, 300)
+    covariances = fitted.scale(fitted.spread(new.evidence))
+    ratios = np.linalg.eigvals(np.linalg.solve(true, covariances.numpy())).real
+    assert np.quantile(ratios, [0.05, 0.95]) == pytest.approx([0.9, 1.3], abs=0.2)  # the easiest are widened
+
+    draws = np.linalg.cholesky(true) @ np.random.default_rng(2).normal(size=(6, 500))
+    within = (np.linalg.norm(draws[:, :3], axis=1) < 0.08) & (np.linalg.norm(draws[:, 3:], axis=1) < np.radians(4))
+    assert np.abs(fitted.trust.probability(covariances, 0.08, 4).numpy() - within.mean(axis=1)).mean() < 0.04
+
+
+@pytest.mark.parametrize(
+    ("size", "units", "length"),
+    [(0.1, "metres", 0.05), (2, "metres", 0.25), (80, "metres", 0.8), (7, "scene units", 0.7)],
+)
+def test_the_default_tolerance_follows_the_scene(size, units, length):
+    assert default_tolerance(size, units) == (length, 5)

@@ -1,15 +1,26 @@
-from dataclasses import replace
+import csv
+import shutil
+from dataclasses import astuple, replace
+from unittest.mock import patch
 
 import cv2
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
+from rosbags.highlevel import AnyReader
+from scipy.spatial.transform import Rotation
 
 import vision_uq
+from vision_uq.cli.main import main
+from vision_uq.data.orientation import turn_camera
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_street
+from vision_uq.data.videos import Video, writing_video
 from vision_uq.errors import ConfigError, DataError
+from vision_uq.relocalisation.geometric import leaving_out
+from vision_uq.relocalisation.geometric.depths import find_sightings
 from vision_uq.relocalisation.geometric.keypoints import RATIO, match
 from vision_uq.relocalisation.metrics import PoseErrors
 
@@ -18,6 +29,7 @@ OFFLINE = ["device=cpu", "model.pretrained=false", "model.encoder.name=small", "
 QUICK = [*OFFLINE, "input.short_side=72", "calibration.samples=10", "train.precision=float32"]
 POSES = [camera_pose(3, 0.3, 10), camera_pose(7, -0.5, -12, 2), camera_pose(11, 0.8, 4)]
 CAMERA = vision_uq.Camera.centred(256, 192, 210)
+RENDERER = Renderer(build_street())
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +41,8 @@ def scene(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def path(scene):
-    return vision_uq.train("seven_scenes_best", scene, scene.parent / "model", [*QUICK, "data.holdout_run=2"])
+    with patch.object(leaving_out, "LEAST_TRIALS", 1):
+        return vision_uq.train("geometric", scene, scene.parent / "model", [*QUICK, "data.holdout_run=2"])
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +51,7 @@ def model(path):
 
 
 def render(pose, camera=CAMERA):
-    return Renderer(build_street()).render(camera, pose).image
+    return RENDERER.render(camera, pose).image
 
 
 def errors(results):
@@ -65,8 +78,98 @@ def test_new_views_are_found_far_closer_than_any_training_view(model):
     assert model.references.distance_to_nearest(torch.tensor(np.array(POSES)[:, :3, 3])).mean() > 0.3
 
 
-def test_the_held_out_frames_are_not_in_the_map(model):
-    assert len(model.map.starts) - 1 == len(model.references.poses) == 96 - len(model.description.trained_on.held_out)
+def test_every_frame_is_in_the_map_and_the_holdout_frames_are_scored_without_themselves(model, scene):
+    frames, held = vision_uq.open_dataset(scene), model.description.trained_on.held_out
+    twin = model.scorer_of(frames.with_frames(frame for frame in frames.frames if frame.name in held))
+    assert (len(model.map), len(model.references), len(twin.map), len(twin.references)) == (96, 96, 84, 84)
+    assert len(model.description.calibration.position.ratios) > 70
+    kept = np.array(model.description.trained_on.folds) != 0
+    assert 0.5 < len(twin.map.points) / np.diff(model.map.starts)[kept].sum() < 1
+
+
+def test_leaving_a_view_out_gives_the_depths_of_a_map_that_never_had_it(model, scene):
+    frames = vision_uq.open_dataset(scene)[:4]
+    views, usable = [model.keypoints(sample.image) for sample in frames], np.array([True, False, True, True])
+    sightings = find_sightings(views, frames.poses, 14, 12)[0]
+    never = find_sightings([views[0], *views[2:]], frames.poses[usable], 14, 12)[0].view(np.ones(3, bool))
+    np.testing.assert_allclose(sightings.view(usable).points, never.points)
+    stored = sightings.view(np.ones(4, bool), holdout=~usable).without_holdout()
+    np.testing.assert_allclose(np.sort(stored.points[:, 2]), np.sort(never.points[:, 2]), rtol=1e-5)
+    assert 10 < len(never.points) < len(sightings.view(np.ones(4, bool)).points)
+
+
+def test_wider_gaps_leave_out_the_whole_run():
+    runs = np.repeat(["a", "b", "c"], 100)
+    found = [np.flatnonzero(leaving_out.left_out(runs, 110, gap))[[0, -1]].tolist() for gap in range(4)]
+    assert found == [[107, 113], [100, 120], [80, 199], [10, 210]]
+
+
+def test_a_small_capture_without_splits_is_all_mapped_and_gets_radii(scene, tmp_path):
+    rows = ["image,x,y,z,qw,qx,qy,qz"]
+    for frame in vision_uq.open_dataset(scene).frames[:24]:
+        quaternion = np.roll(Rotation.from_matrix(frame.camera_to_world[:3, :3]).as_quat(), 1)
+        shutil.copy(frame.image_path, tmp_path / f"{len(rows)}.png")
+        rows.append(",".join(map(str, [f"{len(rows)}.png", *frame.camera_to_world[:3, 3], *quaternion])))
+    (tmp_path / "poses.csv").write_text("\n".join(rows))
+    with patch.object(leaving_out, "LEAST_TRIALS", 1):
+        path = vision_uq.train(
+            "geometric", tmp_path, tmp_path / "run", [*QUICK, "data.camera=[256,192,210,210,127.5,95.5]"]
+        )
+    model = vision_uq.load(path, "cpu")
+    assert len(model.map) == 24
+    assert model.predict(render(POSES[0]), samples=10).position_radius(0.9) < 1
+    metrics = vision_uq.evaluate(path, tmp_path / "test", samples=10)
+    assert metrics["baselines"]["nearest_image"]["median_position_m"] > 0.3  # so the test frames were not in that map
+
+
+def test_a_zoomed_photo_is_solved_and_trusted_only_with_its_exif(model, tmp_path):
+    exif, focal = Image.Exif(), 38 / np.hypot(36, 24) * 320
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.FocalLengthIn35mmFilm: 38}
+    Image.fromarray(photo := render(POSES[0], replace(CAMERA, fx=focal, fy=focal))).save(tmp_path / "a.png", exif=exif)
+    untold, told = model.predict([photo, tmp_path / "a.png"])
+    assert (untold.trusted, told.trusted, told.reason) == (False, True, None)
+    assert "focal length" in untold.reason
+    for result in (untold, told):
+        assert result.focal == pytest.approx(focal, rel=0.03)
+        assert np.linalg.norm(result.position - POSES[0][:3, 3]) < 0.2
+
+
+def test_a_photo_that_exif_turns_gets_the_turned_camera(model, tmp_path):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    Image.fromarray(render(POSES[0])).save(tmp_path / "a.png", exif=exif)
+    result = model.predict(tmp_path / "a.png")
+    assert np.abs(result.camera_to_world - turn_camera(POSES[0], None, 6)[0]).max() < 0.2
+
+
+def test_the_picture_marks_the_inliers(model):
+    result = model.predict(render(POSES[0]), samples=10)
+    picture = result.draw_matches()
+    marked = cv2.connectedComponents((np.abs(picture - np.int16([40, 230, 80])).sum(axis=2) < 150).astype("u1"))[0]
+    assert picture.shape[1] == 640
+    assert result.inliers / 4 < marked < 4 * result.inliers
+
+
+def test_a_video_is_tracked_through_blank_frames_into_a_trajectory_and_a_bag(path, tmp_path):
+    poses, times = [camera_pose(3 + 0.1 * step, 0.3, 10) for step in range(8)], np.arange(8) / 10
+    with writing_video(tmp_path / "walk.mp4", 10) as append:
+        for step, pose in enumerate(poses):
+            append(render(pose) * (step != 6))
+    given = [f"checkpoint={path}", f"input={tmp_path / 'walk.mp4'}", f"out={tmp_path / 'out'}", "samples=10"]
+    assert main(["predict", *given, "track=true", "bag=optical"]) == 0
+    out, trajectory = tmp_path / "out", np.loadtxt(tmp_path / "out" / "trajectory_tum.txt")
+    np.testing.assert_allclose(trajectory[:, 0], times, atol=1e-5)
+    np.testing.assert_allclose(trajectory[:, 1:4], np.array(poses)[:, :3, 3], atol=0.12)
+    with (out / "frames.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["used"], row["reason"]) for row in rows[5:7]] == [("True", ""), ("False", "The photo is blank.")]
+    assert [bool(row["novelty"]) for row in rows[:2]] == [True, False]  # the network had nothing to do after the first
+    with AnyReader([out / "bag"]) as bag:
+        messages = [(time, bag.deserialize(content, x.msgtype).pose) for x, time, content in bag.messages()]
+    read = [[time / 1e9, *astuple(x.pose.position)[:3], *astuple(x.pose.orientation)[:4]] for time, x in messages]
+    np.testing.assert_allclose(read, trajectory, atol=1e-6)
+    assert messages[6][1].covariance[0] == float(rows[6]["covariance_00"]) > float(rows[5]["covariance_00"])
+    assert len(list(Video(out / "overlays" / "walk.mp4.mp4"))) == 8
+    assert (out / "path.png").exists()
 
 
 def test_intrinsics_follow_a_resize(model):
@@ -117,7 +220,7 @@ def test_map_coordinates_lose_nothing(model, path):
 def test_the_scene_whose_model_is_surest_is_recognised(model, path, scene, tmp_path):
     frames, mirrored = vision_uq.open_dataset(scene), vision_uq.load(path, "cpu")
     copies = []
-    for index, (frame, sample) in enumerate(zip(frames.frames[:48], frames, strict=False)):
+    for index, (frame, sample) in enumerate(zip(frames.frames[:24], frames, strict=False)):
         # The street in a mirror and in negative, which is a scene of its own with true poses of its own.
         cv2.imwrite(str(tmp_path / f"{index}.png"), 255 - sample.image[:, ::-1, ::-1])
         flip = np.diag([-1.0, 1, 1, 1])

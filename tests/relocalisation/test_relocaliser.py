@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -31,8 +32,6 @@ def test_the_result_is_that_of_a_plain_loop(model, frames):
     np.testing.assert_allclose(result.position, poses[:, :3, 3].mean(0), atol=1e-4)
     np.testing.assert_allclose(result.camera_to_world[:3, :3], rotations.mean().as_matrix(), atol=1e-5)
     np.testing.assert_allclose(result.raw_covariance, np.cov(offsets.T, ddof=0), rtol=1e-2, atol=1e-8)
-    factor = model.description.calibration.position.factor
-    assert np.trace(result.position_covariance) == pytest.approx(factor**2 * np.trace(result.raw_covariance[:3, :3]))
     assert result.covariance.dtype == result.camera_to_world.dtype == np.float64
 
 
@@ -56,7 +55,34 @@ def test_calibration_is_from_held_out_training_frames_alone(model, street):
         for r, p in zip(results, held.poses, strict=True)
     ]
     assert sum(inside) == 16  # the conformal rank: (19 + 1) * 0.8
-    assert sum(result.trusted for result in results) == 18
+
+
+def test_trust_follows_the_tolerance_which_is_saved(relocaliser_file, frames, tmp_path):
+    model = vision_uq.load(relocaliser_file, "cpu")
+    for tolerance, trusted in (((100, 170), True), ((0.001, 5), False)):
+        model.tolerance = tolerance
+        model.save(tmp_path / "model.safetensors")
+        result = vision_uq.load(tmp_path / "model.safetensors", "cpu").predict(frames[0].image)
+        assert (result.trusted, result.reason is None, result.inliers) == (trusted, trusted, None)
+        assert result.probability == pytest.approx(result.probability_within(*tolerance))
+    assert result.reason == "The chance of being within 0.001 metres and 5 degrees is only 0%."
+    with pytest.raises(vision_uq.VisionUQError, match="positive length"):
+        model.tolerance = 0.25
+
+
+def test_a_share_of_the_frames_can_be_trusted_instead(relocaliser_file, frames):
+    model = vision_uq.load(relocaliser_file, "cpu")
+    model.calibrate(frames[:10], PoseCalibrationSettings(trusted_share=0.7))
+    assert sum(result.trusted for result in model.predict([sample.image for sample in frames[:10]])) == 7
+
+
+def test_an_older_file_keeps_its_rule_and_names_the_call_that_adds_probabilities():
+    folder = Path(__file__).parents[1] / "released" / "version1"
+    model = vision_uq.load(folder / "votes.safetensors", "cpu")
+    result = model.predict(folder / "photo.png")
+    assert (model.tolerance, result.trusted) == (None, result.score <= model.description.calibration.threshold)
+    with pytest.raises(vision_uq.VisionUQError, match=r"calibrate\(frames\)"):
+        result.probability_within(0.25, 5)
 
 
 def test_one_sample_warns_and_is_never_trusted(model, frames):
@@ -69,6 +95,7 @@ def test_one_sample_warns_and_is_never_trusted(model, frames):
 def test_a_blank_frame_is_a_failure_with_a_wide_covariance(model, level):
     result = model.predict(np.full((72, 96, 3), level, np.uint8))
     assert (result.localised, result.trusted, result.score, result.rotation_radius(0.9)) == (False, False, 1, 180)
+    assert (result.reason, result.probability_within(1e3, 180)) == ("The photo is blank.", 0)
     assert np.isfinite(result.camera_to_world).all()
     assert np.sqrt(np.diag(result.position_covariance)).min() > 14  # the length of the drive
 
@@ -81,27 +108,6 @@ def test_a_photo_from_another_camera_is_redrawn_for_the_known_one(model, frames)
         told.append(np.linalg.norm(model.predict(image, camera=wide).position - usual))
         untold.append(np.linalg.norm(model.predict(image).position - usual))
     assert np.mean(told) < np.mean(untold) / 2
-
-
-def growth(result):
-    return np.trace(result.position_covariance) / np.trace(result.raw_covariance[:3, :3])
-
-
-def test_novelty_widens_the_covariance_and_the_radii_still_hold_their_rank(relocaliser_file, street, frames, tmp_path):
-    model = vision_uq.load(relocaliser_file, "cpu")
-    model.calibrate(frames[:19], PoseCalibrationSettings(by_novelty=True))
-    model.save(tmp_path / "model.safetensors")
-    model = vision_uq.load(tmp_path / "model.safetensors", "cpu")
-    results = model.predict([sample.image for sample in frames[:19]])
-    widening = np.sqrt([growth(r) for r in results])
-    novelty = np.array([result.novelty for result in results])
-    np.testing.assert_allclose(widening, model.description.calibration.position.factor * novelty / np.median(novelty))
-    errors = np.linalg.norm([result.position for result in results] - frames.poses[:19, :3, 3], axis=1)
-    assert (errors <= [result.position_radius(0.8) * 1.0001 for result in results]).sum() == 16
-
-    seen = model.predict(vision_uq.open_dataset(street / "relocalisation")[0].image)
-    assert seen.novelty < 1e-4 < novelty.min()
-    assert np.sqrt(growth(seen)) == pytest.approx(widening.min())
 
 
 def test_opencvs_matrices_make_a_camera_and_are_no_camera_themselves(model, frames):

@@ -35,11 +35,20 @@ def evaluate(overrides: list[str]) -> None:
 
 
 def export(overrides: list[str]) -> None:
-    print(f"ONNX model: {_run('export', compose('export', overrides))}")
+    path = _run("export", compose("export", overrides))
+    print(f"{'Map' if path.suffix.lower() == '.ply' else 'ONNX model'}: {path}")
 
 
 def calibrate(overrides: list[str]) -> None:
     print(f"Model: {_run('calibrate', compose('calibrate', overrides))}")
+
+
+def map(overrides: list[str]) -> None:
+    print(f"Model: {_run('map', compose('map', overrides))}")
+
+
+def extend(overrides: list[str]) -> None:
+    print(f"Model: {_run('extend', compose('extend', overrides))}")
 
 
 def fit_novelty(overrides: list[str]) -> None:
@@ -78,12 +87,15 @@ def download(overrides: list[str]) -> None:
 
 def demo(overrides: list[str]) -> None:
     """Any setting of `train` applies to both tasks."""
-    experiments = {"segmentation": "street", "relocalisation": "street_pose"}
-    runs = {task: compose("train", [f"experiment={x}", "out=runs/demo", *overrides]) for task, x in experiments.items()}
-    results = _run("demo", runs)
+    experiments = {
+        "segmentation": ["experiment=street"],
+        "relocalisation": ["experiment=street_pose", "calibration.tolerance=[1,5]"],  # enough to keep to a lane
+    }
+    shown = _run("demo", {task: compose("train", [*x, "out=runs/demo", *overrides]) for task, x in experiments.items()})
     print("On the rendered street:")
-    for folder, metrics in results.items():
+    for folder, metrics in shown.metrics.items():
         _summarise(metrics, folder)
+    print(*(f"{name}: {path}" for name, path in shown.sights.items()), sep="\n")
 
 
 def show_settings(command: str, overrides: list[str]) -> None:
@@ -121,11 +133,12 @@ def _on_files(name: str, overrides: list[str]) -> None:
     settings = compose(name, overrides)
     with _together(settings.device):
         outcome = _run(name, settings)
-        print(f"{outcome.done} file(s) done, {outcome.skipped} finished earlier. Table: {outcome.table}")
+        passed_over = f", {outcome.passed_over} passed over" if outcome.passed_over else ""
+        print(f"{outcome.done} file(s) done, {outcome.skipped} finished earlier{passed_over}. Table: {outcome.table}")
         if outcome.drift:
             print(outcome.drift)
     if outcome.failures:
-        raise DataError(f"{len(outcome.failures)} file(s) could not be read. The first: {outcome.failures[0]}")
+        raise DataError(f"{len(outcome.failures)} input(s) could not be read in full. The first: {outcome.failures[0]}")
 
 
 def _summarise(metrics: dict[str, Any], folder: Path) -> None:
@@ -139,6 +152,8 @@ def _summarise(metrics: dict[str, Any], folder: Path) -> None:
     for key, title in (("unknown", "hidden classes, by"), ("unknowns", "unknown objects, by")):
         if found := metrics.get(key):
             _summarise_detection(title, found)
+    if "verdict" in metrics:
+        print(metrics["verdict"]["summary"])
     print(f"Report: {folder / _workflow('evaluate').REPORT_NAME}")
 
 

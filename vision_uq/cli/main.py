@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from vision_uq import __version__
 from vision_uq.runtime.errors import VisionUQError
 
 USAGE = """\
@@ -16,7 +17,10 @@ usage: vision-uq demo [out=DIR]
        vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [fast=true]
                       [unknowns=DIR]
        vision-uq predict checkpoint=FILE input=IMAGE|FOLDER|VIDEO out=DIR [samples=40] [raw=true] [tiled=true]
-       vision-uq export checkpoint=FILE out=FILE.onnx [samples=40]
+                         [track=true] [bag=body|optical]
+       vision-uq map input=VIDEO|FOLDER out=DIR [positions=FILE.csv] [distance=[A,B,METRES]] [model=geometric_light]
+       vision-uq extend checkpoint=FILE input=VIDEO|FOLDER out=FILE
+       vision-uq export checkpoint=FILE out=FILE.onnx|FILE.ply [samples=40]
        vision-uq rank checkpoint=FILE input=FOLDER out=DIR [count=50] [by=mutual_information|unknown|novelty]
        vision-uq calibrate checkpoint=FILE out=FILE [data.root=DIR] [split=val] [samples=40]
        vision-uq fit_novelty checkpoint=FILE out=FILE [input=FOLDER] [forget=true]
@@ -31,6 +35,8 @@ COMMANDS = (
     "train",
     "eval",
     "predict",
+    "map",
+    "extend",
     "export",
     "rank",
     "calibrate",
@@ -47,6 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command, *overrides = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if command in ("--help", "-h"):
         print(USAGE)
+        return 0
+    if command == "--version":
+        print(f"vision-uq {__version__}")
         return 0
     if command not in COMMANDS:
         print(f"error: unknown command '{command}'.\n{USAGE}", file=sys.stderr)

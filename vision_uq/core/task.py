@@ -18,6 +18,7 @@ from vision_uq.settings import EvalSettings, PredictSettings, TrainSettings
 if TYPE_CHECKING:
     from vision_uq.exporting.stages import Stages
     from vision_uq.report.page import Section
+    from vision_uq.report.verdict import Verdict
     from vision_uq.training.objective import Objective
 
 
@@ -84,6 +85,9 @@ class Task(Protocol):
         self, model: Any, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path
     ) -> None:
         """Write into `out` whatever needs all rows of `frames.csv`. Those of one video come together, in order."""
+
+    def verdict(self, metrics: Mapping[str, Any]) -> "Verdict | None":
+        """From the content of `metrics.json`."""
 
     def comparison_sections(self, runs: Mapping[str, Mapping[str, Any]]) -> "list[Section]":
         """From the content of each named run's `metrics.json`."""

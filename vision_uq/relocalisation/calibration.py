@@ -1,15 +1,17 @@
 """From the raw spread of the samples to a score, a covariance and radii that mean something, by held-out frames."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy import special, stats
 from torch import Tensor
 
-from vision_uq.geometry.poses import pose_offsets
+from vision_uq.relocalisation.error_model import ErrorModel
+from vision_uq.relocalisation.evidence import Evidence, Trials
 from vision_uq.relocalisation.settings import PoseCalibrationSettings
+from vision_uq.relocalisation.trust import Trust
 from vision_uq.runtime.errors import ConfigError
 
 # Covariances are scaled until their ellipsoids of this probability hold this share of the held-out errors.
@@ -17,23 +19,16 @@ ELLIPSOID_LEVEL = 0.9
 ROUNDNESSES = (0.001, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9)
 POSITION, ROTATION = slice(0, 3), slice(3, 6)
 _TINY = 1e-30
-# Below this, novelty is the rounding of 16-bit descriptors.
-_LEAST_NOVELTY = 1e-4
+# A calibration stores its frames' errors. More than this many would tell little more.
+MOST_TRIALS = 2000
 
 
 @dataclass(frozen=True)
 class NoveltyScale:
-    """Patches can agree on a wrong pose in a view that training never had. Its novelty gives that away.
-
-    `least` and `typical` are the smallest and the median novelty of the held-out frames.
-    """
+    """Of files in format version 1: `least` and `typical` are the smallest and the median held-out novelty."""
 
     least: float
     typical: float
-
-    @classmethod
-    def fit(cls, novelty: Tensor) -> "NoveltyScale":
-        return cls(max(float(novelty.min()), _LEAST_NOVELTY), max(float(novelty.median()), _LEAST_NOVELTY))
 
     def widen(self, covariance: Tensor, novelty: Tensor) -> Tensor:
         """Raw covariances (..., 6, 6) for photos of this novelty (...). A training view itself still has a spread."""
@@ -83,7 +78,7 @@ class SpreadCalibration:
         return self._rank(level) <= len(self.ratios)
 
     def radius(self, covariance: np.ndarray, level: float) -> float:
-        """The split-conformal radius for a spread (3, 3), in the units of its standard deviations."""
+        """The conformal radius for a spread (3, 3), in the units of its standard deviations."""
         if not self.supports(level):
             raise ConfigError(
                 f"A radius at level {level} needs {math.ceil(level / (1 - level) - 1e-9)} calibration frames, and the "
@@ -97,67 +92,57 @@ class SpreadCalibration:
         return max(1, math.ceil((len(self.ratios) + 1) * level - 1e-9))
 
 
-def _identities(like: Tensor) -> Tensor:
-    return torch.eye(6, dtype=like.dtype).expand_as(like)
-
-
 def _fit_ellipsoids(
     errors: np.ndarray, covariances: np.ndarray, traces: np.ndarray, roundness: float
 ) -> tuple[float, float]:
     """The factor at which rounded ellipsoids hold their share of the errors, and their mean log volume then."""
     shapes = (1 - roundness) * covariances + roundness * traces[:, None, None] / 3 * np.eye(3)
     mahalanobis = np.einsum("ni,nij,nj->n", errors, np.linalg.inv(shapes), errors)
-    factor = math.sqrt(np.quantile(mahalanobis, ELLIPSOID_LEVEL) / stats.chi2.ppf(ELLIPSOID_LEVEL, 3))
-    return factor, 3 * math.log(max(factor, _TINY)) + float(np.linalg.slogdet(shapes)[1].mean()) / 2
+    factor = math.sqrt(max(np.quantile(mahalanobis, ELLIPSOID_LEVEL), _TINY) / stats.chi2.ppf(ELLIPSOID_LEVEL, 3))
+    return factor, 3 * math.log(factor) + float(np.linalg.slogdet(shapes)[1].mean()) / 2
 
 
 @dataclass(frozen=True)
 class PoseCalibration:
-    """Fitted with `samples` samples a frame. Scores above `threshold` are not trusted.
+    """Fitted with `samples` samples a frame. `score`, `scale` and the radii take a `spread`.
 
-    `score`, `scale` and the radii take a *spread*: the raw covariance, after `novelty` has widened it if there is one.
-    A model of one sample has no spread, and the identity stands in, so that every photo gets the same error bars.
+    `trust` says which poses are trusted. Where there is a `threshold`, those with a score up to it are instead. Files
+    in format version 1 have only that, and `novelty` in place of the model of `errors`.
     """
 
     position: SpreadCalibration
     rotation: SpreadCalibration
-    threshold: float
+    threshold: float | None
     samples: int
     novelty: NoveltyScale | None = None
+    errors: ErrorModel | None = None
+    trust: Trust | None = None
 
     @classmethod
-    def fit(
-        cls,
-        poses: Tensor,
-        covariances: Tensor,
-        truth: Tensor,
-        settings: PoseCalibrationSettings,
-        novelty: Tensor | None = None,
-        samples: int | None = None,
-    ) -> "PoseCalibration":
-        """From localised frames' poses (N, 4, 4), raw covariances (N, 6, 6), true poses and novelty (N,).
-
-        `samples` is for a model that has fewer than the settings ask for.
-        """
-        by_novelty, samples = None, samples or settings.samples
-        covariances = covariances if samples > 1 else _identities(covariances)
-        if settings.by_novelty and novelty is not None:
-            by_novelty = NoveltyScale.fit(novelty)
-            covariances = by_novelty.widen(covariances, novelty)
-        errors = pose_offsets(truth, poses).numpy()
+    def fit(cls, trials: Trials, settings: PoseCalibrationSettings) -> "PoseCalibration":
+        model = ErrorModel.fit(trials := trials.thinned(MOST_TRIALS), settings.by_novelty)
+        spreads, errors = model.covariance(trials.evidence), trials.errors.numpy()
         position, rotation = (
-            SpreadCalibration.fit(errors[:, block], covariances[:, block, block].numpy())
-            for block in (POSITION, ROTATION)
+            SpreadCalibration.fit(errors[:, block], spreads[:, block, block].numpy()) for block in (POSITION, ROTATION)
         )
-        scores = cls(position, rotation, 1.0, samples).score(covariances)
+        fitted = cls(position, rotation, None, trials.samples, errors=model)
+        deviations = fitted.scale(spreads).diagonal(dim1=1, dim2=2).view(-1, 2, 3).sum(dim=2).sqrt()
+        ratios = tuple(map(tuple, (trials.errors.view(-1, 2, 3).norm(dim=2) / deviations).tolist()))
         # Scores saturate at 1, which must stay untrusted.
-        threshold = min(float(scores.quantile(settings.trusted_share)), 1 - 1e-9)
-        return cls(position, rotation, threshold, samples, by_novelty)
+        share = settings.trusted_share
+        threshold = min(float(fitted.score(spreads).quantile(share)), 1 - 1e-9) if share else None
+        return replace(fitted, threshold=threshold, trust=Trust(ratios, settings.trusted_probability))
 
-    def spread(self, covariance: Tensor, novelty: Tensor) -> Tensor:
-        """From raw covariances (..., 6, 6) and their photos' novelty (...)."""
-        covariance = covariance if self.samples > 1 else _identities(covariance)
-        return self.novelty.widen(covariance, novelty) if self.novelty else covariance
+    @property
+    def by_novelty(self) -> bool:
+        return bool(self.novelty or (self.errors and self.errors.by_novelty))
+
+    def spread(self, evidence: Evidence) -> Tensor:
+        """Covariances (B, 6, 6) that follow the errors, but are not yet in scale with them."""
+        if self.errors:
+            return self.errors.covariance(evidence)
+        raw = evidence.raw if self.samples > 1 else torch.eye(6, dtype=torch.float64).expand_as(evidence.raw)
+        return self.novelty.widen(raw, evidence.novelty) if self.novelty else raw
 
     def score(self, covariance: Tensor) -> Tensor:
         """The mean (...) of the position and rotation percentiles of spreads (..., 6, 6)."""

@@ -1,6 +1,5 @@
 """A relocaliser on frames with known poses."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -8,17 +7,19 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from vision_uq.core.pipeline import Job, run
+from vision_uq.core.pipeline import run
 from vision_uq.core.task import Evaluation
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.stress import CorruptedFrames
 from vision_uq.geometry.poses import mean_pose
 from vision_uq.relocalisation.metrics import PoseErrors, spearman
+from vision_uq.relocalisation.prediction import RESULT_COLUMNS, TRUST_COLUMNS
 from vision_uq.relocalisation.record import PARTS, PoseRecord
-from vision_uq.relocalisation.relocaliser import Comparison, Relocaliser
+from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.report.sections import extreme_frames_section, relocalisation_sections
 from vision_uq.relocalisation.report.stress import pose_stress_section
-from vision_uq.relocalisation.trajectories import write_hloc, write_tum
+from vision_uq.relocalisation.trajectories import hloc_names, write_hloc, write_tum
+from vision_uq.relocalisation.trust import default_tolerance
 from vision_uq.runtime import processes
 from vision_uq.runtime.background import read_ahead
 from vision_uq.settings import EvalSettings
@@ -26,14 +27,12 @@ from vision_uq.settings import EvalSettings
 
 def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
     stress = CorruptedFrames(frames, settings)
-    job = Job(
-        lambda batch: model.compare_batch(batch.images, settings.samples, settings.seed, batch.camera),
-        lambda _, found: Comparison.of(found, model.description.calibration),
-    )
+    job = model.comparison_job(settings.samples, settings.seed)
     own = read_ahead(frames[processes.share()], "Evaluating")
     comparisons = processes.reassemble(list(run(job, own, model.device, settings.batch_size)))
     runs = np.array([frame.run for frame in frames.frames])
-    record = PoseRecord([comparison.sampled for comparison in comparisons], frames.poses, runs, model.units)
+    tolerance = model.tolerance or default_tolerance(model.scene_size, model.units)
+    record = PoseRecord([comparison.sampled for comparison in comparisons], frames.poses, runs, model.units, tolerance)
 
     def figures_of(poses: Any, localised: np.ndarray | bool = True) -> dict[str, float]:
         return PoseErrors.between(np.array(poses), record.truth, localised).figures(model.units)
@@ -54,7 +53,7 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
             "mean_pose": figures_of(mean_pose(model.references.poses).numpy()),
         }
         distances = model.references.distance_to_nearest(torch.from_numpy(record.truth[:, :3, 3])).numpy()
-    sections = relocalisation_sections(record, metrics, model.references.poses.numpy(), distances)
+    sections = relocalisation_sections(record, metrics, model, distances)
     sections.append(extreme_frames_section(record, frames))
     if settings.stress.kinds:
         metrics["stress"] = _stress(model, stress, record.take(stress.rows), settings)
@@ -106,8 +105,7 @@ def _write_trajectories(frames: Dataset, record: PoseRecord, out: Path) -> None:
     poses = record.column("camera_to_world")[found]
     write_tum(out / "trajectory_tum.txt", found, poses)
     write_tum(out / "truth_tum.txt", np.arange(len(frames)), record.truth)
-    names = [Path(os.path.relpath(frames.frames[index].image_path, frames.root)).as_posix() for index in found]
-    write_hloc(out / "poses_hloc.txt", names, poses)
+    write_hloc(out / "poses_hloc.txt", np.array(hloc_names(frames))[found].tolist(), poses)
 
 
 def _rows(frames: Dataset, record: PoseRecord, distances: np.ndarray) -> list[dict[str, Any]]:
@@ -117,11 +115,12 @@ def _rows(frames: Dataset, record: PoseRecord, distances: np.ndarray) -> list[di
         "run": record.runs,
         **dict(zip("xyz", record.column("position").T, strict=True)),
         **dict(zip(("qx", "qy", "qz", "qw"), quaternions.T, strict=True)),
-        **{field: record.column(field) for field in ("score", "localised", "trusted", "novelty")},
+        **{field: record.column(field) for field in RESULT_COLUMNS},
         "distance_to_training": distances,
     }
     for part, unit in zip(PARTS, ("", "_deg"), strict=True):
         columns[f"{part}_error{unit}"] = record.error(part)
         columns[f"{part}_std{unit}"] = np.sqrt(record.trace(part))
         columns[f"{part}_radius_90{unit}"] = record.radii(part, 0.9)
-    return [{name: values[index].item() for name, values in columns.items()} for index in range(len(frames))]
+    columns |= {field: record.column(field) for field in TRUST_COLUMNS}
+    return [dict(zip(columns, row, strict=True)) for row in zip(*(x.tolist() for x in columns.values()), strict=True)]

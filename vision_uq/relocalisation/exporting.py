@@ -7,13 +7,14 @@ from torch import Tensor
 
 from vision_uq.exporting.stages import Stages, photo_as_batch
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
-from vision_uq.relocalisation.relocaliser import Estimate, Relocaliser
+from vision_uq.relocalisation.relocaliser import Relocaliser
+from vision_uq.relocalisation.verdict import Estimate
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.sampler import Features
 
 
 class RelocaliserStages(Stages):
-    outputs = (
+    outputs: tuple[str, ...] = (
         "camera_to_world", "position", "covariance", "position_covariance", "rotation_covariance", "raw_covariance",
         "score", "localised", "trusted", "novelty",
     )  # fmt: skip
@@ -27,6 +28,8 @@ class RelocaliserStages(Stages):
             )
         super().__init__(model, samples)
         self.facts = {"units": model.units}
+        if model.tolerance and model.description.calibration:
+            self.outputs, self.facts = (*self.outputs, "probability"), self.facts | {"tolerance": model.tolerance}
 
     def start(self, output: Tensor) -> list[Tensor]:
         return [output.new_zeros(self.samples, *output.shape)]

@@ -11,6 +11,8 @@ from scipy import stats
 from vision_uq.geometry.poses import pose_errors
 
 BOOTSTRAP_DRAWS = 1000
+# Resampling fewer runs gives an interval that is far too narrow.
+LEAST_RUNS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ def pearson(uncertainty: np.ndarray, error: np.ndarray) -> float:
 def interval_over_runs(statistic: Callable[..., float], runs: np.ndarray, *columns: np.ndarray) -> list[float]:
     """A 95% interval [low, high] of `statistic(*columns)`, resampling whole runs, since their frames are alike."""
     members = [np.flatnonzero(runs == run) for run in np.unique(runs)]
-    if len(members) < 2:
+    if len(members) < LEAST_RUNS:
         return [math.nan, math.nan]
     draws = np.random.default_rng(0).integers(len(members), size=(BOOTSTRAP_DRAWS, len(members)))
     chosen = (np.concatenate([members[run] for run in draw]) for draw in draws)

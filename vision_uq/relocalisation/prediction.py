@@ -1,8 +1,7 @@
 """A relocaliser on unlabelled photos."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,18 @@ from torch import Tensor
 from vision_uq.core.pipeline import Arrays, Batch, Job
 from vision_uq.core.task import Prediction
 from vision_uq.data.dataset import Sample
-from vision_uq.drawing.overlays import captioned
+from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.relocaliser import Relocaliser
-from vision_uq.relocalisation.results import Localisation
+from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
+from vision_uq.relocalisation.ros import AXES, require_rosbags
+from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
 from vision_uq.runtime.errors import ConfigError, warn
 from vision_uq.settings import FALSE_ALARMS, DataSettings, PredictSettings
+
+POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
+COVARIANCE_COLUMNS = tuple(f"covariance_{i}{j}" for i, j in np.ndindex(6, 6))
+RESULT_COLUMNS = ("score", "localised", "trusted", "novelty")
+TRUST_COLUMNS = ("probability", "inliers", "focal", "reason")
 
 
 def prediction_job(model: Relocaliser, settings: PredictSettings) -> Job[Prediction]:
@@ -24,44 +30,70 @@ def prediction_job(model: Relocaliser, settings: PredictSettings) -> Job[Predict
         raise ConfigError("tiled is for segmentation models only.")
     if settings.false_alarms != FALSE_ALARMS:
         raise ConfigError("false_alarms is for segmentation models only.")
+    if asked := settings.decisions():
+        raise ConfigError(f"{next(iter(asked))} is for segmentation models only.")
+    if settings.bag is not None:
+        if settings.bag not in AXES:
+            raise ConfigError(f"bag names the camera's axes in it, body or optical, and not '{settings.bag}'.")
+        require_rosbags()
     camera = DataSettings(camera=settings.camera).parsed_camera()
-
-    job = model.job(settings.samples, settings.seed)
     if camera and not model.description.camera:
         warn("The model does not know its training camera, so camera= has no effect.")
+    if settings.track:
+        return _tracking_job(model, settings, camera)
+    job = model.job(settings.samples, settings.seed, pictures=settings.overlays)
 
     def compute(batch: Batch) -> Mapping[str, Tensor]:
         return job.compute(replace(batch, samples=[replace(sample, camera=camera) for sample in batch.samples]))
 
     def finish(sample: Sample, found: Arrays) -> Prediction:
         result = job.finish(sample, found)
-        pose = [*result.position.tolist(), *Rotation.from_matrix(result.camera_to_world[:3, :3]).as_quat().tolist()]
-        row = {
-            **dict(zip(("x", "y", "z", "qx", "qy", "qz", "qw"), pose, strict=True)),
-            **{field: getattr(result, field) for field in ("score", "localised", "trusted", "novelty")},
-            **{f"covariance_{i}{j}": float(result.covariance[i, j]) for i, j in np.ndindex(6, 6)},
-        }
-        raw = {
-            name: getattr(result, name) for name in ("camera_to_world", "covariance", "raw_covariance") if settings.raw
-        }
-        return Prediction(
-            row, captioned(sample.image, _describe(result, model.units)) if settings.overlays else None, raw=raw
-        )
+        return _prediction(sample, result, result, model.units, settings)
 
     return Job(compute, finish)
 
 
-def _describe(result: Localisation, units: str) -> list[str]:
-    verdict = "trusted" if result.trusted else "NOT TRUSTED" if result.localised else "NOT LOCALISED"
-    position, rotation = (np.trace(x) ** 0.5 for x in (result.position_covariance, result.rotation_covariance))
-    return [
-        f"{verdict}, score {result.score:.2f}",
-        f"at {', '.join(f'{x:.3f}' for x in result.position)} {units}",
+def _tracking_job(model: Relocaliser, settings: PredictSettings, camera: Camera | None) -> Job[Prediction]:
+    """Each frame needs the last one's pose, so they go one by one."""
+    tracker, states = Tracker(model, settings.samples, settings.seed, camera), dict[Sample, TrackState]()
+
+    def compute(batch: Batch) -> Mapping[str, Tensor]:
+        (sample,) = batch.samples
+        if sample.time is None:
+            raise ConfigError(f"track=true is for videos, and {sample.name} is a photo. For photos, use Tracker.")
+        if sample.time == 0:
+            tracker.reset()
+        states[sample] = tracker.update(sample.image, sample.time)
+        return {}
+
+    def finish(sample: Sample, _: Arrays) -> Prediction:
+        state = states.pop(sample)
+        found = _prediction(sample, state, state.result, model.units, settings)
+        return replace(found, row=found.row | {"used": state.used, "tracking": state.tracking})
+
+    return Job(compute, finish, batch_size=1)
+
+
+def _prediction(
+    sample: Sample, pose: PoseWithCovariance, result: Localisation, units: str, settings: PredictSettings
+) -> Prediction:
+    """The `pose` is the result's own, or a tracker's."""
+    numbers = [*pose.position.tolist(), *Rotation.from_matrix(pose.camera_to_world[:3, :3]).as_quat().tolist()]
+    row: dict[str, Any] = {
+        **dict(zip(POSE_COLUMNS, numbers, strict=True)),
+        **{field: getattr(result, field) for field in RESULT_COLUMNS},
+        **dict(zip(COVARIANCE_COLUMNS, pose.covariance.ravel().tolist(), strict=True)),
+        **{field: getattr(result, field) for field in TRUST_COLUMNS},
+    }
+    position, rotation = (np.trace(x) ** 0.5 for x in (pose.position_covariance, pose.rotation_covariance))
+    lines = [
+        f"at {', '.join(f'{x:.3f}' for x in pose.position)} {units}",
         f"+/- {position:.3f} {units}, {np.degrees(rotation):.1f} degrees",
     ]
-
-
-def conclude_prediction(
-    model: Relocaliser, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path
-) -> None:
-    """`frames.csv` says it all."""
+    raw = {
+        "camera_to_world": pose.camera_to_world,
+        "covariance": pose.covariance,
+        "raw_covariance": result.raw_covariance,
+    }
+    overlay = result.drawn(lines, sample.image) if settings.overlays else None
+    return Prediction(row, overlay, raw=raw if settings.raw else {})

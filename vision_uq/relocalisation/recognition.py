@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from vision_uq.data.photos import ImageSource, as_photo
+from vision_uq.data.photos import ImageSource
 from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import Localisation
@@ -38,6 +38,5 @@ def recognise_scene(
         raise ConfigError("Give relocalisers by name, such as {'kitchen': vision_uq.load(path)}.")
     if samples == 1:
         raise ConfigError("One sample has no spread, so it cannot tell scenes apart. Use about 40.")
-    photo = as_photo(image)
-    results = {name: model.predict(photo, samples, seed, camera) for name, model in models.items()}
+    results = {name: model.predict(image, samples, seed, camera) for name, model in models.items()}
     return Recognition(min(results, key=lambda name: (results[name].score, not results[name].localised)), results)

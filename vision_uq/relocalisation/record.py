@@ -7,10 +7,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
+from vision_uq.geometry.poses import pose_offsets
 from vision_uq.relocalisation.calibration import POSITION, ROTATION
 from vision_uq.relocalisation.metrics import PoseErrors, interval_over_runs, pearson, spearman
 from vision_uq.relocalisation.results import Localisation
+from vision_uq.relocalisation.trust import DEFAULT_DEGREES, DEFAULT_METRES
 
 PARTS = {"position": POSITION, "rotation": ROTATION}
 
@@ -23,6 +26,12 @@ class PoseRecord:
     truth: np.ndarray
     runs: np.ndarray
     units: str
+    # Good poses are within it.
+    tolerance: tuple[float, float] = (DEFAULT_METRES, DEFAULT_DEGREES)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return bool((calibration := self.results[0].calibration) and calibration.trust)
 
     def column(self, field: str) -> np.ndarray:
         """One field of every result, (N, ...)."""
@@ -54,16 +63,28 @@ class PoseRecord:
         return np.where(np.isnan(radii), np.nan, np.isfinite(error) & (error <= radii))
 
     def take(self, rows: slice) -> "PoseRecord":
-        return PoseRecord(self.results[rows], self.truth[rows], self.runs[rows], self.units)
+        return PoseRecord(self.results[rows], self.truth[rows], self.runs[rows], self.units, self.tolerance)
+
+    def mahalanobis(self, rows: np.ndarray) -> np.ndarray:
+        """The squared distances of these frames' errors, by their whole covariances."""
+        poses = (torch.from_numpy(x[rows]) for x in (self.truth, self.column("camera_to_world")))
+        errors = pose_offsets(*poses).numpy()[..., None] if rows.any() else np.zeros((0, 6, 1))
+        return (errors * np.linalg.solve(self.column("covariance")[rows], errors)).sum(axis=(1, 2))
 
     def figures(self) -> dict[str, Any]:
         localised, trusted = self.column("localised"), self.column("trusted")
         wrong = ~self.errors.within(0.05, 5) if self.units == "metres" else np.zeros_like(trusted)
+        good = self.errors.within(*self.tolerance)
         figures: dict[str, Any] = {
             **self.errors.figures(self.units),
             "localised": float(localised.mean()),
             "trusted": float(trusted.mean()),
-            "flagged_beyond_5cm_5deg": float((~trusted[wrong]).mean()) if wrong.any() else math.nan,
+            "flagged_beyond_5cm_5deg": _mean(~trusted[wrong]),
+            "tolerance": list(self.tolerance),
+            "good_trusted": _mean(trusted[good]),
+            "bad_trusted": _mean(trusted[~good]),
+            "trusted_bad": _mean(~good[trusted]),
+            "mahalanobis_trusted": _mean(self.mahalanobis(trusted)),
         }
         for part in PARTS:
             trace, error, covered = self.trace(part), self.error(part), self.covered(part, 0.9)
@@ -76,7 +97,12 @@ class PoseRecord:
                 f"pearson_{part}": pearson(trace, error),
                 f"pearson_{part}_interval": interval_over_runs(pearson, self.runs, trace, error),
                 f"coverage_90_{part}": float(covered.mean()),
+                f"coverage_90_{part}_localised": _mean(covered[localised]),
                 f"coverage_90_{part}_interval": interval_over_runs(np.mean, self.runs, covered),
                 f"median_radius_90_{part}_{unit}": float(np.median(self.radii(part, 0.9))),
             }
         return figures
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if len(values) else math.nan

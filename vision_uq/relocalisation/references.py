@@ -21,8 +21,21 @@ class ReferenceViews:
     descriptors: Tensor
     _uploaded: dict[torch.device, Tensor] = field(default_factory=dict, repr=False)
 
+    @classmethod
+    def none(cls) -> "ReferenceViews":
+        return cls(torch.empty(0, 4, 4, dtype=torch.float64), torch.empty(0, 0))
+
     def __len__(self) -> int:
         return len(self.poses)
+
+    def joined(self, others: "ReferenceViews") -> "ReferenceViews":
+        if not self:
+            return others
+        return ReferenceViews(torch.cat([self.poses, others.poses]), torch.cat([self.descriptors, others.descriptors]))
+
+    def most_similar_to(self, view: int) -> tuple[Tensor, Tensor]:
+        """`most_similar` for one of the views, with all in order."""
+        return self.most_similar(F.normalize(self.descriptors[view : view + 1].float(), dim=1), len(self))
 
     def most_similar(self, descriptors: Tensor, count: int = 1) -> tuple[Tensor, Tensor]:
         """The cosines and the indices (B, count) of the views most like unit descriptors (B, D), on their device."""

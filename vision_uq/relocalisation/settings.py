@@ -1,5 +1,6 @@
 """The `model`, `loss` and `calibration` settings of relocalisation. A model's code is imported when it is built."""
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -31,6 +32,10 @@ class GeometricSettings(NetworkSettings):
     # The shares of those views, and of the photo's regions, that a sample leaves out.
     view_dropout: float = 0.5
     region_dropout: float = 0.5
+    # Polish the pose by robust least squares, and refit that in each sample. Otherwise each sample runs RANSAC anew.
+    refit: bool = False
+    # The most points that the map keeps, shared evenly between its views. Each takes 142 bytes.
+    most_points: int | None = None
 
     def __post_init__(self) -> None:
         if self.members != 1:
@@ -40,6 +45,8 @@ class GeometricSettings(NetworkSettings):
         for name in ("short_side", "keypoints", "partners", "mapping_pixels", "views", "inlier_pixels"):
             if not getattr(self, name) > 0:
                 raise ConfigError(f"model.{name} must be positive, not {getattr(self, name)}.")
+        if self.most_points is not None and self.most_points < 1000:
+            raise ConfigError(f"model.most_points must be at least 1000, not {self.most_points}.")
         if self.least_inliers < 6 or not (0 <= self.view_dropout < 1 and 0 <= self.region_dropout < 1):
             raise ConfigError("model.least_inliers must be at least 6, and the dropout rates at least 0 and under 1.")
 
@@ -113,11 +120,21 @@ class PoseLossSettings:
 @dataclass
 class PoseCalibrationSettings:
     samples: int = 40
-    # The threshold on the score is set so that this share of the held-out frames is trusted.
-    trusted_share: float = 0.95
-    # Widen the spread of a photo in proportion to how unlike every training view it looks.
+    # Trust this share of the held-out frames, by their score, instead of going by the tolerance.
+    trusted_share: float | None = None
+    # Widen the covariance of a photo by how unlike every training view it looks.
     by_novelty: bool = False
+    # [length, degrees] within which a trusted pose lies. The default follows the scene's size and units.
+    tolerance: tuple[float, float] | None = None
+    # How probable that must be.
+    trusted_probability: float = 0.9
 
     def __post_init__(self) -> None:
-        if self.samples < 4 or not 0 < self.trusted_share <= 1:
+        if self.samples < 4 or not (self.trusted_share is None or 0 < self.trusted_share <= 1):
             raise ConfigError("calibration.samples must be at least 4, and calibration.trusted_share in (0, 1].")
+        if not 0 < self.trusted_probability < 1 or (
+            self.tolerance and not all(0 < x < math.inf for x in self.tolerance)
+        ):
+            raise ConfigError("calibration.trusted_probability must be in (0, 1), and calibration.tolerance positive.")
+        if self.tolerance and self.trusted_share:
+            raise ConfigError("calibration.tolerance and calibration.trusted_share are two rules of trust. Give one.")

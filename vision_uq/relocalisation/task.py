@@ -11,26 +11,30 @@ from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.evaluation import evaluate
+from vision_uq.relocalisation.evidence import Trials
 from vision_uq.relocalisation.exporting import RelocaliserStages
+from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.loss import PoseObjective
-from vision_uq.relocalisation.prediction import conclude_prediction, prediction_job
+from vision_uq.relocalisation.paths import conclude_prediction
+from vision_uq.relocalisation.prediction import prediction_job
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.relocalisation.report.sections import (
     comparison_sections,
 )
+from vision_uq.relocalisation.report.verdict import verdict
 from vision_uq.relocalisation.scene import SceneFrame
-from vision_uq.relocalisation.settings import PoseCalibrationSettings, PoseLossSettings
+from vision_uq.relocalisation.settings import GeometricSettings, PoseLossSettings
 from vision_uq.runtime.errors import warn
 from vision_uq.settings import TrainSettings
 
 __all__ = [
     "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
-    "evaluate", "finish", "prediction_job", "recalibrate",
+    "evaluate", "finish", "prediction_job", "recalibrate", "verdict",
 ]  # fmt: skip
 
 HEADLINE = (
     "median_position_m", "median_position_scene_units", "median_rotation_deg", "within_5cm_5deg",
-    "spearman_position", "spearman_rotation",
+    "spearman_position", "spearman_rotation", "coverage_90_position", "coverage_90_rotation", "trusted",
 )  # fmt: skip
 LossSettings = PoseLossSettings
 ExportStages = RelocaliserStages
@@ -39,9 +43,11 @@ ExportStages = RelocaliserStages
 def create(
     settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
 ) -> tuple[Relocaliser, PoseObjective]:
-    scene, camera = SceneFrame.fit(frames.poses), frames[0].camera
+    scene, camera = SceneFrame.fit(frames.poses), frames.typical().camera
     if settings.augment.turn_degrees and camera is None:
         warn("The camera's intrinsics are unknown, so augment.turn_degrees has no effect. Give them as data.camera.")
+    if isinstance(settings.model, GeometricSettings) and settings.init:
+        warn(f"The map of {settings.init} is not kept: init= makes a new one. vision-uq extend adds to a map.")
     description = RelocaliserDescription(settings.model, preprocessing, provenance, scene, frames.units, camera)
     return build_relocaliser(description, settings.model.pretrained), PoseObjective(settings.loss, scene)
 
@@ -49,15 +55,26 @@ def create(
 def finish(
     model: Relocaliser, settings: TrainSettings, frames: Dataset, held_out: Dataset | None, folds: Sequence[Fold] = ()
 ) -> None:
-    model.to(model.device, precision=settings.train.precision).fit_references(frames)
+    samples, trials = settings.calibration.samples, []
+    model.to(model.device, precision=settings.train.precision)
+    if isinstance(model, GeometricRelocaliser):
+        trials.append(model.add_views(frames, samples if folds else None))
+    else:
+        model.fit_references(frames)
+        trials += [fold.model.trials(fold.frames, samples) for fold in folds]
     model.to(model.device, precision="float32")
-    if held_out:
+    if held_out and not folds:
         model.calibrate(held_out, settings.calibration)
+    elif folds:
+        trials.append(model.trials(held_out, samples) if held_out else None)
+        if joined := Trials.join([part for part in trials if part]):
+            model.fit_error_bars(joined, settings.calibration)
+        else:
+            warn("No training frame could be localised without its neighbours, so the model has no error bars.")
 
 
 def recalibrate(model: Relocaliser, frames: Dataset, samples: int) -> None:
-    previous = model.description.calibration
-    model.calibrate(frames, PoseCalibrationSettings(samples, by_novelty=bool(previous and previous.novelty)))
+    model.calibrate(frames, model.calibration_settings(samples))
 
 
 def adapt_data(model: Relocaliser, data: Dataset) -> Dataset:

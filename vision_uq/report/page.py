@@ -10,6 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from vision_uq.report.verdict import Verdict
+
 Cell = str | float | Sequence[float]
 
 
@@ -70,10 +72,12 @@ def new_plot(columns: int = 1, height: float = 3.8) -> Figure:
     return figure
 
 
-def render_page(title: str, facts: Mapping[str, str], sections: Sequence[Section]) -> str:
+def render_page(
+    title: str, facts: Mapping[str, str], sections: Sequence[Section], verdict: Verdict | None = None
+) -> str:
     environment = jinja2.Environment(loader=jinja2.PackageLoader("vision_uq.report", "."), autoescape=True)
     environment.filters["cell"] = format_cell
-    return environment.get_template("page.html").render(title=title, facts=facts, sections=sections)
+    return environment.get_template("page.html").render(title=title, facts=facts, sections=sections, verdict=verdict)
 
 
 def format_cell(value: Cell) -> str:

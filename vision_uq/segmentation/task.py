@@ -15,6 +15,7 @@ from vision_uq.segmentation.exporting import SegmenterStages
 from vision_uq.segmentation.loss import SegmentationObjective, class_weights
 from vision_uq.segmentation.prediction import conclude_prediction, prediction_job
 from vision_uq.segmentation.report.comparison import comparison_sections
+from vision_uq.segmentation.report.verdict import verdict
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
 from vision_uq.segmentation.survey import MaskSurvey
@@ -23,7 +24,7 @@ from vision_uq.settings import InputSettings, TrainSettings
 
 __all__ = [
     "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
-    "evaluate", "finish", "prediction_job", "recalibrate",
+    "evaluate", "finish", "prediction_job", "recalibrate", "verdict",
 ]  # fmt: skip
 
 logger = logging.getLogger(__name__)

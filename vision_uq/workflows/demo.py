@@ -1,32 +1,72 @@
 """Both tasks on the rendered street, from scratch and offline."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from vision_uq.data.dataset import SEGMENTATION
-from vision_uq.data.street.writing import UNKNOWNS, write_street
-from vision_uq.settings import DataSettings, EvalSettings, TrainSettings
+from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
+from vision_uq.data.images import image_files, read_image
+from vision_uq.data.street.writing import UNKNOWNS, film_street, write_street
+from vision_uq.report.front_page import write_front_page
+from vision_uq.segmentation.segmenter import Segmenter
+from vision_uq.settings import DataSettings, EvalSettings, PredictSettings, TrainSettings
+from vision_uq.tasks.loading import load
 from vision_uq.training.run_folder import RunFolder
 from vision_uq.workflows.evaluate import evaluate, output_folder
+from vision_uq.workflows.predict import predict
 from vision_uq.workflows.train import train
 
 
-def demo(runs: Mapping[str, TrainSettings]) -> dict[Path, dict[str, Any]]:
-    """Train and evaluate each task in a folder of its own under `out`. Returns the metrics by report folder."""
+@dataclass(frozen=True)
+class Demo:
+    """The metrics by report folder, and the other things to look at by name."""
+
+    metrics: dict[Path, dict[str, Any]]
+    sights: dict[str, Path]
+
+
+def demo(runs: Mapping[str, TrainSettings]) -> Demo:
+    """Train, evaluate and use each task's model, in a folder of its own under `out`."""
     out = Path(next(iter(runs.values())).out).expanduser()
+    street = out / "street"
     runs = {
-        task: replace(settings, out=str(out / task), data=replace(settings.data, root=str(out / "street" / task)))
+        task: replace(settings, out=str(out / task), data=replace(settings.data, root=str(street / task)))
         for task, settings in runs.items()
     }
     for settings in runs.values():
         RunFolder(settings)  # refuses to replace a model before any work is done
-    write_street(out / "street")
-    results = {}
+    write_street(street)
+    film_street(street / "drive.mp4")
+    metrics, models = {}, {}
     for task, settings in runs.items():
-        test = EvalSettings(checkpoint=str(train(settings)), device=settings.device, seed=settings.seed)
+        models[task] = str(train(settings))
+        common: dict[str, Any] = {"checkpoint": models[task], "device": settings.device, "seed": settings.seed}
+        test = EvalSettings(**common)
+        use = PredictSettings(
+            **common, input=str(street / "drive.mp4"), out=str(out / task / "predicted"), overwrite=True
+        )
         if task == SEGMENTATION:
-            test = replace(test, data=DataSettings(settings.data.root), unknowns=str(out / "street" / UNKNOWNS))
-        results[output_folder(test)] = evaluate(test)
-    return results
+            test = replace(test, data=DataSettings(settings.data.root), unknowns=str(street / UNKNOWNS))
+            use = replace(use, input=str(street / UNKNOWNS / "images"))
+        metrics[output_folder(test)] = evaluate(test)
+        predict(replace(use, track=task == RELOCALISATION))
+    sights = {
+        "Review queue": out / SEGMENTATION / "predicted" / "review.html",
+        "Tracked path": out / RELOCALISATION / "predicted" / "path.png",
+        "Picture": out / "demo.png",
+    }
+    _draw(sights["Picture"], models[SEGMENTATION], street / UNKNOWNS / "images", sights["Tracked path"])
+    return Demo(metrics, sights)
+
+
+def _draw(path: Path, checkpoint: str, photos: Path, tracked: Path) -> None:
+    model, photo = load(checkpoint, "cpu"), read_image(image_files(photos)[0])
+    assert isinstance(model, Segmenter)
+    result = model.predict(photo)
+    tiles = {
+        "A rendered street, with a balloon": photo,
+        "Labels, with the unknown object striped": result.overlay(),
+        "Uncertainty": result.heat_map(),
+    }
+    write_front_page(path, tiles, read_image(tracked))

@@ -1,6 +1,6 @@
 """From a model file and labelled frames to `metrics.json`, `frames.csv` and `report.html`."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +79,8 @@ def _write(
     run = {"task": model.task, "split": split, "frames": len(data), "samples": None, "seed": settings.seed}
     known = {"left_out": screened.left_out, "scored": screened.kept}
     metrics = undefined_as_none({**run, "fast": model.fast, "known_frames": known, **evaluation.metrics})
+    if verdict := TASKS[model.task].verdict(metrics):
+        metrics["verdict"] = asdict(verdict)
     members, precision = model.description.model.members, str(model.precision).removeprefix("torch.")
     kind = model.description.model.architecture + (f", an ensemble of {members}" if members > 1 else "")
     facts = {
@@ -93,5 +95,7 @@ def _write(
         write_json(out / "metrics.json", metrics)
         write_csv(out / "frames.csv", evaluation.rows)
         shown = {name: text for name, text in facts.items() if text}
-        write_text(out / REPORT_NAME, render_page(f"{model.task.capitalize()} report", shown, evaluation.sections))
+        write_text(
+            out / REPORT_NAME, render_page(f"{model.task.capitalize()} report", shown, evaluation.sections, verdict)
+        )
     return metrics

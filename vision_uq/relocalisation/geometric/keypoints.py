@@ -13,11 +13,12 @@ from vision_uq.geometry.cameras import Camera
 RATIO = 0.85
 # Far below OpenCV's default, since indoor video is blurred and dim.
 CONTRAST_THRESHOLD = 0.01
+ROWS_IN_CACHE = 256
 
 
 @dataclass(frozen=True, eq=False)
 class Keypoints:
-    """`rays` (N, 2) meet the camera's plane z = 1, where one pixel measures `pixel`.
+    """`rays` (N, 2) meet the plane z = 1 of the `camera`, which has the size that the keypoints were found at.
 
     `places` (N, 2) are x and y as shares of the photo, and `descriptors` (N, 128) are RootSIFT as uint8.
     """
@@ -25,7 +26,23 @@ class Keypoints:
     rays: np.ndarray
     places: np.ndarray
     descriptors: np.ndarray
-    pixel: float
+    camera: Camera
+
+    @property
+    def pixel(self) -> float:
+        """What a pixel measures on that plane."""
+        return 1 / self.camera.fx
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """(N, 2), in the camera's picture."""
+        return self.places * (self.camera.width, self.camera.height) - 0.5
+
+    def through(self, camera: Camera) -> "Keypoints":
+        """The same keypoints, had that camera taken the photo."""
+        if camera == self.camera or (camera := camera.resized(self.camera.width, self.camera.height)) == self.camera:
+            return self
+        return Keypoints(camera.rays(self.pixels), self.places, self.descriptors, camera)
 
 
 def find_keypoints(image: np.ndarray, camera: Camera, short_side: int, count: int) -> Keypoints:
@@ -39,7 +56,7 @@ def find_keypoints(image: np.ndarray, camera: Camera, short_side: int, count: in
     roots = np.sqrt(histograms / histograms.sum(axis=1, keepdims=True).clip(min=1))
     pixels, camera = np.array([point.pt for point in found]).reshape(-1, 2), camera.resized(*size)
     descriptors = (512 * roots).round().clip(max=255).astype(np.uint8)
-    return Keypoints(camera.rays(pixels), (pixels + 0.5) / size, descriptors, 1 / camera.fx)
+    return Keypoints(camera.rays(pixels), (pixels + 0.5) / size, descriptors, camera)
 
 
 def match(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -47,10 +64,14 @@ def match(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray
     if len(first) < 1 or len(second) < 2:
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     ours, theirs = (F.normalize(torch.from_numpy(x).float(), dim=1) for x in (first, second))
-    similarity = (ours @ theirs.T).numpy()
-    rows, nearest, best_of_column = np.arange(len(first)), similarity.argmax(axis=1), similarity.max(axis=0)
-    best = similarity[rows, nearest]
-    similarity[rows, nearest] = -1
+    parts, best_of_column = [], np.full(len(second), -1, np.float32)
+    for some in ours.split(ROWS_IN_CACHE):
+        similarity = (some @ theirs.T).numpy()
+        np.maximum(best_of_column, similarity.max(axis=0), out=best_of_column)
+        cells = np.arange(len(some)), similarity.argmax(axis=1)
+        best, similarity[cells] = similarity[cells], -1
+        parts.append((cells[1], best, similarity.max(axis=1)))
+    nearest, best, runner_up = map(np.concatenate, zip(*parts, strict=True))
     # For unit vectors, the squared distance is 2 - 2 similarity.
-    kept = (best == best_of_column[nearest]) & (1 - best < RATIO**2 * (1 - similarity.max(axis=1)))
-    return rows[kept], nearest[kept]
+    kept = (best == best_of_column[nearest]) & (1 - best < RATIO**2 * (1 - runner_up))
+    return np.flatnonzero(kept), nearest[kept]

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from vision_uq.relocalisation.geometric.keypoints import Keypoints, match
-from vision_uq.relocalisation.geometric.mapping import SceneMap
+from vision_uq.relocalisation.geometric.scene_map import View
 
 RANSAC_ITERATIONS, REFINEMENTS = 300, 3
 _NO_INTRINSICS = np.eye(3), np.zeros(4)
@@ -18,35 +18,41 @@ _FEW_STEPS = (cv2.TERM_CRITERIA_COUNT + cv2.TERM_CRITERIA_EPS, 4, 1e-6)
 class Matches:
     """Row m pairs keypoint `keypoint[m]` of `photo` with `points[m]`, from the `view[m]`th view that was matched.
 
-    `points` (M, 3) are in world axes, counted from `origin` (3,) to keep them small.
+    `points` (M, 3) are in world axes, counted from `origin` (3,) to keep them small. `poses` (V, 4, 4) are the views'.
     """
 
     photo: Keypoints
     keypoint: np.ndarray
     view: np.ndarray
     points: np.ndarray
-    origin: np.ndarray
+    poses: np.ndarray
 
     @classmethod
-    def find(cls, photo: Keypoints, scene: SceneMap, views: Sequence[int], poses: np.ndarray) -> "Matches":
-        """With the chosen `views` of the map, whose views have the camera-to-world `poses` (N, 4, 4)."""
-        origin, columns = poses[views[0], :3, 3], []
-        for place, view in enumerate(views):
-            points, descriptors = scene.view(view)
-            ours, theirs = match(photo.descriptors, descriptors)
-            in_world = points[theirs] @ poses[view, :3, :3].T + (poses[view, :3, 3] - origin)
+    def find(cls, photo: Keypoints, views: Sequence[View], poses: np.ndarray) -> "Matches":
+        """With some views of the map, which have the camera-to-world `poses` (V, 4, 4)."""
+        columns = []
+        for place, (view, pose) in enumerate(zip(views, poses, strict=True)):
+            ours, theirs = match(photo.descriptors, view.descriptors)
+            in_world = view.points[theirs] @ pose[:3, :3].T + (pose[:3, 3] - poses[0, :3, 3])
             columns.append((ours, np.full(len(ours), place), in_world))
         keypoint, place_of_view, all_points = map(np.concatenate, zip(*columns, strict=True))
-        return cls(photo, keypoint, place_of_view, all_points, origin)
+        return cls(photo, keypoint, place_of_view, all_points, poses)
+
+    @property
+    def origin(self) -> np.ndarray:
+        return self.poses[0, :3, 3]
 
     def solve(
-        self, inlier_pixels: float, least_inliers: int, kept: np.ndarray | slice = slice(None)
+        self, inlier_pixels: float, least_inliers: int, kept: np.ndarray | slice = slice(None), zoom: float = 1.0
     ) -> np.ndarray | None:
-        """Camera-to-world (4, 4) from the `kept` rows, or None unless `least_inliers` different keypoints agree."""
-        keypoint, points, tolerance = self.keypoint[kept], self.points[kept], inlier_pixels * self.photo.pixel
+        """Camera-to-world (4, 4) from the `kept` rows, or None unless `least_inliers` different keypoints agree.
+
+        The focal length is taken to be `zoom` times that of the photo's camera.
+        """
+        keypoint, points, tolerance = self.keypoint[kept], self.points[kept], inlier_pixels * self.photo.pixel / zoom
         if len(np.unique(keypoint)) < least_inliers:
             return None
-        rays = self.photo.rays[keypoint]
+        rays = self.photo.rays[keypoint] / zoom
         found, turn, shift, _ = cv2.solvePnPRansac(
             points,
             rays,

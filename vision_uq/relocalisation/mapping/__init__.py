@@ -1,1 +1,1 @@
-"""Making a map from photos without poses, and growing one."""
+"""From unposed photos or a video to posed frames, by structure from motion."""

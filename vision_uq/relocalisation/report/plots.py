@@ -48,6 +48,25 @@ def promised_against_observed(record: PoseRecord) -> Picture:
     return Picture.of_plot(figure, "The share of frames inside each radius. Below the diagonal, radii are too small.")
 
 
+def reliability(record: PoseRecord) -> Picture:
+    """Pooled over tolerances around the model's own, since at that one nearly every probability may be 0 or 1."""
+    figure, found = new_plot(), record.column("localised")
+    limits = [(share * record.tolerance[0], share * record.tolerance[1]) for share in np.geomspace(1 / 32, 2, 7)]
+    promised = np.array([[result.probability_within(*x) for result in record.results] for x in limits])[:, found]
+    observed = np.array([record.errors.within(*x) for x in limits])[:, found]
+    bins, axes = np.minimum(promised * 10, 9).astype(int), figure.axes[0]
+    points = np.array(
+        [(promised[bins == b].mean(), observed[bins == b].mean(), (bins == b).sum()) for b in np.unique(bins)]
+    )
+    axes.plot([0, 1], [0, 1], "k:")
+    for x, y, count in points:
+        axes.annotate(f"{count:.0f}", (x, y), xytext=(0, 6), textcoords="offset points", ha="center", fontsize=8)
+    axes.plot(*points.reshape(-1, 3).T[:2], marker="o", markersize=4)
+    axes.set(xlabel="probability_within", ylabel="share that was within", ylim=(-0.03, 1.1))
+    caption = "Localised frames, each at 7 tolerances from 1/32 to twice the model's, with the count in each bin. "
+    return Picture.of_plot(figure, caption + "Below the diagonal, the model is too sure.")
+
+
 def uncertainty_against_distance(record: PoseRecord, distances: np.ndarray) -> Picture:
     """`distances` (N,) is each true position's distance from the nearest training view."""
     figure = new_plot(columns=2)

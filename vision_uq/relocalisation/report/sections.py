@@ -1,15 +1,19 @@
 """The sections of a relocalisation report."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from vision_uq.data.dataset import Dataset
+from vision_uq.relocalisation.metrics import LEAST_RUNS
 from vision_uq.relocalisation.record import PARTS, PoseRecord
+from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.report import plots
 from vision_uq.relocalisation.report.trajectory import trajectory_plot
+from vision_uq.relocalisation.trust import UNSURE
 from vision_uq.report.comparison import Runs, figure_table, with_single_passes
 from vision_uq.report.page import Picture, Section, Table
 
@@ -27,11 +31,18 @@ _UNCERTAINTY = {
     "spearman_{}_raw": "the same, from the uncalibrated samples alone",
     "pearson_{}": "Pearson, localised frames only",
     "coverage_90_{}": "share inside the 90% radius",
+    "coverage_90_{}_localised": "the same, of the localised frames",
+}
+_TRUST = {
+    "good_trusted": "share of the good poses that are trusted",
+    "bad_trusted": "share of the bad poses that are let through",
+    "trusted_bad": "share of the trusted poses that are bad",
+    "mahalanobis_trusted": "mean squared Mahalanobis error of the trusted poses (6 is ideal)",
 }
 
 
 def relocalisation_sections(
-    record: PoseRecord, metrics: Mapping[str, Any], training_poses: np.ndarray, distances: np.ndarray
+    record: PoseRecord, metrics: Mapping[str, Any], model: Relocaliser, distances: np.ndarray
 ) -> list[Section]:
     baselines = {_BASELINES[key]: figures for key, figures in metrics["baselines"].items()}
     columns = {"sampled": metrics, "single pass": metrics["single_pass"], **baselines}
@@ -49,17 +60,35 @@ def relocalisation_sections(
         ),
         Section(
             "Does the uncertainty follow the error?",
-            f"Intervals are 95%, from resampling the {len(set(record.runs))} run(s) of frames.",
+            f"Intervals are 95%, from resampling the {runs} runs of frames."
+            if (runs := len(set(record.runs))) >= LEAST_RUNS
+            else f"The frames form {runs} run(s), and an interval needs {LEAST_RUNS}.",
             [Table(["", "position", "interval", "rotation", "interval"], uncertainty)],
             [
                 plots.uncertainty_against_error(record),
                 plots.error_against_share_kept(record),
                 plots.promised_against_observed(record),
-                *([plots.uncertainty_against_distance(record, distances)] if len(training_poses) else []),
+                *([plots.uncertainty_against_distance(record, distances)] if model.references else []),
             ],
         ),
-        Section("Trajectory", pictures=[trajectory_plot(record, training_poses)]),
+        _trust_section(record, metrics),
+        Section("Trajectory", pictures=[trajectory_plot(record, model)]),
     ]
+
+
+def _trust_section(record: PoseRecord, metrics: Mapping[str, Any]) -> Section:
+    length, degrees = record.tolerance
+    text = f"A pose is good if it is within {length:g} {record.units} and {degrees:g} degrees, and otherwise bad."
+    reasons = Counter(result.reason for result in record.results if result.reason)
+    unsure = sum(reasons.pop(reason) for reason in list(reasons) if reason.startswith(UNSURE))
+    rows = [*reasons.items(), *([("The chance of being good is too low.", unsure)] if unsure else [])]
+    tables = [Table(["", ""], [[label, metrics[key]] for key, label in _TRUST.items()])]
+    return Section(
+        "Can a trusted pose be acted on?",
+        text,
+        [*tables, *([Table(["why frames are not trusted", "frames"], rows)] if rows else [])],
+        [plots.reliability(record)] if record.has_probabilities else [],
+    )
 
 
 def comparison_sections(runs: Runs) -> list[Section]:
@@ -67,7 +96,7 @@ def comparison_sections(runs: Runs) -> list[Section]:
     shares = {"localised": "share localised", "trusted": "share trusted"}
     return [
         Section("Accuracy", "A single pass has dropout off.", [figure_table(with_single_passes(runs), _ACCURACY)]),
-        Section("Does the uncertainty follow the error?", tables=[figure_table(runs, shares | labels)]),
+        Section("Does the uncertainty follow the error?", tables=[figure_table(runs, shares | _TRUST | labels)]),
     ]
 
 

@@ -2,16 +2,19 @@
 
 import numpy as np
 from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 from scipy import stats
 
 from vision_uq.geometry.ground import ground_plane
 from vision_uq.relocalisation.calibration import ELLIPSOID_LEVEL
+from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.record import PoseRecord
+from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.report.plots import TRUSTED, UNTRUSTED
 from vision_uq.report.page import Picture, new_plot
 
-MOST_ELLIPSES = 20
+MOST_ELLIPSES, MOST_POINTS = 30, 20_000
 
 
 def covariance_ellipse(centre: np.ndarray, covariance: np.ndarray, level: float) -> Ellipse:
@@ -21,36 +24,66 @@ def covariance_ellipse(centre: np.ndarray, covariance: np.ndarray, level: float)
     return Ellipse((centre[0], centre[1]), width, height, angle=np.degrees(np.arctan2(*directions[::-1, 0])))
 
 
-def trajectory_plot(record: PoseRecord, training_poses: np.ndarray) -> Picture:
-    """A wrapped network may have no training poses, and the truth then sets the plane."""
-    scene = training_poses if len(training_poses) else record.truth
-    plane, origin = ground_plane(scene), scene[:, :3, 3].mean(axis=0)
-    training, truth, estimate = (
-        (poses[:, :3, 3] - origin) @ plane.T
-        for poses in (training_poses, record.truth, record.column("camera_to_world"))
-    )
-    localised, trusted = record.column("localised"), record.column("trusted")
-    figure = new_plot(height=6)
-    axes = figure.axes[0]
-    axes.plot(*training.T, ".", markersize=4, color="0.78", label="training views" if len(training) else None)
-    axes.plot(*truth.T, ".", markersize=4, color="black", label="truth")
-    axes.add_collection(
-        LineCollection(list(np.stack([truth, estimate], axis=1)[localised]), colors="0.5", linewidths=0.4)
-    )
-    axes.plot(*estimate[trusted].T, ".", markersize=5, color=TRUSTED, label="estimate")
-    axes.plot(*estimate[localised & ~trusted].T, ".", markersize=5, color=UNTRUSTED, label="estimate, not trusted")
-    if not localised.all():
-        axes.plot(*truth[~localised].T, "x", color=UNTRUSTED, label="not localised")
+class _FromAbove:
+    """A figure of the model's map and training views. Where it has none, `poses` set the plane."""
 
-    found = np.flatnonzero(localised)
-    for index in found[np.linspace(0, len(found) - 1, min(len(found), MOST_ELLIPSES)).astype(int)]:
-        covariance = plane @ record.results[index].position_covariance @ plane.T
-        ellipse = covariance_ellipse(estimate[index], covariance, ELLIPSOID_LEVEL)
-        ellipse.set(fill=False, color=TRUSTED if trusted[index] else UNTRUSTED, alpha=0.55, linewidth=0.8)
-        axes.add_artist(ellipse)  # not add_patch, or one wide ellipse would set the limits
-    axes.set(xlabel=f"{record.units} from the middle of the scene", ylabel=record.units)
-    axes.margins(0.08)
-    axes.set_aspect("equal", adjustable="datalim")
-    figure.legend(loc="outside upper center", ncols=5, frameon=False, markerscale=2)
+    def __init__(self, model: Relocaliser, poses: np.ndarray) -> None:
+        training = model.references.poses.numpy()
+        scene = training if len(training) else poses
+        self.plane, self.origin = ground_plane(scene), scene[:, :3, 3].mean(axis=0)
+        length, width = np.ptp(self.flat(scene[:, :3, 3]), axis=0)
+        is_map = isinstance(model, GeometricRelocaliser)
+        self.figure = new_plot(height=6 if is_map else float(np.clip(1.3 + 9 * width / max(length, 1e-9), 3, 6)))
+        self.axes = self.figure.axes[0]
+        if isinstance(model, GeometricRelocaliser):
+            points = model.map.world_points(training, MOST_POINTS)
+            # The farthest would leave no room for the path.
+            distances = np.linalg.norm(points - self.origin, axis=1)
+            self.dots(points[distances <= np.quantile(distances, 0.8)], "#d9cdb4", "map", size=1.5)
+        self.dots(training[:, :3, 3], "0.72", "training views")
+        self.axes.set(xlabel=f"{model.units} from the middle of the scene", ylabel=model.units)
+        self.axes.margins(0.05)
+        self.axes.set_aspect("equal", adjustable="datalim")
+
+    def flat(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.origin) @ self.plane.T
+
+    def dots(self, points: np.ndarray, colour: str, label: str, size: float = 4, marker: str = ".") -> None:
+        if len(points):
+            self.axes.plot(*self.flat(points).T, marker, markersize=size, color=colour, label=label)
+
+    def estimates(self, positions: np.ndarray, covariances: np.ndarray, trusted: np.ndarray) -> Figure:
+        """With ellipses around some, and the legend."""
+        self.dots(positions[trusted], TRUSTED, "trusted", size=5)
+        self.dots(positions[~trusted], UNTRUSTED, "not trusted", size=5)
+        for index in np.linspace(0, len(positions) - 1, min(len(positions), MOST_ELLIPSES)).astype(int):
+            covariance = self.plane @ covariances[index, :3, :3] @ self.plane.T
+            ellipse = covariance_ellipse(self.flat(positions[index]), covariance, ELLIPSOID_LEVEL)
+            ellipse.set(fill=False, color=TRUSTED if trusted[index] else UNTRUSTED, alpha=0.6, linewidth=0.8, zorder=3)
+            self.axes.add_artist(ellipse)  # not add_patch, or one wide ellipse would set the limits
+        self.figure.legend(loc="outside upper center", ncols=6, frameon=False, markerscale=2)
+        return self.figure
+
+
+def path_figure(
+    model: Relocaliser, poses: np.ndarray, covariances: np.ndarray, trusted: np.ndarray, joined: bool = False
+) -> Figure:
+    """Poses (N, 4, 4) with their covariances (N, 6, 6), `joined` by a line if they are a track."""
+    view = _FromAbove(model, poses)
+    if joined:
+        view.axes.plot(*view.flat(poses[:, :3, 3]).T, color="0.3", linewidth=0.6)
+    view.axes.set_title(
+        f"{'A tracked path' if joined else 'Poses'} from above, with some {ELLIPSOID_LEVEL:.0%} ellipses", fontsize=10
+    )
+    return view.estimates(poses[:, :3, 3], covariances, trusted)
+
+
+def trajectory_plot(record: PoseRecord, model: Relocaliser) -> Picture:
+    view, truth, found = _FromAbove(model, record.truth), record.truth[:, :3, 3], record.column("localised")
+    positions, covariances, trusted = (record.column(name)[found] for name in ("position", "covariance", "trusted"))
+    view.dots(truth, "black", "truth")
+    view.dots(truth[~found], UNTRUSTED, "not localised", size=6, marker="x")
+    lines = np.stack([view.flat(truth[found]), view.flat(positions)], axis=1)
+    view.axes.add_collection(LineCollection(list(lines), colors="0.5", linewidths=0.4))
     caption = f"From above. Lines join estimates to the truth. Some frames show their {ELLIPSOID_LEVEL:.0%} ellipse."
-    return Picture.of_plot(figure, caption)
+    return Picture.of_plot(view.estimates(positions, covariances, trusted), caption)

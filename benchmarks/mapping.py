@@ -1,0 +1,66 @@
+"""Mapping a posed scene as if it had no poses.
+
+python -m benchmarks.mapping film --scene DIR --out DIR     its training frames as walk.mp4, and three positions
+python -m benchmarks.mapping score --scene DIR --out DIR    the map in that folder against the scene's poses
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+import vision_uq
+from vision_uq.data.videos import writing_video
+from vision_uq.geometry.similarity import Similarity
+from vision_uq.relocalisation.metrics import PoseErrors
+from vision_uq.runtime.files import write_csv
+from vision_uq.runtime.progress import track
+
+
+def film(frames, out):
+    with writing_video(out / "walk.mp4", 30) as append:
+        for sample in track(frames, "Filming"):
+            append(sample.image)
+    # As a user would: three places that are far apart.
+    centres = frames.poses[:, :3, 3]
+    chosen = [np.linalg.norm(centres - centres.mean(axis=0), axis=1).argmax()]
+    chosen.append(np.linalg.norm(centres - centres[chosen[0]], axis=1).argmax())
+    chosen.append(np.linalg.norm(np.cross(*(centres - centres[x] for x in chosen)), axis=1).argmax())
+    write_csv(out / "positions.csv", ({"image": x, **dict(zip("xyz", centres[x], strict=True))} for x in chosen))
+
+
+def score(scene, out):
+    mapped, training = vision_uq.open_dataset(out), scene.split("train")
+    by_name = {frame.image_path.name: frame for frame in scene.frames}
+    names = [frame.image_path for frame in mapped.frames]
+    truth = np.array([(by_name.get(x.name) or training.frames[int(x.stem)]).camera_to_world for x in names])
+    similarity = Similarity.between(mapped.poses[:, :3, 3], truth[:, :3, 3])
+    misses = PoseErrors.between(similarity.poses(mapped.poses), truth).position
+    width = np.ptp(truth[:, :3, 3], axis=0).max()
+    print(f"{len(truth)} cameras miss by a median of {np.median(misses):.3f} m and at most {misses.max():.3f} m.")
+    print(f"That is {np.median(misses) / width:.2%} and {misses.max() / width:.2%} of the scene's width.")
+    if names[0].name in by_name:  # the test photos are in the map
+        return
+    model, test = vision_uq.load(out / "model.safetensors"), scene.split("test")
+    results = [model.predict(sample.image) for sample in track(test, "Localising")]
+    poses, localised = (np.array([getattr(x, field) for x in results]) for field in ("camera_to_world", "localised"))
+    for name, own in {"aligned": similarity.poses(poses), f"as they are, in {model.units}": poses}.items():
+        errors = PoseErrors.between(own, test.poses, localised)
+        print(f"Test frames, {name}: {np.median(errors.position):.3f}, {np.median(errors.rotation):.2f} degrees")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("step", choices=("film", "score"))
+    parser.add_argument("--scene", required=True)
+    parser.add_argument("--out", required=True, type=Path)
+    arguments = parser.parse_args()
+    scene = vision_uq.open_dataset(arguments.scene, None)
+    if arguments.step == "film":
+        film(scene.split("train"), arguments.out)
+    else:
+        score(scene, arguments.out)
+
+
+if __name__ == "__main__":
+    main()

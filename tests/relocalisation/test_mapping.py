@@ -1,0 +1,150 @@
+import csv
+import shutil
+from unittest.mock import patch
+
+import cv2
+import numpy as np
+import pytest
+
+import vision_uq
+from vision_uq.data.images import write_image
+from vision_uq.data.street.renderer import Renderer
+from vision_uq.data.street.scene import build_street, camera_pose
+from vision_uq.data.street.writing import write_posed_frame
+from vision_uq.data.videos import writing_video
+from vision_uq.errors import ConfigError, DataError
+from vision_uq.relocalisation.geometric import leaving_out
+from vision_uq.relocalisation.mapping.selection import ALIKE, BLANK, choose_frames
+from vision_uq.relocalisation.mapping.world import Survey
+
+CAMERA = vision_uq.Camera.centred(320, 240, 260)
+OFFLINE = ["device=cpu", "model.pretrained=false", "model.encoder.name=small", "model.encoder.outputs=[layer3]"]
+WALK = [camera_pose(2 + 0.5 * step, np.sin(step / 2), 40 + 6 * np.cos(step)) for step in range(18)]
+FILMED = 11
+
+
+@pytest.fixture(scope="module", autouse=True)
+def few_trials():
+    with patch.object(leaving_out, "LEAST_TRIALS", 20):
+        yield
+
+
+@pytest.fixture(scope="module")
+def render():
+    renderer = Renderer(build_street())
+    return lambda pose: renderer.render(CAMERA, pose).image
+
+
+@pytest.fixture(scope="module")
+def mapped(render, tmp_path_factory):
+    """From a video that ends in a black frame, with three known positions."""
+    folder = tmp_path_factory.mktemp("mapping")
+    with writing_video(folder / "walk.mp4", 10) as append:
+        for frame in [*map(render, WALK[:FILMED]), np.zeros((240, 320, 3), np.uint8)]:
+            append(frame)
+    rows = "".join(f"{n},{','.join(map(str, WALK[n][:3, 3]))}\n" for n in (0, 3, 10))
+    (folder / "positions.csv").write_text("image,x,y,z\n" + rows)
+    return vision_uq.make_map(folder / "walk.mp4", folder / "map", folder / "positions.csv", [*OFFLINE, "spacing=0.01"])
+
+
+def miss(model, photo, pose):
+    return np.linalg.norm(model.predict(photo).position - pose[:3, 3])
+
+
+def test_a_video_becomes_a_calibrated_model_in_metres(mapped, render):
+    model, frames = vision_uq.load(mapped, "cpu"), vision_uq.open_dataset(mapped.parent)
+    truth = np.array([WALK[int(frame.image_path.stem)] for frame in frames.frames])
+    assert (len(frames), len(model.map), model.units) == (FILMED, FILMED, "metres")
+    assert np.abs(frames.poses - truth).max() < 0.1
+    assert model.camera.fx == pytest.approx(CAMERA.fx, rel=0.05)
+    assert miss(model, render(pose := camera_pose(4.2, 0.2, 38)), pose) < 0.1
+    assert 0 < model.predict(render(pose)).position_radius(0.8) < 0.5
+    with (mapped.parent / "left_out.csv").open() as file:
+        assert list(csv.reader(file))[1:] == [[f"{FILMED:06d}.jpg", BLANK]]
+
+
+def test_the_ply_holds_the_points_and_then_the_cameras(mapped):
+    model, (header, body) = (
+        vision_uq.load(mapped, "cpu"),
+        (mapped.parent / "map.ply").read_bytes().split(b"end_header\n"),
+    )
+    count = int(header.split(b"element vertex ")[1].split()[0])
+    places = np.frombuffer(body, "3<f8,3u1", count)["f0"]
+    np.testing.assert_allclose(places[len(model.map.points) :: 5], model.references.poses[:, :3, 3])
+    assert np.quantile(places[:, 2], 0.02) > -0.5  # nothing lies under the road
+
+
+def test_finished_stages_are_kept_and_another_map_is_not_replaced_unasked(mapped, tmp_path):
+    video, out = mapped.parent.with_name("walk.mp4"), shutil.copytree(mapped.parent, tmp_path / "map")
+    other = [*OFFLINE, "spacing=0.01", f"distance=[0, 10, {2 * np.linalg.norm(WALK[0][:3, 3] - WALK[10][:3, 3])}]"]
+    with pytest.raises(ConfigError, match="overwrite=true"):
+        vision_uq.make_map(video, out, overrides=other)
+    with patch("vision_uq.workflows.map.read_shots", side_effect=AssertionError):
+        vision_uq.make_map(video, out, overrides=[*other, "overwrite=true"])
+    doubled = vision_uq.open_dataset(out).poses[:, :3, 3]
+    expected = 2 * np.linalg.norm(np.array(WALK)[:FILMED, :3, 3] - WALK[0][:3, 3], axis=1)
+    np.testing.assert_allclose(np.linalg.norm(doubled, axis=1), expected, atol=0.2)
+    assert np.abs(doubled[:, 2]).max() < 0.5  # z is up
+
+
+def test_unposed_photos_extend_a_map_in_its_own_frame(mapped, render, tmp_path):
+    for number in range(FILMED, len(WALK)):
+        write_image(tmp_path / "more" / f"{number}.png", render(WALK[number]))
+    model = vision_uq.load(vision_uq.extend_map(mapped, tmp_path / "more", tmp_path / "new.safetensors"), "cpu")
+    np.testing.assert_array_equal(model.references.poses[:FILMED], vision_uq.load(mapped).references.poses)
+    assert np.abs(model.references.poses[FILMED:].numpy() - WALK[FILMED:]).max() < 0.25
+    assert miss(model, render(pose := camera_pose(10, 0.6, 38)), pose) < 0.25
+
+
+def test_posed_photos_extend_a_map_unless_they_are_in_another_frame(mapped, render, tmp_path):
+    for name, shift in {"same": 0, "other": 20}.items():
+        for number, pose in enumerate(camera_pose(x, -0.3, 42) for x in (3, 4, 5)):
+            write_posed_frame(tmp_path / name / "seq-01", number, render(pose), pose + shift * np.eye(4, k=3))
+        (tmp_path / name / "TrainSplit.txt").write_text("sequence1\n")
+    camera = ["camera=[320,240,260,260,159.5,119.5]"]
+    with pytest.raises(DataError, match="use_poses=false"):
+        vision_uq.extend_map(mapped, tmp_path / "other", tmp_path / "new.safetensors", camera)
+    extended = vision_uq.extend_map(mapped, tmp_path / "same", tmp_path / "new.safetensors", camera)
+    assert len(vision_uq.load(extended).map) == FILMED + 3
+    with pytest.raises(DataError, match="already"):
+        vision_uq.extend_map(extended, tmp_path / "same", tmp_path / "again.safetensors", camera)
+
+
+@pytest.mark.parametrize(("kind", "cause"), [("pan", "from different places"), ("wall", "only 0 of its frames")])
+def test_a_capture_without_depth_or_texture_is_an_error(kind, cause, render, tmp_path):
+    for number in range(4):
+        photo = render(camera_pose(4, 0, 30 + 6 * number))
+        write_image(tmp_path / "photos" / f"{number}.png", photo if kind == "pan" else photo * 0 + 200)
+    with pytest.raises(DataError, match=f"{cause}.*Walk sideways"):
+        vision_uq.make_map(tmp_path / "photos", tmp_path / "map", overrides=OFFLINE)
+    assert not (tmp_path / "map" / "model.safetensors").exists()
+
+
+def test_the_sharpest_frame_of_each_stretch_is_kept(render):
+    wide = np.tile(render(WALK[0]), (1, 2, 1))
+    frames = [wide[:, 3 * number : 3 * number + 320] for number in range(12)]  # 3 pixels a frame, 11 a stretch
+    frames = [x if number % 4 == 2 else cv2.blur(x, (3, 1)) for number, x in enumerate(frames)]
+    chosen = {x.name: x.left_out for x in choose_frames(zip(map(str, range(12)), frames, strict=True), 11 / 320, ["5"])}
+    assert chosen == {str(number): "" if number in (2, 5, 6, 10) else ALIKE for number in range(12)}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("image,x,y,z\na,0,0,0\nb,1.5,0,0\nc,0,2,0\n", None),
+        ("\ufeffSurvey\r\nZ;Y;X;Image\r\n0;0;0;a\r\n;;;\r\n0;0;1,5;b\r\n0;2;0;c\r\n", None),
+        ("image,x,y,z\na,0,0,0\nb,1,0,0\nc,2,0,0\n", "on a line"),
+        ("image,x,y,z\na,0,0,0\nb,1,0,0\n", "three are needed"),
+        ("image,x,y,z\na,0,0,0\na,1,0,0\n", "line 3: each photo needs one row"),
+        ("image,x,y,z\na,0,n/a,0\n", "column y"),
+        ("a,0,0,0\n", "needs a header"),
+    ],
+)
+def test_a_table_of_positions_is_read_or_its_fault_named(text, cause, tmp_path):
+    (path := tmp_path / "positions.csv").write_bytes(text.encode())
+    if cause:
+        with pytest.raises(DataError, match=cause):
+            Survey.read(str(path), None, str)
+    else:
+        found = {name: x.tolist() for name, x in Survey.read(str(path), None, str).positions.items()}
+        assert found == {"a": [0, 0, 0], "b": [1.5, 0, 0], "c": [0, 2, 0]}

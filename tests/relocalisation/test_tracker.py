@@ -1,0 +1,124 @@
+"""The filter, on a model whose results are made up: a true pose with a known error."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy import integrate, linalg, stats
+from scipy.spatial.transform import Rotation
+
+from vision_uq import Relocaliser, Tracker
+from vision_uq.errors import ConfigError
+from vision_uq.relocalisation.tracking.filter import LASTING, moved, offset
+from vision_uq.relocalisation.tracking.motion import wandering
+
+DEVIATIONS = np.repeat([0.01, 0.005], 3)
+
+
+class Echo(Relocaliser):
+    """A photo is the pose to give, or None for a failure."""
+
+    description, scene_size = SimpleNamespace(calibration=SimpleNamespace(samples=40)), None
+
+    def __init__(self, size=2.0):
+        self.scene_size = size
+
+    def predict(self, pose, *_):
+        found = pose is not None
+        covariance = np.diag(DEVIATIONS**2) if found else 100 * np.eye(6)
+        pose = pose if found else np.eye(4)
+        return SimpleNamespace(camera_to_world=pose, covariance=covariance, localised=found, trusted=found)
+
+
+def walk(count, speed=1.0):
+    """Along a curve that winds through all six dimensions, 30 poses a second."""
+    angles = np.arange(count)[:, None] / 30 * [0.9, 1.3, 0.5, 0.7, 1.1, 0.6] + np.arange(6)
+    return [moved(np.eye(4), x) for x in 0.4 * np.sin(angles) * np.repeat([speed, 1], 3)]
+
+
+def measured(poses, rng):
+    """With errors that neighbours mostly share, and a third of the frames lost."""
+    lasting, photos = rng.normal(size=6), []
+    for index, pose in enumerate(poses):
+        lasting = 0.97 * lasting + (1 - 0.97**2) ** 0.5 * rng.normal(size=6)
+        error = (0.8**0.5 * lasting + 0.2**0.5 * rng.normal(size=6)) * DEVIATIONS
+        photos.append(moved(pose, error) if index % 30 < 20 else None)
+    return photos
+
+
+def rmse(poses, truth):
+    return np.sqrt(np.mean([np.square(offset(a, b)[:3]).sum() for a, b in zip(poses, truth, strict=True)]))
+
+
+def test_the_motion_model_is_that_of_its_differential_equation():
+    drift, speed, memory = np.array([[0, 1], [0, -1 / 0.7]]), 2.0, 0.7
+    for seconds in (1e-5, 0.03, 2.0):
+        noise = integrate.quad_vec(lambda t: np.outer(x := linalg.expm(drift * t)[:, 1], x), 0, seconds)[0]
+        found = wandering(np.array([speed]), np.array([memory]), seconds)
+        np.testing.assert_allclose(found[0][0], linalg.expm(drift * seconds), atol=1e-12)
+        np.testing.assert_allclose(found[1][0], 2 * speed**2 / memory * noise, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("speed", "with_odometry", "share"), [(1, True, 0.4), (1, False, 0.7), (30, False, 0.7)])
+def test_it_beats_holding_the_last_pose_and_its_ellipsoids_hold(speed, with_odometry, share):
+    rng, truth, tracker, states, last = np.random.default_rng(0), walk(240, speed), Tracker(Echo(2 * speed)), [], []
+    for index, photo in enumerate(measured(truth, rng)):
+        step = moved(np.linalg.inv(truth[index - 1]) @ truth[index], 0.002 * rng.normal(size=6))
+        states.append(tracker.update(photo, index / 30, *([step, 0.002**2 * np.eye(6)] if with_odometry else [])))
+        last.append(last[-1] if photo is None else photo)
+    assert rmse([state.camera_to_world for state in states], truth) < share * rmse(last, truth)
+    errors = [offset(pose, state.camera_to_world) for pose, state in zip(truth, states, strict=True)]
+    distances = [x @ np.linalg.solve(state.covariance, x) for x, state in zip(errors, states, strict=True)]
+    assert np.mean(distances < stats.chi2.ppf(0.9, 6)) > 0.8
+    assert np.all(np.diff([state.covariance.trace() for state in states[19:30]]) > 0)
+    assert [state.used for state in states[:30]] == [True] * 20 + [False] * 10
+
+
+def test_a_camera_at_rest_grows_no_surer_than_the_map():
+    tracker = Tracker(Echo())
+    for _ in range(200):
+        state = tracker.update(np.eye(4), None, np.eye(4), np.zeros((6, 6)))
+    np.testing.assert_allclose(state.covariance.diagonal(), LASTING * DEVIATIONS**2, rtol=0.01)
+
+
+def test_one_wild_pose_is_refused_and_a_jump_is_followed():
+    tracker, truth, far = Tracker(Echo()), walk(30), np.array([2, 0, 0, 0, 1, 0])
+    assert not tracker.update(None).tracking
+    photos = [*truth[:10], moved(truth[10], far), *truth[11:20], *(moved(pose, far) for pose in truth[20:])]
+    states = [tracker.update(photo) for photo in photos]
+    assert [index for index, state in enumerate(states) if not state.used] == [10, 20]
+    assert np.abs(offset(states[10].camera_to_world, truth[10])).max() < 0.02
+    assert np.abs(offset(states[21].camera_to_world, photos[21])).max() < 0.02
+
+
+def test_driving_ahead_and_turning_left_is_that_in_ros():
+    # The camera looks along the world's y, with z up. It moves a metre ahead, and turns about its own up axis.
+    start, step, tracker = np.eye(4), np.eye(4), Tracker(Echo())
+    start[:3, :3] = np.array([[1, 0, 0], [0, 0, -1], [0, 1, 0]]).T
+    step[:3, :3], step[2, 3] = Rotation.from_euler("y", -90, degrees=True).as_matrix(), 1
+    tracker.update(start, 1.0)
+    state = tracker.update(None, 2.25, step, np.diag([0, 0, 4.0, 0, 9.0, 0]))
+    message = state.to_ros()
+    pose, covariance = message["pose"]["pose"], np.reshape(message["pose"]["covariance"], (6, 6))
+    assert message["header"] == {"stamp": {"sec": 2, "nanosec": 250_000_000}, "frame_id": "map"}
+    assert pose["position"] == pytest.approx({"x": 0, "y": 1, "z": 0})
+    assert np.abs(list(pose["orientation"].values())) == pytest.approx([0, 0, 1, 0])  # a yaw of 180 degrees
+    np.testing.assert_allclose(covariance.diagonal(), [0, 4, 0, 0, 0, 9], atol=1e-3)
+    optical = Rotation.from_quat(list(state.to_ros("optical")["pose"]["pose"]["orientation"].values()))
+    np.testing.assert_allclose(optical.apply([[0, 0, 1], [0, 1, 0]]), [[-1, 0, 0], [0, 0, -1]], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ((0.5,), "went back"),
+        ((np.nan,), "seconds"),
+        ((2, 2 * np.eye(4)), "rigid"),
+        ((2, np.eye(4), np.eye(3)), "6x6"),
+        ((2, None, np.eye(6)), "needs the odometry"),
+    ],
+)
+def test_a_mistake_is_named(arguments, cause):
+    (tracker := Tracker(Echo())).update(np.eye(4), 1)
+    with pytest.raises(ConfigError, match=cause):
+        tracker.update(np.eye(4), *arguments)

@@ -1,0 +1,39 @@
+"""The map as a PLY file, which MeshLab, CloudCompare and Open3D show."""
+
+from pathlib import Path
+
+import numpy as np
+
+from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.files import write_bytes
+
+POINT_COLOUR, CAMERA_COLOUR = (150, 150, 150), (220, 40, 40)
+_VERTEX = np.dtype([("place", "<f8", 3), ("colour", "u1", 3)])
+_HEADER = """\
+ply
+format binary_little_endian 1.0
+element vertex {}
+property double x
+property double y
+property double z
+property uchar red
+property uchar green
+property uchar blue
+element edge {}
+property int vertex1
+property int vertex2
+end_header
+"""
+_PYRAMID_EDGES = np.array([(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 3), (3, 4), (4, 1)])
+
+
+def write_ply(path: Path, points: np.ndarray, poses: np.ndarray, camera: Camera, depth: float) -> None:
+    """`points` (M, 3), and for each camera-to-world pose (N, 4, 4) its centre and its photo's corners at `depth`."""
+    corners = camera.rays(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (camera.width, camera.height) - 0.5)
+    pyramid = np.r_[np.zeros((1, 3)), depth * np.c_[corners, np.ones(4)]]
+    cameras = (pyramid @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]).reshape(-1, 3)
+    vertices = np.zeros(len(points) + len(cameras), _VERTEX)
+    vertices["place"] = np.r_[points, cameras]
+    vertices["colour"] = np.repeat([POINT_COLOUR, CAMERA_COLOUR], [len(points), len(cameras)], axis=0)
+    edges = (len(points) + len(pyramid) * np.arange(len(poses))[:, None, None] + _PYRAMID_EDGES).astype("<i4")
+    write_bytes(path, _HEADER.format(len(vertices), edges.size // 2).encode() + vertices.tobytes() + edges.tobytes())

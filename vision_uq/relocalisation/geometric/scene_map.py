@@ -1,0 +1,66 @@
+"""The map: each training view's keypoints, as points in space.
+
+A point stays on the ray of the view that owns it. An error in its depth then matters only in proportion to how far a
+photo is from that view, and each view gives its own opinion of a photo's pose, which sampling can drop.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """`points` (M, 3) are in the view's own camera axes, so float32 holds them wherever the world's origin is.
+
+    They come best first, with their `descriptors` (M, 128). A point's depth would be `holdout_scales` (M,) times as
+    large had the holdout frames not been there, and 0 stands for no depth.
+    """
+
+    points: np.ndarray
+    descriptors: np.ndarray
+    holdout_scales: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "View":
+        return View(self.points[rows], self.descriptors[rows], self.holdout_scales[rows])
+
+    def without_holdout(self) -> "View":
+        kept = self.take(self.holdout_scales > 0)
+        return View(kept.points * kept.holdout_scales[:, None], kept.descriptors, np.ones_like(kept.holdout_scales))
+
+
+@dataclass(frozen=True, eq=False)
+class SceneMap:
+    """View v owns the rows `starts[v]:starts[v + 1]` of the other arrays, which are those of `View`."""
+
+    points: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.float32))
+    descriptors: np.ndarray = field(default_factory=lambda: np.zeros((0, 128), np.uint8))
+    starts: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    holdout_scales: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float16))
+
+    def __post_init__(self) -> None:
+        if not len(self.holdout_scales):  # as in files of format version 1
+            object.__setattr__(self, "holdout_scales", np.ones(len(self.points), np.float16))
+
+    @classmethod
+    def of(cls, views: Iterable[View]) -> "SceneMap":
+        points, descriptors, scales = zip(*((x.points, x.descriptors, x.holdout_scales) for x in views), strict=True)
+        starts = np.cumsum([0, *map(len, points)])
+        return cls(
+            np.concatenate(points, dtype=np.float32),
+            np.concatenate(descriptors),
+            starts,
+            np.concatenate(scales, dtype=np.float16),
+        )
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def view(self, index: int) -> View:
+        return View(self.points, self.descriptors, self.holdout_scales).take(slice(*self.starts[index : index + 2]))
+
+    def world_points(self, poses: np.ndarray, most: int | None = None) -> np.ndarray:
+        """All of them or about the `most` best, (M, 3) in float64, given the views' camera-to-world poses (N, 4, 4)."""
+        each = most and -(-most // len(poses))
+        return np.concatenate([self.view(v).points[:each] @ x[:3, :3].T + x[:3, 3] for v, x in enumerate(poses)])

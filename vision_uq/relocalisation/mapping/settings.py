@@ -1,0 +1,48 @@
+"""The settings of `vision-uq map` and `vision-uq extend`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from vision_uq.runtime.errors import ConfigError
+
+
+@dataclass
+class CaptureSettings:
+    # A video, or a folder of photos.
+    input: str | None = None
+    out: str | None = None
+    overwrite: bool = False
+    # As data.camera, where it is known. Otherwise structure from motion finds it.
+    camera: list[float] | None = None
+    # A frame is kept each time that the picture has moved by this share of its long side.
+    spacing: float = 0.04
+    seed: int = 0
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.spacing <= 0.5:
+            raise ConfigError(f"spacing is a share of the picture, from 0 to 0.5, not {self.spacing}.")
+
+
+@dataclass
+class MapSettings(CaptureSettings):
+    # A table of image, x, y and z in metres, for three or more photos. A video's frames go by number, from 0.
+    positions: str | None = None
+    # Or [IMAGE, IMAGE, METRES]: how far apart two photos were taken.
+    distance: list[str] | None = None
+    # The settings of a geometric model, and of its calibration.
+    model: Any = None
+    calibration: Any = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.positions and self.distance:
+            raise ConfigError("positions= and distance= both set the scale. Give one.")
+
+
+@dataclass
+class ExtendSettings(CaptureSettings):
+    # The geometric model to add to. `out` is the new model file.
+    checkpoint: str | None = None
+    # Whether to use the poses of a folder that has some.
+    use_poses: bool = True

@@ -1,0 +1,1 @@
+"""Fusing a camera's poses over time."""

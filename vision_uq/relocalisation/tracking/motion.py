@@ -1,0 +1,67 @@
+"""How briskly a camera moves, learnt from the stream itself, since a hand and a car differ a thousandfold.
+
+A velocity is taken to wander about zero, and to forget itself over some seconds: an Ornstein-Uhlenbeck process. A bank
+of small Kalman filters, one for each speed and memory, follows the measurements, and their likelihoods weigh them.
+"""
+
+import numpy as np
+
+MEMORY_SECONDS = np.array([0.3, 1.0, 3.0, 10.0])
+# In the scale's unit a second.
+SPEEDS = np.geomspace(0.002, 50, 23)
+# The share of the evidence that is kept from one measurement to the next.
+RETAINED = 0.98
+
+
+def wandering(speed: np.ndarray, memory: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray]:
+    """The transition and the noise (..., 2, 2) of one axis's place and velocity, at this typical `speed`."""
+    x = seconds / memory
+    lost = -np.expm1(-x)
+    # The closed form cancels for short steps, where its series takes over.
+    drift = np.where(x < 1e-3, 2 * x**3 / 3, 2 * (x - lost) - lost**2) * memory**2
+    transition = np.stack([np.ones_like(x), memory * lost, np.zeros_like(x), 1 - lost], axis=-1)
+    noise = np.stack([drift, memory * lost**2, memory * lost**2, lost * (2 - lost)], axis=-1) * speed[..., None] ** 2
+    return transition.reshape(*x.shape, 2, 2), noise.reshape(*x.shape, 2, 2)
+
+
+class Motion:
+    """Of three axes that move alike. `scale` is a typical distance: the scene's size, or one radian."""
+
+    def __init__(self, scale: float) -> None:
+        self._speed, self._memory = (x.ravel() for x in np.meshgrid(SPEEDS * scale, MEMORY_SECONDS))
+        self._prior = -0.5 * (np.log(self._speed / (0.3 * scale)) / 1.5) ** 2 - 0.5 * np.log(self._memory) ** 2
+        self._evidence = np.zeros_like(self._prior)
+        self.restart(0.0)
+
+    def restart(self, variance: float) -> None:
+        """From a measurement of this variance that has nothing to do with the last. What was learnt stays."""
+        self._state = np.zeros((len(self._speed), 2, 3))
+        self._covariance = np.eye(2) * np.c_[np.full_like(self._speed, variance), self._speed**2][:, None]
+
+    def observe(self, step: np.ndarray, variance: float, seconds: float) -> None:
+        """A measurement that lies `step` (3,) from the last one, `seconds` later, with this variance on each axis."""
+        transition, noise = wandering(self._speed, self._memory, seconds)
+        state = transition @ self._state
+        covariance = transition @ self._covariance @ transition.swapaxes(1, 2) + noise
+        state[:, 0] -= step
+        spread = covariance[:, 0, 0] + variance
+        gain = covariance[:, :, 0] / spread[:, None]
+        self._evidence = (
+            RETAINED * self._evidence - (np.square(state[:, 0]).sum(axis=1) / spread + 3 * np.log(spread)) / 2
+        )
+        self._state = state - gain[:, :, None] * state[:, :1]
+        self._covariance = covariance - gain[:, :, None] * covariance[:, :1]
+
+    @property
+    def velocity_variance(self) -> float:
+        return float(self._weights() @ self._speed**2)
+
+    def step(self, seconds: float) -> tuple[np.ndarray, np.ndarray]:
+        """The transition and the noise (2, 2) over this time, averaged over the bank."""
+        transition, noise = wandering(self._speed, self._memory, seconds)
+        return np.tensordot(self._weights(), transition, 1), np.tensordot(self._weights(), noise, 1)
+
+    def _weights(self) -> np.ndarray:
+        score = self._prior + self._evidence
+        weights = np.exp(score - score.max())
+        return weights / weights.sum()

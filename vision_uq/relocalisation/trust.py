@@ -1,0 +1,80 @@
+"""What `trusted` means, and why a pose is not."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import torch
+from torch import Tensor
+
+from vision_uq.runtime.errors import ConfigError
+
+DEFAULT_METRES, DEFAULT_DEGREES = 0.25, 5.0
+# Each held-out error is smeared by this much, in its logarithm, so that probabilities change smoothly.
+SMEAR = 0.2
+_TINY = 1e-30
+
+
+class Doubt(IntEnum):
+    """The first cause that applies."""
+
+    NONE = 0
+    BLANK = 1
+    NO_MATCH = 2
+    UNSTABLE = 3
+    OTHER_SHAPE = 4
+    OTHER_FOCAL = 5
+    UNCALIBRATED = 6
+    ONE_SAMPLE = 7
+    UNSURE = 8
+
+
+REASONS = {
+    Doubt.BLANK: "The photo is blank.",
+    Doubt.NO_MATCH: "Too few keypoints agree with the map: the photo is blurred or hidden, or shows another place.",
+    Doubt.UNSTABLE: "The pose rests on too small a part of the photo or of the map.",
+    Doubt.OTHER_SHAPE: "The photo has another shape than the model's, and no focal length in EXIF. Give its camera.",
+    Doubt.OTHER_FOCAL: "The photo does not fit its camera's focal length, so that was estimated. Give its camera.",
+    Doubt.UNCALIBRATED: "The model holds no calibration. Call its calibrate(frames).",
+    Doubt.ONE_SAMPLE: "One sample has no spread.",
+    Doubt.UNSURE: "Its score is above the model's threshold: it is less sure than the held-out frames were.",
+}
+UNSURE = "The chance of being within"
+
+
+def default_tolerance(size: float, units: str) -> tuple[float, float]:
+    """For a scene of this size: 25 cm from a room to a courtyard, and otherwise a share of the size."""
+    length = min(max(DEFAULT_METRES, 0.01 * size), 0.5 * size) if units == "metres" else 0.1 * size
+    return float(f"{length:.2g}"), DEFAULT_DEGREES
+
+
+def checked_tolerance(tolerance: object) -> tuple[float, float]:
+    try:
+        length, degrees = map(float, tolerance)  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        length = degrees = math.nan
+    if isinstance(tolerance, str) or not (0 < length < math.inf and 0 < degrees < math.inf):
+        raise ConfigError(f"A tolerance is a positive length and degrees, such as (0.25, 5.0), not {tolerance}.")
+    return length, degrees
+
+
+@dataclass(frozen=True)
+class Trust:
+    """A pose is trusted if it is within the model's tolerance with at least `least_probability`.
+
+    `ratios` pairs each held-out frame's position and rotation errors, each over the root of its covariance's trace.
+    """
+
+    ratios: tuple[tuple[float, float], ...]
+    least_probability: float
+
+    def probability(self, covariance: Tensor, length: float, degrees: float) -> Tensor:
+        """(...): the share of held-out frames that would be within these limits, had they these covariances."""
+        variances = covariance.diagonal(dim1=-2, dim2=-1).unflatten(-1, (2, 3)).sum(dim=-1).clamp_min(_TINY)
+        limits = covariance.new_tensor([length, math.inf if degrees >= 180 else math.radians(degrees)])
+        room = (
+            limits.log() - variances.log()[..., None, :] / 2 - covariance.new_tensor(self.ratios).clamp_min(_TINY).log()
+        )
+        inside = (1 + torch.erf(room.float() / (SMEAR * math.sqrt(2)))).to(room.dtype) / 2  # ONNX has no float64 erf
+        # The next frame may be worse than all so far, so certainty is never reached.
+        return (inside[..., 0] * inside[..., 1]).sum(dim=-1) / (len(self.ratios) + 0.5)
