@@ -98,10 +98,13 @@ def test_leaving_a_view_out_gives_the_depths_of_a_map_that_never_had_it(model, s
     assert 10 < len(never.points) < len(sightings.view(np.ones(4, bool)).points)
 
 
-def test_wider_gaps_leave_out_the_whole_run():
-    runs = np.repeat(["a", "b", "c"], 100)
-    found = [np.flatnonzero(leaving_out.left_out(runs, 110, gap))[[0, -1]].tolist() for gap in range(4)]
-    assert found == [[107, 113], [100, 120], [80, 199], [10, 210]]
+@pytest.mark.parametrize(
+    ("runs", "expected"),
+    [("abc", [[100, 199], [100, 199], [80, 199], [10, 210]]), ("aaa", [[107, 113], [100, 120], [80, 140], [10, 210]])],
+)
+def test_a_trial_leaves_out_its_neighbours_and_its_run(runs, expected):
+    masks = (leaving_out.left_out(np.repeat(list(runs), 100), 110, gap) for gap in range(4))
+    assert [np.flatnonzero(mask)[[0, -1]].tolist() for mask in masks] == expected
 
 
 def test_a_small_capture_without_splits_is_all_mapped_and_gets_radii(scene, tmp_path):

@@ -21,6 +21,8 @@ WEIGHT_STD, SLOPE_STD = 2.0, 1.0
 # A photo may be easier than any held-out frame, yet the map's own error stays. So a sign counts as no better than
 # that of this share of those frames.
 FLOOR_SHARE = 0.15
+# Held-out frames are never very novel, so they cannot show that errors grow less than in proportion to novelty.
+NOVELTY_SLOPE = 1.0
 # Below this, novelty is the rounding of 16-bit descriptors.
 LEAST_NOVELTY = 1e-4
 _POSITION_ONLY = torch.diag(torch.tensor([1.0, 1, 1, 0, 0, 0], dtype=torch.float64))
@@ -89,7 +91,7 @@ def _signs(evidence: Evidence, by_novelty: bool) -> tuple[Tensor, list[float]]:
         usual = [0.3, 0.5, 0.5]
     if by_novelty:  # a tracked frame has none
         novelty = torch.where(evidence.novelty.isnan(), 0, evidence.novelty)
-        signs, usual = [*signs, novelty.clamp_min(LEAST_NOVELTY).log()], [*usual, 1.0]
+        signs, usual = [*signs, novelty.clamp_min(LEAST_NOVELTY).log()], [*usual, NOVELTY_SLOPE]
     return torch.stack(signs, dim=1), usual
 
 
@@ -113,7 +115,7 @@ def _most_probable(errors: Tensor, causes: Tensor, signs: Tensor, usual: list[fl
         return total.item(), torch.autograd.grad(total, x)[0].numpy()
 
     start = np.r_[np.zeros(counts[0] + 2), usual, usual]
-    bounds = [(-12, 12)] * (counts[0] + 2) + [(0, 4)] * counts[2]
+    bounds = [(-12, 12)] * (counts[0] + 2) + [(slope if slope == NOVELTY_SLOPE else 0, 4) for slope in usual] * 2
     with torch.inference_mode(False), torch.enable_grad():
         best = optimize.minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds).x
     weights, gains, slopes = torch.from_numpy(best).split(counts)

@@ -51,6 +51,11 @@ class Fit:
         return len(np.unique(self.matches.keypoint[self.rows]))
 
     @property
+    def support(self) -> float:
+        """The inliers, each counted by how well it fits."""
+        return float(self._weights.sum())
+
+    @property
     def depth(self) -> float:
         """The inliers' median, in the map's units."""
         return float(np.median(self.seen[self.rows, 2]))

@@ -26,6 +26,8 @@ ZOOMS = (0.5, 0.7, 1.4, 2.0)
 FEW_AGREE = 0.3
 # The camera is wrong if the best focal length is off by this share, and by this many of its standard deviations.
 WRONG_FOCAL, WRONG_FOCAL_STDS = 0.05, 4
+# In the logarithm of the focal length: a change that may not be the whole of it, and the next place to start from.
+UNSETTLED, FARTHER = 0.03, 0.28
 # The spread of the focal length is always taken over the same samples, so that the pose does not depend on them.
 FOCAL_SAMPLES = 24
 
@@ -98,7 +100,7 @@ def _first_fit(matches: Matches, camera: Camera, settings: GeometricSettings, an
 def _settle_focal(fit: Fit, intrinsics: Intrinsics, settings: GeometricSettings) -> tuple[Fit, Doubt, np.ndarray]:
     """The fit at the focal length to believe, and the covariance (6, 6) that the doubt about that length adds."""
     nothing, prior = np.zeros((6, 6)), intrinsics.focal_std
-    free = fit.refined(free_focal=True)
+    free = _with_free_focal(fit, settings)
     if intrinsics.guessed or fit.zoom != 1:
         return free, Doubt.OTHER_SHAPE if intrinsics.guessed else Doubt.OTHER_FOCAL, nothing
     offsets, shift = _refitted(free, settings, FOCAL_SAMPLES, 0)[:, 6:], math.log(free.zoom)
@@ -112,6 +114,17 @@ def _settle_focal(fit: Fit, intrinsics: Intrinsics, settings: GeometricSettings)
     direction = covariance[:6, 6] / max(covariance[6, 6], 1e-300)
     fit = replace(free if say > 0.5 else fit, zoom=math.exp(say * shift)).refined(free_focal=False)
     return fit, Doubt.NONE, (1 - say) * prior**2 * np.outer(direction, direction)
+
+
+def _with_free_focal(fit: Fit, settings: GeometricSettings) -> Fit:
+    """Far from the true length, least squares creeps. So one that is on the move is also tried from farther on."""
+    free = fit.refined(free_focal=True)
+    if abs(shift := math.log(free.zoom / fit.zoom)) < UNSETTLED:
+        return free
+    starts, zoom = [free], fit.zoom * math.exp(math.copysign(FARTHER, shift))
+    if (pose := fit.matches.solve(settings.inlier_pixels, 2 * settings.least_inliers, zoom=zoom)) is not None:
+        starts.append(Fit(fit.matches, pose, settings.inlier_pixels, zoom))
+    return max((start.refined(free_focal=True) for start in starts), key=lambda own: own.support)
 
 
 def _refitted(fit: Fit, settings: GeometricSettings, samples: int, seed: int) -> np.ndarray:

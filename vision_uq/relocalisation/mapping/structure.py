@@ -147,12 +147,17 @@ def _colmap_camera(shot: Shot, number: int) -> Any:
 
 
 def _polish(reconstruction: Any) -> None:
+    """A last, robust adjustment of all poses, points and cameras."""
     colmap = require_pycolmap()
     options = colmap.BundleAdjustmentOptions(print_summary=False)
     options.refine_principal_point = reconstruction.num_reg_images() >= PHOTOS_FOR_CENTRE * reconstruction.num_cameras()
     options.ceres.loss_function_type, options.ceres.loss_function_scale = colmap.LossFunctionType.CAUCHY, 0.5
     options.ceres.solver_options.max_num_iterations = 30
-    colmap.bundle_adjustment(reconstruction, options)
+    config = colmap.BundleAdjustmentConfig()
+    for number in reconstruction.reg_image_ids():
+        config.add_image(number)
+    config.fix_gauge(colmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
+    colmap.create_default_bundle_adjuster(options, config, reconstruction).solve()
 
 
 def _as_piece(reconstruction: Any, shots: dict[str, Shot]) -> Piece:

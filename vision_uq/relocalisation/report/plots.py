@@ -35,7 +35,7 @@ def error_against_share_kept(record: PoseRecord) -> Picture:
             axes.plot(kept / len(error), np.cumsum(error[order]) / kept, style, label=label)
         axes.set(title=part, xlabel="share of frames kept", ylabel=f"mean error ({_unit(record, part)})")
         axes.set(xlim=(0, 1), ylim=(0, None))
-        axes.legend(loc="lower right")
+        axes.legend(loc="upper left")
     return Picture.of_plot(figure, "What dropping the least sure frames gains. A curve ends where failures begin.")
 
 

@@ -25,9 +25,12 @@ def _distance(figures: Metrics) -> float | None:
     return figures.get("median_position_scene_units", figures["median_position_m"])
 
 
+def _units(figures: Metrics) -> str:
+    return "scene units" if "median_position_scene_units" in figures else "m"
+
+
 def _errors(figures: Metrics) -> str:
-    units = "scene units" if "median_position_scene_units" in figures else "m"
-    return f"{_distance(figures):.3g} {units} and {figures['median_rotation_deg']:.2f} degrees"
+    return f"{_distance(figures):.3g} {_units(figures)} and {figures['median_rotation_deg']:.2f} degrees"
 
 
 def _accuracy(metrics: Metrics) -> Finding:
@@ -58,7 +61,7 @@ def _radii(metrics: Metrics) -> Finding:
 
 def _trust(metrics: Metrics) -> Finding:
     question, (length, degrees) = "Can a trusted pose be acted on?", metrics["tolerance"]
-    tolerance = f"the tolerance of {length:g} and {degrees:g} degrees"
+    tolerance = f"the tolerance of {length:g} {_units(metrics)} and {degrees:g} degrees"
     if (bad := metrics["trusted_bad"]) is None:
         return Finding(question, f"None is trusted at {tolerance}. Set model.tolerance to what your task allows.")
     answer = f"{metrics['trusted']:.0%} of the frames are trusted, and {bad:.1%} of those are beyond {tolerance}."
