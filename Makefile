@@ -4,10 +4,14 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 LOWEST ?= .venv-lowest
 BIN := $(VENV)/bin
+FAST := tests/geometry tests/data/test_{mask_formats,pose_formats,readers,text_files}.py \
+	tests/sampling/test_{masks,moments,sampler}.py tests/segmentation/test_{loss,metrics}.py \
+	tests/relocalisation/test_{calibration,fit,intrinsics,metrics,tracker}.py
+SHELL := bash
 # pip would do this on one core. As with pip, files that a package ships for other versions of Python may fail.
 COMPILE := $(BIN)/python -m compileall -qq -j 0 $(VENV)/lib || true
 
-.PHONY: demo test test-lowest lint benchmark gpu-check
+.PHONY: demo test test-fast test-lowest lint docs constraints benchmark gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/vision-uq demo out=runs/demo overwrite=true
@@ -15,6 +19,9 @@ demo: $(VENV)/installed
 # The tests' networks are too small to gain from threads, so they run in two processes of one thread each.
 test: $(VENV)/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-fast: $(VENV)/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(FAST)
 
 # The same tests, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest: $(LOWEST)/installed
@@ -25,6 +32,13 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed-dev
+	$(BIN)/mkdocs build --strict
+
+# torch brings the CUDA libraries that suit the machine, so those stay free.
+constraints: $(VENV)/installed-dev
+	$(BIN)/pip list --format freeze --exclude-editable --exclude pip | grep -Ev '^(nvidia|cuda|triton)' | sed 's/+.*//' > constraints.txt
 
 # The peers bring their own pins, so they stay out of $(VENV).
 benchmark: $(PEERS)/installed

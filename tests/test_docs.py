@@ -1,0 +1,96 @@
+"""The README's and the tutorials' snippets, run in order on rendered data. Only the models are made smaller."""
+
+import re
+import shlex
+import shutil
+import tomllib
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+from torch import nn
+
+import vision_uq
+from vision_uq.cli.main import main
+from vision_uq.data.images import write_image
+from vision_uq.data.street.renderer import Renderer
+from vision_uq.data.street.scene import CLASSES, build_street, camera_pose
+from vision_uq.data.street.writing import write_posed_frame
+from vision_uq.data.videos import writing_video
+from vision_uq.relocalisation.geometric import leaving_out
+
+ROOT = Path(__file__).parents[1]
+SMALL_ENCODER = ["model.pretrained=false", "model.encoder.name=small", "model.encoder.outputs=[layer3]"]
+SMALLER = {
+    "experiment=segmentation": ["model=small_decoder", "input.short_side=32", "train.steps=4", "calibration.samples=2"],
+    "experiment=geometric": SMALL_ENCODER,
+    "map": SMALL_ENCODER,
+}
+
+
+@pytest.fixture(scope="module")
+def inputs(street, tmp_path_factory):
+    """The files that the pages ask their reader to bring."""
+    folder, renderer = tmp_path_factory.mktemp("inputs"), Renderer(build_street())
+    for index, sample in enumerate(vision_uq.open_dataset(street / "segmentation")[::4]):
+        write_image(folder / "mine" / "images" / f"{index}.png", sample.image)
+        write_image(folder / "mine" / "masks" / f"{index}.png", sample.mask)
+    (folder / "mine" / "classes.txt").write_text("\n".join(CLASSES))
+    poses = [camera_pose(2 + 0.3 * step, np.sin(step / 3), 40 + 6 * np.cos(step / 2)) for step in range(14)]
+    photos = [renderer.render(vision_uq.Camera.centred(256, 192, 210), pose).image for pose in poses]
+    for name, frames in {"walk": photos[:11], "later": photos[11:]}.items():
+        with writing_video(folder / f"{name}.mp4", 10) as append:
+            for frame in frames:
+                append(frame)
+    for index, (photo, pose) in enumerate(zip(photos, poses, strict=True)):
+        write_posed_frame(folder / "posed" / f"seq-0{1 + (index % 5 == 3)}", index, photo, pose)
+    (folder / "posed" / "TrainSplit.txt").write_text("sequence1")
+    (folder / "posed" / "TestSplit.txt").write_text("sequence2")
+    write_image(folder / "photo.jpg", photos[5])
+    write_image(folder / "new_photos" / "a.jpg", photos[0][::3, ::3])
+    return folder
+
+
+def own_objects(street):
+    """What the pages take their reader's program to hold."""
+    pairs = [
+        (sample.image[::2, ::2], sample.mask[::2, ::2])
+        for sample in vision_uq.open_dataset(street / "segmentation")[:40]
+    ]
+    net = nn.Sequential(nn.Conv2d(3, 8, 3, 4), nn.ReLU(), nn.Conv2d(8, len(CLASSES), 1))
+    splits = {"training_pairs": pairs[:16], "validation_pairs": pairs[16:36], "test_pairs": pairs[36:]}
+    return {"net": net, "classes": list(CLASSES), **splits}
+
+
+def commands(block):
+    """Those that are the product's own."""
+    for line in block.splitlines():
+        words = shlex.split(re.sub(r"^python (train|eval)\.py", r"vision-uq \1", line), comments=True)
+        if words[:1] == ["vision-uq"]:
+            yield [*words[1:], *(extra for word in words for extra in SMALLER.get(word, ()))]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/own-network.md", "docs/video.md"])
+def test_the_snippets_run_and_write_what_the_page_names(page, inputs, street, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
+    text, names = (ROOT / page).read_text("utf-8"), own_objects(street)
+    text = text.partition("<!-- not run: ")[0]
+    with patch.object(leaving_out, "LEAST_TRIALS", 20):
+        for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+            if language == "python":
+                exec(block, names)
+            for command in () if language else commands(block):
+                assert main(command) == 0, command
+    assert "result" in names
+    assert [path for path in re.findall(r"`(runs/[\w./]+)`", text) if not Path(path).exists()] == []
+
+
+def test_every_public_name_is_in_the_reference():
+    listed = re.findall(r"^::: vision_uq\.(\w+)$", (ROOT / "docs/reference/python.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(vision_uq.__all__)
+
+
+def test_the_version_is_one_and_the_changelog_has_it():
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"] == vision_uq.__version__
+    assert f"## {vision_uq.__version__}\n" in (ROOT / "CHANGELOG.md").read_text()
