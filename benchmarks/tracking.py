@@ -21,7 +21,9 @@ ODOMETRY_STD = np.repeat([0.003, np.radians(0.15)], 3)
 def runs_of(frames):
     """The test frames in stretches that follow each other in the capture."""
     places = np.array([place for place, frame in enumerate(frames.frames) if frame.split == "test"])
-    return [[frames[int(x)] for x in run] for run in np.split(places, np.flatnonzero(np.diff(places) > 1) + 1)]
+    names = np.array([frames.frames[place].run for place in places])
+    ends = np.flatnonzero((np.diff(places) > 1) | (names[1:] != names[:-1])) + 1
+    return [[frames[int(place)] for place in run] for run in np.split(places, ends)]
 
 
 def spoilt(run, rng):

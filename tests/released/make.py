@@ -20,9 +20,9 @@ from vision_uq.training.checkpoint import CHECKPOINT_VERSION, TrainingState
 COMMON = ["device=cpu", "input.short_side=48", "train.steps=60", "model.encoder.outputs=[layer1]"]
 MODELS = {
     "segmenter": ("street", "segmentation", ["model.encoder.dropout_after=[layer1]", "model.widths=[16]"]),
-    "votes": ("street_pose", "relocalisation", ["model.width=16", "calibration.by_novelty=true"]),
+    "votes": ("street_pose", "relocalisation", ["model.width=16", "calibration.by_novelty=true", "data.folds=2"]),
     "geometric": (
-        "seven_scenes_best",
+        "geometric",
         "relocalisation",
         ["model.pretrained=false", "model.encoder.name=small", "model.keypoints=100", "data.holdout_run=1"],
     ),

@@ -32,6 +32,15 @@ def test_radii_cover_as_promised_on_average_even_from_few_frames():
     assert np.mean(covered) == pytest.approx(0.9, abs=0.015)
 
 
+def test_frames_that_repeat_each_other_count_as_one():
+    rng, covered = np.random.default_rng(2), []
+    for _ in range(100):
+        fitted = SpreadCalibration.fit(*(x.repeat(10, axis=0) for x in frames(rng, 19)))
+        covered += [np.linalg.norm(e) <= fitted.radius(c, 0.9) for e, c in zip(*frames(rng, 40), strict=True)]
+    assert fitted.alike == pytest.approx(10, rel=0.4)
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.02)  # 0.855 if each counted
+
+
 @pytest.mark.parametrize(("level", "cause"), [(0.9, "needs 9 calibration frames"), (90, "between 0 and 1")])
 def test_a_level_that_cannot_be_promised_is_an_error(level, cause):
     with pytest.raises(ConfigError, match=cause):

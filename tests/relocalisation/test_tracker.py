@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq import Relocaliser, Tracker
 from vision_uq.errors import ConfigError
-from vision_uq.relocalisation.tracking.filter import LASTING, moved, offset
+from vision_uq.relocalisation.tracking.filter import SHARED, moved, offset
 from vision_uq.relocalisation.tracking.motion import wandering
 
 DEVIATIONS = np.repeat([0.01, 0.005], 3)
@@ -78,7 +78,7 @@ def test_a_camera_at_rest_grows_no_surer_than_the_map():
     tracker = Tracker(Echo())
     for _ in range(200):
         state = tracker.update(np.eye(4), None, np.eye(4), np.zeros((6, 6)))
-    np.testing.assert_allclose(state.covariance.diagonal(), LASTING * DEVIATIONS**2, rtol=0.01)
+    np.testing.assert_allclose(state.covariance.diagonal(), SHARED * DEVIATIONS**2, rtol=0.01)
 
 
 def test_one_wild_pose_is_refused_and_a_jump_is_followed():

@@ -15,7 +15,7 @@ from torch import Tensor
 from vision_uq.runtime.errors import ModelFileError
 from vision_uq.runtime.files import write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # The task of a file that holds an unfinished training run.
 CHECKPOINT = "checkpoint"
 _KEY = "vision_uq"

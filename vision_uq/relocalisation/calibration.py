@@ -50,17 +50,20 @@ class SpreadCalibration:
     factor: float
     ratios: tuple[float, ...]
     roundness: float = 0.0
+    # How many neighbouring frames count as one observation.
+    alike: float = 1.0
 
     @classmethod
     def fit(cls, errors: np.ndarray, covariances: np.ndarray) -> "SpreadCalibration":
-        """From error vectors (N, 3) and spreads (N, 3, 3)."""
+        """From error vectors (N, 3) and spreads (N, 3, 3), in the order of capture."""
         traces = np.trace(covariances, axis1=1, axis2=2).clip(min=_TINY)
         # Traces that are all alike have no gamma fit; the exponential distribution stands in.
         shape = stats.gamma.fit(traces / traces.mean(), floc=0)[0] if traces.std() > 1e-6 * traces.mean() else 1.0
         fits = {roundness: _fit_ellipsoids(errors, covariances, traces, roundness) for roundness in ROUNDNESSES}
         roundness = min(fits, key=lambda roundness: fits[roundness][1])
-        ratios = np.sort(np.linalg.norm(errors, axis=1) / np.sqrt(traces))
-        return cls(float(shape), float(traces.mean() / shape), fits[roundness][0], tuple(ratios.tolist()), roundness)
+        ratios, scale = np.linalg.norm(errors, axis=1) / np.sqrt(traces), float(traces.mean() / shape)
+        rising = tuple(sorted(ratios.tolist()))
+        return cls(float(shape), scale, fits[roundness][0], rising, roundness, correlation_time(ratios))
 
     def percentile(self, covariance: Tensor) -> Tensor:
         """The share (...) of held-out frames that were surer than each spread (..., 3, 3)."""
@@ -84,12 +87,25 @@ class SpreadCalibration:
                 f"A radius at level {level} needs {math.ceil(level / (1 - level) - 1e-9)} calibration frames, and the "
                 f"model has {len(self.ratios)}. Ask for a lower level, or hold out more frames."
             )
-        return self.ratios[self._rank(level) - 1] * math.sqrt(np.trace(covariance))
+        # Conformal prediction allows for one more observation, and in a video that is a stretch of frames.
+        rank = min(self._rank(level, self.alike), len(self.ratios))
+        return self.ratios[rank - 1] * math.sqrt(np.trace(covariance))
 
-    def _rank(self, level: float) -> int:
+    def _rank(self, level: float, unseen: float = 1) -> int:
         if not 0 < level < 1:
             raise ConfigError(f"A level is a probability between 0 and 1, such as 0.9, not {level}.")
-        return max(1, math.ceil((len(self.ratios) + 1) * level - 1e-9))
+        return max(1, math.ceil((len(self.ratios) + unseen) * level - 1e-9))
+
+
+def correlation_time(series: np.ndarray) -> float:
+    """One plus twice the sum of the ranks' autocorrelations, up to the first that chance could give."""
+    ranks, total = stats.rankdata(series) - (len(series) + 1) / 2, 1.0
+    for lag in range(1, len(series) // 4):
+        correlation = float(ranks[lag:] @ ranks[:-lag]) / max(float(ranks @ ranks), _TINY)
+        if correlation < 2 / math.sqrt(len(series)):
+            break
+        total += 2 * correlation
+    return total
 
 
 def _fit_ellipsoids(

@@ -1,18 +1,17 @@
-"""An error-state Kalman filter for a camera's pose, whose measurements err alike while the view stays alike.
+"""An error-state Kalman filter for a camera's pose, whose measurements share most of their error.
 
-The state has 18 numbers: the pose's error as in a result's covariance, its rate of change, and the lasting part of the
-measurements' error, in their own standard deviations. Because that part is in the state, a camera that rests does not
-grow surer than the map is.
+The state has 12 numbers: the pose's error as in a result's covariance, and its rate of change. The filter weighs
+measurements by the part of their error that is their own. The part that they share cannot be averaged away, nor can it
+be estimated safely, so the filter only follows how much of it has come into the state, and adds that to its covariance.
 """
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-# The share of a measurement's variance that its neighbours have in common with it.
-LASTING = 0.85
-# That part is forgotten over this change of view: radians, plus distance as a share of the scene's size.
-VIEW_MEMORY = 1.0
-POSE, RATE, BIAS = slice(0, 6), slice(6, 12), slice(12, 18)
+# As multiples of a measurement's covariance: its own error, and the one that it shares with its neighbours. The second
+# is above 1 since a whole stretch of frames may be worse than the covariances are on average.
+OWN, SHARED = 0.3, 1.5
+POSE, RATE = slice(0, 6), slice(6, 12)
 
 
 def offset(pose: np.ndarray, centre: np.ndarray) -> np.ndarray:
@@ -29,18 +28,18 @@ def moved(pose: np.ndarray, step: np.ndarray) -> np.ndarray:
 
 
 class PoseFilter:
-    """It starts from one measured `pose` (4, 4) and its `covariance` (6, 6), in a scene of this `size`."""
+    """It starts from one measured `pose` (4, 4) and its `covariance` (6, 6)."""
 
-    def __init__(self, pose: np.ndarray, covariance: np.ndarray, rate_variances: np.ndarray, size: float) -> None:
-        self.pose, self._size, self._rate, self._bias = pose, size, np.zeros(6), np.zeros(6)
-        self._covariance = np.diag(np.r_[np.zeros(6), rate_variances, np.ones(6)])
-        self._covariance[POSE, POSE] = covariance
-        self._covariance[POSE, BIAS] = -_lasting_root(covariance)
-        self._covariance[BIAS, POSE] = self._covariance[POSE, BIAS].T
+    def __init__(self, pose: np.ndarray, covariance: np.ndarray, rate_variances: np.ndarray) -> None:
+        self.pose, self._rate = pose, np.zeros(6)
+        self._covariance = np.diag(np.r_[np.zeros(6), rate_variances])
+        self._covariance[POSE, POSE] = OWN * covariance
+        # How the state moves with each of the six standard normal numbers that make the shared error.
+        self._shared = np.r_[_shared_root(covariance), np.zeros((6, 6))]
 
     @property
     def covariance(self) -> np.ndarray:
-        block = self._covariance[POSE, POSE]
+        block = self._covariance[POSE, POSE] + self._shared[POSE] @ self._shared[POSE].T
         return (block + block.T) / 2
 
     def coast(self, transitions: np.ndarray, noises: np.ndarray) -> None:
@@ -65,21 +64,17 @@ class PoseFilter:
         return float(miss @ np.linalg.solve(self.covariance + covariance, miss))
 
     def correct(self, pose: np.ndarray, covariance: np.ndarray) -> None:
-        reading = np.c_[np.eye(6), np.zeros((6, 6)), _lasting_root(covariance)]
-        miss, noise = offset(pose, self.pose) - reading[:, BIAS] @ self._bias, (1 - LASTING) * covariance
-        gain = np.linalg.solve(reading @ self._covariance @ reading.T + noise, reading @ self._covariance).T
-        change, kept = gain @ miss, np.eye(18) - gain @ reading
-        self.pose = moved(self.pose, change[POSE])
-        self._rate, self._bias = self._rate + change[RATE], self._bias + change[BIAS]
+        noise = OWN * covariance
+        gain = np.linalg.solve(self._covariance[POSE, POSE] + noise, self._covariance[POSE]).T
+        change, kept = gain @ offset(pose, self.pose), np.eye(12) - gain @ np.eye(6, 12)
+        self.pose, self._rate = moved(self.pose, change[POSE]), self._rate + change[RATE]
         self._covariance = kept @ self._covariance @ kept.T + gain @ noise @ gain.T
+        self._shared = kept @ self._shared + gain @ _shared_root(covariance)
 
     def _advance(self, step: np.ndarray, transition: np.ndarray, noise: np.ndarray) -> None:
-        remembered = np.exp(-(np.linalg.norm(step[:3]) / self._size + np.linalg.norm(step[3:])) / VIEW_MEMORY)
-        whole, added = remembered * np.eye(18), (1 - remembered**2) * np.eye(18)
-        whole[:12, :12], added[:12, :12] = transition, noise
-        self.pose, self._bias = moved(self.pose, step), remembered * self._bias
-        self._covariance = whole @ self._covariance @ whole.T + added
+        self.pose, self._shared = moved(self.pose, step), transition @ self._shared
+        self._covariance = transition @ self._covariance @ transition.T + noise
 
 
-def _lasting_root(covariance: np.ndarray) -> np.ndarray:
-    return np.linalg.cholesky(LASTING * covariance)
+def _shared_root(covariance: np.ndarray) -> np.ndarray:
+    return np.linalg.cholesky(SHARED * covariance)

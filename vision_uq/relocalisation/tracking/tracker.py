@@ -13,7 +13,7 @@ from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
-from vision_uq.relocalisation.tracking.filter import LASTING, PoseFilter, offset
+from vision_uq.relocalisation.tracking.filter import OWN, PoseFilter, offset
 from vision_uq.relocalisation.tracking.motion import Motion
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import check_samples
@@ -105,7 +105,7 @@ class Tracker:
             if self._rival and self._rival.surprise(pose, covariance) < GATE:
                 self._rival.correct(pose, covariance)
             else:
-                self._rival, self._votes = PoseFilter(pose, covariance, self._rate_variances(), self._size), 0
+                self._rival, self._votes = PoseFilter(pose, covariance, self._rate_variances()), 0
             self._votes += 2 if result.trusted else 1
             if self._filter and self._votes < VOTES_TO_JUMP:
                 return False
@@ -115,7 +115,7 @@ class Tracker:
         return True
 
     def _learn_motion(self, result: Localisation, time: float) -> None:
-        variances = (1 - LASTING) * result.covariance.diagonal().reshape(2, 3).mean(axis=1)
+        variances = OWN * result.covariance.diagonal().reshape(2, 3).mean(axis=1)
         for part, (motion, variance) in enumerate(zip(self._motions, variances, strict=True)):
             if self._last_used is None:
                 motion.restart(variance)
