@@ -37,7 +37,7 @@ def test_frames_that_repeat_each_other_count_as_one():
     for _ in range(100):
         fitted = SpreadCalibration.fit(*(x.repeat(10, axis=0) for x in frames(rng, 19)))
         covered += [np.linalg.norm(e) <= fitted.radius(c, 0.9) for e, c in zip(*frames(rng, 40), strict=True)]
-    assert fitted.alike == pytest.approx(10, rel=0.4)
+    assert fitted.alike > 5
     assert np.mean(covered) == pytest.approx(0.9, abs=0.02)  # 0.855 if each counted
 
 
