@@ -172,8 +172,8 @@ def test_map_coordinates_change_no_error(short_street, tmp_path):
     [
         ("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
         ("camvid_resnet", "segmentation", ["input.short_side=48"]),
-        ("camvid", "segmentation", ["input.short_side=42"]),
-        ("camvid_best", "segmentation", ["input.short_side=32"]),
+        ("camvid", "segmentation", ["input.short_side=42", "data.folds=0"]),
+        ("camvid_best", "segmentation", ["input.short_side=32", "data.folds=0"]),
         (
             "seven_scenes_posenet",
             "relocalisation",

@@ -89,7 +89,8 @@ def demo(overrides: list[str]) -> None:
     """Any setting of `train` applies to both tasks."""
     experiments = {
         "segmentation": ["experiment=street"],
-        "relocalisation": ["experiment=street_pose", "calibration.tolerance=[1,5]"],  # enough to keep to a lane
+        # A metre is enough to keep to a lane.
+        "relocalisation": ["experiment=street_pose", "calibration.tolerance=[1,5]", "calibration.by_novelty=true"],
     }
     shown = _run("demo", {task: compose("train", [*x, "out=runs/demo", *overrides]) for task, x in experiments.items()})
     print("On the rendered street:")

@@ -61,12 +61,14 @@ def demo(runs: Mapping[str, TrainSettings]) -> Demo:
 
 
 def _draw(path: Path, checkpoint: str, photos: Path, tracked: Path) -> None:
-    model, photo = load(checkpoint, "cpu"), read_image(image_files(photos)[0])
+    """It shows the photo in which most is marked as unknown."""
+    model = load(checkpoint, "cpu")
     assert isinstance(model, Segmenter)
+    photo = max(map(read_image, image_files(photos)), key=lambda x: model.predict(x).unknown_mask().sum())
     result = model.predict(photo)
     tiles = {
-        "A rendered street, with a balloon": photo,
-        "Labels, with the unknown object striped": result.overlay(),
+        "A rendered street": photo,
+        "Labels, and an unknown object": result.overlay(),
         "Uncertainty": result.heat_map(),
     }
     write_front_page(path, tiles, read_image(tracked))

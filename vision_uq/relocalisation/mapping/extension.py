@@ -20,7 +20,7 @@ from vision_uq.runtime.progress import track
 
 # The most of the map's views that take part, and how many each new photo proposes.
 MOST_ANCHORS, PROPOSED = 80, 60
-LEAST_ANCHORS = 3
+LEAST_ANCHORS, NEAR_ANCHORS = 3, 12
 # The reconstruction is of another place if its views miss the map's by this share of their spread.
 MOST_MISS = 0.3
 # About so many posed photos are localised, to check their world frame.
@@ -44,10 +44,15 @@ def place_in_map(model: GeometricRelocaliser, shots: Sequence[Shot], folder: Pat
             model.references.poses.numpy()[[anchors[x] for x in shared]],
         )
         similarity = Similarity.between_poses(found, known)
-        misses = np.linalg.norm(similarity.points(found[:, :3, 3]) - known[:, :3, 3], axis=1)
-        if np.median(misses) < MOST_MISS * np.linalg.norm(known[:, :3, 3].std(axis=0)):
-            own = {name: x for name, x in piece.items() if name not in anchors and name not in placed}
-            placed |= {name: Placed(similarity.poses(np.array(x.pose)).tolist(), x.camera) for name, x in own.items()}
+        misses = known[:, :3, 3] - similarity.points(found[:, :3, 3])
+        if np.median(np.linalg.norm(misses, axis=1)) > MOST_MISS * np.linalg.norm(known[:, :3, 3].std(axis=0)):
+            continue
+        for name in (name for name in piece if name not in anchors and name not in placed):
+            pose = similarity.poses(np.array(piece[name].pose))
+            # A map drifts, so no one similarity fits all of it. Each photo follows the views that are like its own.
+            apart = np.linalg.norm(_places(known, model) - _places(pose[None], model), axis=1)
+            pose[:3, 3] += misses[np.argsort(apart)[:NEAR_ANCHORS]].mean(axis=0)
+            placed[name] = Placed(pose.tolist(), piece[name].camera)
     return {shot.name: placed[shot.name] for shot in shots if shot.name in placed}
 
 
@@ -58,13 +63,17 @@ def _anchors(model: GeometricRelocaliser, shots: Sequence[Shot]) -> list[int]:
         [*(model.map.view(v).descriptors for v in range(count)), *(x.keypoints.descriptors for x in shots)]
     )
     proposed = np.unique(np.argsort(-summaries[count:] @ summaries[:count].T)[:, :PROPOSED])
-    poses = model.references.poses.numpy()[proposed]
-    places = np.c_[poses[:, :3, 3], model.scene_size * poses[:, :3, 2]]
+    places = _places(model.references.poses.numpy()[proposed], model)
     chosen, distances = [], np.full(len(proposed), np.inf)
     for _ in range(min(MOST_ANCHORS, len(proposed))):
         chosen.append(farthest := int(distances.argmax()))
         distances = np.minimum(distances, np.linalg.norm(places - places[farthest], axis=1))
     return sorted(set(proposed[chosen].tolist()))
+
+
+def _places(poses: np.ndarray, model: GeometricRelocaliser) -> np.ndarray:
+    """(N, 6): where the cameras stand and which way they look, both as lengths."""
+    return np.c_[poses[:, :3, 3], model.scene_size * poses[:, :3, 2]]
 
 
 def require_same_frame(model: GeometricRelocaliser, frames: Dataset) -> None:
