@@ -62,13 +62,9 @@ $(LOWEST)/installed: pyproject.toml
 	$(LOWEST)/bin/uv pip install --python $(LOWEST) --resolution lowest-direct --editable '.[dev]'
 	touch $@
 
-$(VENV)/installed: pyproject.toml
+$(VENV)/installed-dev: EXTRAS := [dev]
+$(VENV)/installed $(VENV)/installed-dev: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --no-compile --editable .
+	$(BIN)/pip install --no-compile --editable '.$(EXTRAS)'
 	$(COMPILE)
-	touch $@
-
-$(VENV)/installed-dev: $(VENV)/installed
-	$(BIN)/pip install --no-compile --editable '.[dev]'
-	$(COMPILE)
-	touch $@
+	touch $(VENV)/installed $@

@@ -86,7 +86,7 @@ def export(
     map is written instead where `out` ends in `.ply`.
     """
     loaded, path = (model, None) if isinstance(model, Predictor) else (None, _path(model))
-    given = {"checkpoint": path, "out": out, "samples": samples, "seed": seed, "overwrite": overwrite}
+    given: dict[str, Any] = {"checkpoint": path, "out": out, "samples": samples, "seed": seed, "overwrite": overwrite}
     given |= {"sets": sets, "abstain": abstain, "recall": recall, "area_level": area_level}
     return export_workflow.export(_compose("export", given | {"size": size and list(size)}), loaded)
 

@@ -14,7 +14,7 @@ def write_front_page(path: Path, tiles: Mapping[str, np.ndarray], strip: np.ndar
     heights = [next(iter(tiles.values())).shape[0] / next(iter(tiles.values())).shape[1] / len(tiles) + 0.03]
     heights.append(strip.shape[0] / strip.shape[1])
     figure = Figure(figsize=(10, 10 * sum(heights)), layout="constrained")
-    panels = figure.subplot_mosaic([list(tiles), ["strip"] * len(tiles)], height_ratios=heights)  # type: ignore[arg-type]
+    panels = figure.subplot_mosaic([list(tiles), ["strip"] * len(tiles)], height_ratios=heights)
     for title, picture in {**tiles, "strip": strip}.items():
         panels[title].imshow(picture, interpolation="lanczos")
         panels[title].set_axis_off()
