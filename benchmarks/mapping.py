@@ -2,9 +2,11 @@
 
 python -m benchmarks.mapping film --scene DIR --out DIR     its training frames as walk.mp4, and three positions
 python -m benchmarks.mapping score --scene DIR --out DIR    the map in that folder against the scene's poses
+python -m benchmarks.mapping extend --scene DIR --out DIR   map half of its training frames, and add the rest unposed
 """
 
 import argparse
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,8 @@ import numpy as np
 import vision_uq
 from vision_uq.data.videos import writing_video
 from vision_uq.geometry.similarity import Similarity
+from vision_uq.relocalisation.mapping.structure import Placed
+from vision_uq.relocalisation.mapping.tables import write_poses
 from vision_uq.relocalisation.metrics import PoseErrors
 from vision_uq.runtime.files import write_csv
 from vision_uq.runtime.progress import track
@@ -39,6 +43,7 @@ def score(scene, out):
     width = np.ptp(truth[:, :3, 3], axis=0).max()
     print(f"{len(truth)} cameras miss by a median of {np.median(misses):.3f} m and at most {misses.max():.3f} m.")
     print(f"That is {np.median(misses) / width:.2%} and {misses.max() / width:.2%} of the scene's width.")
+    print(f"{(misses < 0.005 * width).sum()} are within 0.5% of it.")
     if names[0].name in by_name:  # the test photos are in the map
         return
     model, test = vision_uq.load(out / "model.safetensors"), scene.split("test")
@@ -49,9 +54,35 @@ def score(scene, out):
         print(f"Test frames, {name}: {np.median(errors.position):.3f}, {np.median(errors.rotation):.2f} degrees")
 
 
+def extend(scene, out):
+    training, middle = scene.split("train"), len(scene.frames) // 2
+    first_half = set(sorted(frame.name for frame in scene.frames)[:middle])
+    (out / "posed/images").mkdir(parents=True)
+    (out / "unposed").mkdir()
+    posed = {}
+    for number, frame in enumerate(training.frames):
+        name = f"{number:06d}{frame.image_path.suffix}"
+        shutil.copyfile(frame.image_path, out / ("posed/images" if frame.name in first_half else "unposed") / name)
+        if frame.name in first_half:
+            posed[name] = Placed(frame.camera_to_world, training[number].camera)
+    write_poses(out / "posed/poses.csv", posed, scene.units)
+    before = vision_uq.train("geometric", out / "posed", out / "half")
+    after = vision_uq.extend_map(before, out / "unposed", out / "model.safetensors")
+    test = scene.split("test")
+    first = np.array([frame.name in first_half for frame in test.frames])
+    for name, path in {"Before": before, "After": after}.items():
+        model = vision_uq.load(path)
+        results = [model.predict(sample.image) for sample in track(test, "Localising")]
+        poses, localised = (np.array([getattr(x, key) for x in results]) for key in ("camera_to_world", "localised"))
+        misses = PoseErrors.between(poses, test.poses, localised).position
+        inside = misses <= [result.position_radius(0.9) for result in results]
+        for half, own in {"first": first, "second": ~first}.items():
+            print(f"{name}, {half} half: median {np.median(misses[own]):.3f}, {inside[own].mean():.0%} in 90% radii")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("step", choices=("film", "score"))
+    parser.add_argument("step", choices=("film", "score", "extend"))
     parser.add_argument("--scene", required=True)
     parser.add_argument("--out", required=True, type=Path)
     arguments = parser.parse_args()
@@ -59,7 +90,7 @@ def main():
     if arguments.step == "film":
         film(scene.split("train"), arguments.out)
     else:
-        score(scene, arguments.out)
+        {"score": score, "extend": extend}[arguments.step](scene, arguments.out)
 
 
 if __name__ == "__main__":

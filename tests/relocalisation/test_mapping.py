@@ -96,6 +96,13 @@ def test_unposed_photos_extend_a_map_in_its_own_frame(mapped, render, tmp_path):
     assert miss(model, render(pose := camera_pose(10, 0.6, 38)), pose) < 0.25
 
 
+def test_photos_of_another_place_extend_nothing(mapped, tmp_path):
+    for number, noise in enumerate(np.random.default_rng(0).integers(256, size=(3, 60, 80, 3), dtype=np.uint8)):
+        write_image(tmp_path / "more" / f"{number}.png", cv2.resize(noise, (320, 240)))
+    with pytest.raises(DataError, match="connects with the map"):
+        vision_uq.extend_map(mapped, tmp_path / "more", tmp_path / "new.safetensors")
+
+
 def test_posed_photos_extend_a_map_unless_they_are_in_another_frame(mapped, render, tmp_path):
     for name, shift in {"same": 0, "other": 20}.items():
         for number, pose in enumerate(camera_pose(x, -0.3, 42) for x in (3, 4, 5)):

@@ -1,7 +1,7 @@
 """Poses in a map's own frame for photos that have none.
 
-They are reconstructed together with the map's views that look like them, whose keypoints the map holds. Those views
-then tie the reconstruction to the world. Localising each photo instead would reach no farther than the map does.
+The map's views that look like them, whose keypoints it holds, start a reconstruction at their own poses, and the photos
+grow it. Localising each photo instead would reach no farther than the map does.
 """
 
 from collections.abc import Sequence
@@ -20,9 +20,6 @@ from vision_uq.runtime.progress import track
 
 # The most of the map's views that take part, and how many each new photo proposes.
 MOST_ANCHORS, PROPOSED = 80, 60
-LEAST_ANCHORS, NEAR_ANCHORS = 3, 12
-# The reconstruction is of another place if its views miss the map's by this share of their spread.
-MOST_MISS = 0.3
 # About so many posed photos are localised, to check their world frame.
 CHECKED = 24
 # No file has such a name.
@@ -35,25 +32,19 @@ def place_in_map(model: GeometricRelocaliser, shots: Sequence[Shot], folder: Pat
     views = {name: model.view_keypoints(view) for name, view in anchors.items()}
     every = [*(Shot(name, own, own.camera, exact=True) for name, own in views.items()), *shots]
     write_matches(folder / "matches.db", every, seed)
-    placed: Piece = {}
-    for piece in reconstruct(folder / "matches.db", every, seed):
-        if len(shared := [name for name in piece if name in anchors]) < LEAST_ANCHORS:
-            continue
-        found, known = (
-            np.array([piece[x].pose for x in shared]),
-            model.references.poses.numpy()[[anchors[x] for x in shared]],
-        )
-        similarity = Similarity.between_poses(found, known)
-        misses = known[:, :3, 3] - similarity.points(found[:, :3, 3])
-        if np.median(np.linalg.norm(misses, axis=1)) > MOST_MISS * np.linalg.norm(known[:, :3, 3].std(axis=0)):
-            continue
-        for name in (name for name in piece if name not in anchors and name not in placed):
-            pose = similarity.poses(np.array(piece[name].pose))
-            # A map drifts, so no one similarity fits all of it. Each photo follows the views that are like its own.
-            apart = np.linalg.norm(_places(known, model) - _places(pose[None], model), axis=1)
-            pose[:3, 3] += misses[np.argsort(apart)[:NEAR_ANCHORS]].mean(axis=0)
-            placed[name] = Placed(pose.tolist(), piece[name].camera)
-    return {shot.name: placed[shot.name] for shot in shots if shot.name in placed}
+    known = model.references.poses.numpy()[list(anchors.values())]
+    centred = known.copy()  # map coordinates would spoil the adjustment
+    centred[:, :3, 3] -= known[:, :3, 3].mean(axis=0)
+    if not (pieces := reconstruct(folder / "matches.db", every, seed, dict(zip(anchors, centred, strict=True)))):
+        return {}
+    piece = pieces[0]
+    kept = [name in piece for name in anchors]
+    to_world = Similarity.between_poses(np.array([piece[x].pose for x in anchors if x in piece]), known[kept])
+    return {
+        name: Placed(to_world.poses(np.array(placed.pose)).tolist(), placed.camera)
+        for name, placed in piece.items()
+        if name not in anchors
+    }
 
 
 def _anchors(model: GeometricRelocaliser, shots: Sequence[Shot]) -> list[int]:

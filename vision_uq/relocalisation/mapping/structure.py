@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,19 +111,32 @@ def write_matches(path: Path, shots: Sequence[Shot], seed: int) -> None:
                 database.write_two_view_geometry(a + 1, b + 1, geometry)
 
 
-def reconstruct(path: Path, shots: Sequence[Shot], seed: int) -> list[Piece]:
-    """The pieces that the database at `path` falls into, largest first."""
+def reconstruct(
+    path: Path, shots: Sequence[Shot], seed: int, known: Mapping[str, np.ndarray] | None = None
+) -> list[Piece]:
+    """The pieces that the database at `path` falls into, largest first.
+
+    With `known` camera-to-world poses of some shots, there is one piece, which grows from those and does not bend them.
+    Its frame may differ from theirs by a similarity.
+    """
     colmap, by_name = require_pycolmap(), {shot.name: shot for shot in shots}
     options = colmap.IncrementalPipelineOptions(min_model_size=LEAST_PHOTOS, extract_colors=False, random_seed=seed)
     # Adjusting the whole less often than COLMAP would takes a fraction of the time.
     options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.4
     options.ba_global_max_refinements, options.ba_global_max_num_iterations = 2, 30
     options.ba_local_max_refinements, options.ba_local_max_num_iterations, options.init_num_trials = 1, 10, 30
-    with _quiet(), tempfile.TemporaryDirectory() as folder, Progress("Placing photos", len(shots)) as progress:
+    unplaced = len(shots) - len(known or ())
+    with _quiet(), tempfile.TemporaryDirectory() as folder, Progress("Placing photos", unplaced) as progress:
         shutil.copyfile(path, copy := Path(folder, "matches.db"))  # COLMAP writes to it
         with colmap.Database.open(copy) as database:
             options.constant_cameras = {x.camera_id for x in database.read_all_images() if by_name[x.name].exact}
-        found = colmap.incremental_mapping(copy, folder, folder, options, next_image_callback=progress.advance)
+            posed = _posed(database, known or {})
+        if known:
+            colmap.triangulate_points(posed, copy, folder, folder, options=options)
+            options.multiple_models, options.fix_existing_frames = False, True
+        found = colmap.incremental_mapping(
+            copy, folder, folder, options, folder if known else "", None, progress.advance
+        )
         for piece in found.values() if not options.constant_cameras else ():
             _polish(piece)
     pieces = [_as_piece(piece, by_name) for piece in found.values() if _parallax(piece) > LEAST_PARALLAX]
@@ -132,6 +145,17 @@ def reconstruct(path: Path, shots: Sequence[Shot], seed: int) -> list[Piece]:
         if len(set(piece).difference(*kept)) >= LEAST_PHOTOS:
             kept.append(piece)
     return kept
+
+
+def _posed(database: Any, poses: Mapping[str, np.ndarray]) -> Any:
+    """A reconstruction without points, of the database's images that have these camera-to-world poses."""
+    colmap = require_pycolmap()
+    reconstruction = colmap.Reconstruction()
+    for camera in database.read_all_cameras():
+        reconstruction.add_camera_with_trivial_rig(camera)
+    for image in (image for image in database.read_all_images() if image.name in poses):
+        reconstruction.add_image_with_trivial_frame(image, colmap.Rigid3d(np.linalg.inv(poses[image.name])[:3]))
+    return reconstruction
 
 
 def _colmap_camera(shot: Shot, number: int) -> Any:
