@@ -8,22 +8,26 @@ FAST := tests/geometry tests/data/test_{mask_formats,pose_formats,readers,text_f
 	tests/sampling/test_{masks,moments,sampler}.py tests/segmentation/test_{loss,metrics}.py \
 	tests/relocalisation/test_{calibration,fit,intrinsics,metrics,tracker}.py
 SHELL := bash
-# pip would do this on one core. As with pip, files that a package ships for other versions of Python may fail.
-COMPILE := $(BIN)/python -m compileall -qq -j 0 $(VENV)/lib || true
+# The tests' networks are too small to gain from threads, so they run in two processes of one thread each.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+# pip would take minutes to compile every module. Python keeps those that it imports, if it is let.
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-lowest lint docs constraints benchmark gpu-check
+.PHONY: demo test test-all test-fast test-lowest lint docs constraints benchmark gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/vision-uq demo out=runs/demo overwrite=true
 
-# The tests' networks are too small to gain from threads, so they run in two processes of one thread each.
 test: $(VENV)/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not slow'
+
+test-all: $(VENV)/installed-dev
+	$(PYTEST)
 
 test-fast: $(VENV)/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(FAST)
+	$(PYTEST) $(FAST)
 
-# The same tests, with each dependency at the lowest version that pyproject.toml allows.
+# All tests, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest: $(LOWEST)/installed
 	OMP_NUM_THREADS=1 $(LOWEST)/bin/pytest $(ARGS)
 
@@ -66,5 +70,4 @@ $(VENV)/installed-dev: EXTRAS := [dev]
 $(VENV)/installed $(VENV)/installed-dev: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --no-compile --editable '.$(EXTRAS)'
-	$(COMPILE)
 	touch $(VENV)/installed $@

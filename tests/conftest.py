@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download anything
@@ -20,6 +21,12 @@ TINY = [
     *QUICK, "input.short_side=32", "train.steps=2", "train.validations=1", "calibration.samples=2",
     "model.encoder.outputs=[layer1]", "model.encoder.dropout_after=[layer1]", "model.widths=[8]",
 ]  # fmt: skip
+
+
+def pytest_collection_finish():
+    """The libraries' millions of objects would be searched for garbage over and over."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -72,6 +72,7 @@ def test_co2_band_widens_with_relu_more_than_with_tanh(run, rng, tmp_path):
     assert results["baseline"][0]["RMSE"] == pytest.approx(0.5**0.5, abs=0.2)
 
 
+@pytest.mark.slow
 def test_cifar_nets_tell_colours_apart(run, rng, tmp_path):
     for split in ("train", "test"):
         for name, colour in zip(("ant", "cat", "dog"), np.eye(3) * 150, strict=True):

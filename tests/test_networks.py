@@ -40,7 +40,7 @@ def calls(network, x, kinds):
 
 
 VARIANTS = [
-    *([name] for name in options("model") if name != "geometric"),  # whose network is not sampled
+    *([name] for name in options("model") if "geometric" not in name),  # their networks are not sampled
     ["dinov2_decoder", "model.encoder.dropout_after=[block9,block11]", "model.detail_encoder.dropout_after=[layer1]"],
     ["dinov2_votes", "model.encoder.dropout_after=[block10]", "model.encoder.tune_from=block12"],
     ["resnet_decoder", "model.encoder.name=timm/convnext_atto.d2_in1k"],

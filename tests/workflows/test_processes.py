@@ -40,7 +40,9 @@ def in_two_processes(*words):
     ("experiment", "task", "photo", "words"),
     [
         ("street", "segmentation", "test/*.png", [FEW_SAMPLES, "model.encoder.tune_from=layer2", "cache.views=1"]),
-        ("street_pose", "relocalisation", "seq-10/*.color.png", ["loss.learn_weights=true"]),
+        pytest.param(
+            "street_pose", "relocalisation", "seq-10/*.color.png", ["loss.learn_weights=true"], marks=pytest.mark.slow
+        ),
     ],
 )
 def test_two_processes_train_and_evaluate_as_one(experiment, task, photo, words, street, tmp_path):
@@ -69,6 +71,7 @@ def test_two_processes_train_and_evaluate_as_one(experiment, task, photo, words,
     assert (files[0], names[0]) == (files[1], names[1])
 
 
+@pytest.mark.slow
 def test_two_processes_predict_and_rank_as_one(segmenter_file, street, tmp_path):
     source = tmp_path / "in"
     source.mkdir()

@@ -126,6 +126,7 @@ def test_predict_writes_the_queue_and_the_masks_asked_for(model, path, tmp_path,
         assert np.array_equal(Image.open(out / folder / "a.png.png"), mask * 255)
 
 
+@pytest.mark.slow
 def test_onnx_tiles_photos_of_any_size_and_decides_as_the_library_does(model, path, tmp_path):
     words = ["export", f"checkpoint={path}", f"out={tmp_path / 'm.onnx'}", f"samples={SAMPLES}"]
     assert main([*words, "sets=0.95", "abstain=0.05", "recall=0.8", "area_level=0.8"]) == 0

@@ -36,10 +36,10 @@ def short_street(tmp_path_factory):
 
 
 @pytest.fixture
-def train(street, tmp_path):
+def train(short_street, tmp_path):
     def run(name, *overrides):
         return vision_uq.train(
-            "street", street / "segmentation", tmp_path / name, [*QUICK, FEW_SAMPLES, "train.steps=3", *overrides]
+            "street", short_street / "segmentation", tmp_path / name, [*QUICK, FEW_SAMPLES, "train.steps=3", *overrides]
         )
 
     return run
@@ -107,11 +107,13 @@ def test_a_pose_model_is_fine_tuned_from_a_saved_one(relocaliser_file, segmenter
 
 
 @pytest.mark.parametrize(
-    "launcher", [[], ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]], ids=["basic", "joblib"]
+    "launcher",
+    [[], pytest.param(["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], marks=pytest.mark.slow)],
+    ids=["basic", "joblib"],
 )
-def test_a_sweep_gives_each_run_a_folder_and_its_metrics(launcher, street, tmp_path):
+def test_a_sweep_gives_each_run_a_folder_and_its_metrics(launcher, short_street, tmp_path):
     tmp_path /= "a, é=${b}"
-    words = ["experiment=street", f"data.root={street / 'segmentation'}", f"out={tmp_path}", *TINY]
+    words = ["experiment=street", f"data.root={short_street / 'segmentation'}", f"out={tmp_path}", *TINY]
     assert main(["train", "--multirun", *words, "seed=3,4", *launcher]) == 0
     table = list(csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines()))
     assert [(row["folder"], row["seed"]) for row in table] == [("0", "3"), ("1", "4")]
@@ -173,7 +175,7 @@ def test_map_coordinates_change_no_error(short_street, tmp_path):
         ("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
         ("camvid_resnet", "segmentation", ["input.short_side=48"]),
         ("camvid", "segmentation", ["input.short_side=42", "data.folds=0"]),
-        ("camvid_best", "segmentation", ["input.short_side=32", "data.folds=0"]),
+        pytest.param("camvid_best", "segmentation", ["input.short_side=32", "data.folds=0"], marks=pytest.mark.slow),
         (
             "seven_scenes_posenet",
             "relocalisation",
