@@ -13,8 +13,10 @@ from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_posed_frame
 from vision_uq.data.videos import writing_video
 from vision_uq.errors import ConfigError, DataError
+from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.geometric import leaving_out
 from vision_uq.relocalisation.mapping.selection import ALIKE, BLANK, choose_frames
+from vision_uq.relocalisation.mapping.structure import read_shots, reconstruct, write_matches
 from vision_uq.relocalisation.mapping.world import Survey
 
 CAMERA = vision_uq.Camera.centred(320, 240, 260)
@@ -61,6 +63,17 @@ def test_a_video_becomes_a_calibrated_model_in_metres(mapped, render):
     assert 0 < model.predict(render(pose)).position_radius(0.8) < 0.5
     with (mapped.parent / "left_out.csv").open() as file:
         assert list(csv.reader(file))[1:] == [[f"{FILMED:06d}.jpg", BLANK]]
+
+
+def test_a_given_camera_places_the_photos(render, tmp_path):
+    names = [f"{number}.png" for number in range(6)]
+    for name, pose in zip(names, WALK, strict=False):
+        write_image(tmp_path / name, render(pose))
+    write_matches(tmp_path / "matches.db", shots := read_shots(tmp_path, names, CAMERA), seed=0)
+    (piece,) = reconstruct(tmp_path / "matches.db", shots, seed=0)
+    poses, truth = np.array([piece[name].pose for name in names]), np.array(WALK[:6])
+    assert np.abs(Similarity.between_poses(poses, truth).poses(poses) - truth).max() < 0.03
+    assert {placed.camera for placed in piece.values()} == {CAMERA}
 
 
 def test_the_ply_holds_the_points_and_then_the_cameras(mapped):

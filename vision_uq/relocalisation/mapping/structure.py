@@ -137,8 +137,8 @@ def reconstruct(
         found = colmap.incremental_mapping(
             copy, folder, folder, options, folder if known else "", None, progress.advance
         )
-        for piece in found.values() if not options.constant_cameras else ():
-            _polish(piece)
+        for piece in () if known else found.values():
+            _polish(piece, options.constant_cameras)
     pieces = [_as_piece(piece, by_name) for piece in found.values() if _parallax(piece) > LEAST_PARALLAX]
     kept: list[Piece] = []
     for piece in sorted(pieces, key=len, reverse=True):  # COLMAP may place a photo in several
@@ -170,9 +170,15 @@ def _colmap_camera(shot: Shot, number: int) -> Any:
     return made
 
 
-def _polish(reconstruction: Any) -> None:
-    """A last, robust adjustment of all poses, points and cameras."""
+def _polish(reconstruction: Any, exact_cameras: set[int]) -> None:
+    """A last, robust adjustment of all poses, points and other cameras.
+
+    It drops the points that only two photos see. Two photos cannot expose a wrong match along an epipolar line, such as
+    one window of a row for the next, and many of those drag a camera away.
+    """
     colmap = require_pycolmap()
+    for number in [x for x in reconstruction.point3D_ids() if reconstruction.point3D(x).track.length() < 3]:
+        reconstruction.delete_point3D(number)
     options = colmap.BundleAdjustmentOptions(print_summary=False)
     options.refine_principal_point = reconstruction.num_reg_images() >= PHOTOS_FOR_CENTRE * reconstruction.num_cameras()
     options.ceres.loss_function_type, options.ceres.loss_function_scale = colmap.LossFunctionType.CAUCHY, 0.5
@@ -180,6 +186,8 @@ def _polish(reconstruction: Any) -> None:
     config = colmap.BundleAdjustmentConfig()
     for number in reconstruction.reg_image_ids():
         config.add_image(number)
+    for number in exact_cameras:
+        config.set_constant_cam_intrinsics(number)
     config.fix_gauge(colmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
     colmap.create_default_bundle_adjuster(options, config, reconstruction).solve()
 
