@@ -75,6 +75,16 @@ def test_finding_nothing_is_a_bad_sign_where_there_always_was_something(frames):
     assert result(empty, fit([x for x in frames[:20] if x[1].any()])).expected_quality < 0.1
 
 
+def test_one_of_several_classes_may_be_absent_although_every_calibration_frame_held_it(frames):
+    spots = [x for x in frames[:30] if x[1].any()]
+    with_bars = [(p.copy(), mask.copy()) for p, mask in spots]
+    for p, mask in with_bars:
+        p[:, -8:], mask[-8:] = np.array([0.01, 0.01, 0.98])[:, None, None], 2
+    without = result(spots[0][0], fit(with_bars))
+    assert without.expected_dice[2] > 0.8
+    assert without.expected_quality > 0.8 * without.expected_dice[1]
+
+
 @pytest.mark.parametrize("kind", ["black", "grey", "white", "noise"])
 def test_a_blank_frame_has_no_quality(kind, frames, calibration):
     noise = np.random.default_rng(0).integers(256, size=(*SIZE, 3))

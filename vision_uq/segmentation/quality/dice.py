@@ -88,9 +88,21 @@ class DiceModel:
             usual = np.clip(dice[own, index].mean(), 1e-4, 1 - 1e-4)
             offsets[index] = _offset_for(usual, signs[own, index] @ predicted.weights)
             predicted = Logistic(predicted.weights, tuple(offsets))
-        odds = special.logit(((~present).sum(axis=0) + 0.5) / (len(present) + 1))
-        absence = _signs_of_absence(sums).double().numpy()
-        return cls(predicted, Logistic.fit(absence, dice, ~found & present.any(axis=0), _USUAL_ABSENCE_WEIGHTS, odds))
+        return cls(predicted, _fit_absence(sums, dice, present, counted))
+
+
+def _fit_absence(sums: ClassSums, dice: np.ndarray, present: np.ndarray, counted: tuple[int, ...]) -> Logistic:
+    """Whether a class that is not found is truly absent.
+
+    Among several classes, only the frames where it was not found tell: a fence in every frame of one street says
+    nothing of the next street. Where one class is all there is to find, every frame that holds it counts against that.
+    """
+    unfound, several = (sums.area == 0).numpy(), present[:, list(counted)].any(axis=0).sum() > 1
+    telling, used = unfound | ~several, unfound & present.any(axis=0)
+    odds = special.logit(((telling & ~present).sum(axis=0) + 0.5) / (telling.sum(axis=0) + 1))
+    if several and not used.any():
+        return Logistic(_USUAL_ABSENCE_WEIGHTS, tuple(odds.tolist()))
+    return Logistic.fit(_signs_of_absence(sums).double().numpy(), dice, used, _USUAL_ABSENCE_WEIGHTS, odds)
 
 
 def _offset_for(mean: float, logits: np.ndarray) -> float:
