@@ -65,13 +65,13 @@ def test_a_video_becomes_a_calibrated_model_in_metres(mapped, render):
         assert list(csv.reader(file))[1:] == [[f"{FILMED:06d}.jpg", BLANK]]
 
 
-def test_a_given_camera_places_the_photos(render, tmp_path):
-    names = [f"{number}.png" for number in range(6)]
-    for name, pose in zip(names, WALK, strict=False):
+def test_a_given_camera_places_photos_that_show_mostly_one_wall(render, tmp_path):
+    names = [f"{number}.png" for number in range(10, 18)]
+    for name, pose in zip(names, WALK[10:], strict=True):
         write_image(tmp_path / name, render(pose))
     write_matches(tmp_path / "matches.db", shots := read_shots(tmp_path, names, CAMERA), seed=0)
     (piece,) = reconstruct(tmp_path / "matches.db", shots, seed=0)
-    poses, truth = np.array([piece[name].pose for name in names]), np.array(WALK[:6])
+    poses, truth = np.array([piece[name].pose for name in names]), np.array(WALK[10:])
     assert np.abs(Similarity.between_poses(poses, truth).poses(poses) - truth).max() < 0.03
     assert {placed.camera for placed in piece.values()} == {CAMERA}
 

@@ -32,6 +32,8 @@ LEAST_MATCHES, LEAST_PHOTOS = 20, 3
 USUAL_FOCAL = 0.85
 # A piece whose points are seen under a smaller median angle, in degrees, has no depth: the camera turned on the spot.
 LEAST_PARALLAX = 2.0
+# A scene that is mostly one wall fits two motions of the first pair of photos. Only a tight limit tells them apart.
+START_PIXELS = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +127,7 @@ def reconstruct(
     options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.4
     options.ba_global_max_refinements, options.ba_global_max_num_iterations = 2, 30
     options.ba_local_max_refinements, options.ba_local_max_num_iterations, options.init_num_trials = 1, 10, 30
+    options.mapper.init_max_error = START_PIXELS
     unplaced = len(shots) - len(known or ())
     with _quiet(), tempfile.TemporaryDirectory() as folder, Progress("Placing photos", unplaced) as progress:
         shutil.copyfile(path, copy := Path(folder, "matches.db"))  # COLMAP writes to it
