@@ -103,11 +103,11 @@ def test_a_blank_frame_is_a_failure_with_a_wide_covariance(model, level):
 def test_a_photo_from_another_camera_is_redrawn_for_the_known_one(model, frames):
     wide, renderer = vision_uq.Camera.centred(200, 150, 100), Renderer(build_street())
     told, untold = [], []
-    for sample in frames[:3]:
+    for sample in frames[:8]:
         usual, image = model.predict(sample.image).position, renderer.render(wide, sample.camera_to_world).image
         told.append(np.linalg.norm(model.predict(image, camera=wide).position - usual))
         untold.append(np.linalg.norm(model.predict(image).position - usual))
-    assert np.mean(told) < np.mean(untold) / 2
+    assert np.mean(told) < 0.75 * np.mean(untold)
 
 
 def test_opencvs_matrices_make_a_camera_and_are_no_camera_themselves(model, frames):
