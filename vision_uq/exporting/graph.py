@@ -163,7 +163,10 @@ def _trace(
     )
     program = torch.onnx.export(traced, input_names=inputs, output_names=outputs, opset_version=OPSET, verbose=False)
     assert program is not None
-    graph = compose.add_prefix_graph(program.model_proto.graph, f"{name}/", rename_inputs=False, rename_outputs=False)
+    graph = program.model_proto.graph
+    # Left to itself, onnx renames the constants too late for the bodies of loops that read them.
+    constants = {x.name: f"{name}/{x.name}" for x in graph.initializer}
+    graph = compose.add_prefix_graph(graph, f"{name}/", rename_inputs=False, rename_outputs=False, name_map=constants)
     del graph.value_info[:]
     for node in graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this installation

@@ -23,8 +23,9 @@ def nearest_rotation(matrix: Tensor) -> Tensor:
 
 def rotation_offset(rotation: Tensor, reference: Tensor) -> Tensor:
     """The d (..., 3), in radians and world axes, for which rotation = Exp(d) reference."""
-    logarithm = portable.rotation_vector if torch.compiler.is_exporting() else roma.rotmat_to_rotvec
-    return logarithm(rotation @ reference.mT)
+    if torch.compiler.is_exporting():  # before 1.26, onnxruntime has no product with a transpose in float64
+        return portable.rotation_vector((rotation.unsqueeze(-2) * reference.unsqueeze(-3)).sum(dim=-1))
+    return roma.rotmat_to_rotvec(rotation @ reference.mT)
 
 
 def pose_errors(estimate: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
