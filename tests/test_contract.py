@@ -115,11 +115,8 @@ def test_tiles_that_only_touch_are_separate_photos(model, pairs, monkeypatch):
     np.testing.assert_allclose(tiled.entropy, np.hstack([result.entropy for result in apart]), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "kind",
-    [x if x == "deeplab" else pytest.param(x, marks=pytest.mark.slow) for x in WRAPPED | BUILT_IN],
-    indirect=True,
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", list(WRAPPED | BUILT_IN), indirect=True)
 def test_it_exports(kind, model, pairs, tmp_path):
     session = onnxruntime.InferenceSession(vision_uq.export(model, out=tmp_path / "model.onnx", samples=SAMPLES))
     names, photo = ["probabilities", "mutual_information"], pairs[0][0]

@@ -43,6 +43,7 @@ def test_examples_use_the_public_names_alone():
             assert not (isinstance(node, ast.Import | ast.ImportFrom) and "vision_uq." in ast.unparse(node))
 
 
+@pytest.mark.slow
 def test_uci_finds_the_noise_of_a_linear_law_and_refuses_to_overwrite(run, rng, tmp_path):
     x = np.c_[rng.normal(size=(600, 2)), np.full(600, 0.1)]
     y = 50 + 10 * x[:, 0] + 3 * rng.normal(size=600)

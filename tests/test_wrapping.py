@@ -155,7 +155,9 @@ def test_a_wrapped_model_reads_a_folder_and_its_file_is_evaluated_by_the_command
         vision_uq.evaluate("model.safetensors", **options, overrides=["module=my_nets:other"])
 
 
-@pytest.mark.parametrize(("members", "p", "samples"), [(1, 0.3, 8), (3, 0, 3), (1, 0, 1)])
+@pytest.mark.parametrize(
+    ("members", "p", "samples"), [(1, 0.3, 8), pytest.param(3, 0, 3, marks=pytest.mark.slow), (1, 0, 1)]
+)
 def test_a_pose_network_becomes_a_full_model(members, p, samples, street, tmp_path):
     frames, nets = vision_uq.open_dataset(street / "relocalisation", "test"), [Poses(p) for _ in range(members)]
     model = vision_uq.wrap_relocaliser(nets, size=(72, 96), output="pose", mean=[0] * 3, std=[1] * 3)

@@ -249,6 +249,7 @@ def test_rank_picks_by_it(by, command, tmp_path):
     assert table(tmp_path / "out/to_label.csv")[0]["path"].endswith("3.png")
 
 
+@pytest.mark.slow
 def test_tiles_and_onnx_carry_it(model, tmp_path):
     parts = [with_box(photos(1, 1)[0]), *photos(2, 2)]
     tiled, apart = model.predict_tiled(np.hstack(parts), 4, overlap=0), model.predict(parts, 4)

@@ -91,6 +91,7 @@ def test_a_model_is_recalibrated_without_training(segmenter_file, tmp_path, caps
     assert "overwrite=true" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_flattering_val_split_can_be_passed_over(street, tmp_path):
     root = shutil.copytree(street / "segmentation", tmp_path / "data")
     for kind in ("", "annot"):

@@ -154,6 +154,7 @@ def test_the_cache_is_keyed_by_pixels_and_weights(train, street, tmp_path):
     assert len(entries()) == 12
 
 
+@pytest.mark.slow
 def test_map_coordinates_change_no_error(short_street, tmp_path):
     moved = shutil.copytree(short_street / "relocalisation", tmp_path / "moved")
     for path in moved.rglob("*.pose.txt"):
@@ -169,20 +170,24 @@ def test_map_coordinates_change_no_error(short_street, tmp_path):
     assert errors[0]["median_position_m"] == pytest.approx(errors[1]["median_position_m"], abs=1e-3)
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 @pytest.mark.parametrize(
     ("experiment", "task", "overrides"),
     [
-        ("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
-        ("camvid_resnet", "segmentation", ["input.short_side=48"]),
         ("camvid", "segmentation", ["input.short_side=42", "data.folds=0"]),
-        pytest.param("camvid_best", "segmentation", ["input.short_side=32", "data.folds=0"], marks=pytest.mark.slow),
-        (
+        ("cambridge", "relocalisation", ["input.short_side=42"]),
+        slow("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
+        slow("camvid_resnet", "segmentation", ["input.short_side=48"]),
+        slow("camvid_best", "segmentation", ["input.short_side=32", "data.folds=0"]),
+        slow(
             "seven_scenes_posenet",
             "relocalisation",
             ["input.short_side=100", "input.crop=96", "loss.learn_weights=true"],
         ),
-        ("seven_scenes_resnet", "relocalisation", ["input.short_side=48"]),
-        ("cambridge", "relocalisation", ["input.short_side=42"]),
+        slow("seven_scenes_resnet", "relocalisation", ["input.short_side=48"]),
     ],
 )
 def test_the_real_recipes_train_and_evaluate(experiment, task, overrides, short_street, tmp_path):
