@@ -107,7 +107,7 @@ def test_a_photo_from_another_camera_is_redrawn_for_the_known_one(model, frames)
         usual, image = model.predict(sample.image).position, renderer.render(wide, sample.camera_to_world).image
         told.append(np.linalg.norm(model.predict(image, camera=wide).position - usual))
         untold.append(np.linalg.norm(model.predict(image).position - usual))
-    assert np.mean(told) < 0.75 * np.mean(untold)
+    assert np.mean(told) < np.mean(untold) / 2
 
 
 def test_opencvs_matrices_make_a_camera_and_are_no_camera_themselves(model, frames):
