@@ -12,7 +12,7 @@ import torch
 
 import vision_uq
 from benchmarks.measuring import hardware, print_header, print_row, seconds
-from vision_uq.settings import ExportSettings
+from vision_uq.settings.commands import ExportSettings
 from vision_uq.workflows.export import export
 
 WITHOUT_TORCH = """

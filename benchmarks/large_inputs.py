@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.measuring import hardware, in_new_process, peak_megabytes, print_header, print_row, seconds
 from vision_uq.data.images import image_files, read_image, write_image
 from vision_uq.data.videos import writing_video
-from vision_uq.settings import PredictSettings
+from vision_uq.settings.commands import PredictSettings
 from vision_uq.workflows.predict import predict
 
 HEIGHT, WIDTH = 6000, 8000

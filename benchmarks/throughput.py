@@ -18,13 +18,13 @@ import vision_uq
 from benchmarks.measuring import hardware, in_new_process, peak_megabytes, print_header, print_row, seconds
 from vision_uq.config import compose
 from vision_uq.core.pipeline import batches
-from vision_uq.core.provenance import Provenance, SplitRecord
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.street.writing import write_street
 from vision_uq.drawing.colours import class_colours
 from vision_uq.segmentation.segmenter import SegmenterDescription
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
+from vision_uq.splits.provenance import Provenance, SplitRecord
 
 SIZE, CLASSES, ROUNDS = (360, 480), 11, 3
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 import vision_uq
+from vision_uq import ConfigError
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.predictor import Predictor
-from vision_uq.errors import ConfigError
 
 
 class Calibrated(Predictor):

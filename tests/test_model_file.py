@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 import vision_uq
-from vision_uq.errors import ModelFileError
+from vision_uq import ModelFileError
 
 
 def rewrite_header(path, change):

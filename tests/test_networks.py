@@ -9,9 +9,9 @@ from torch import nn
 from torchvision.models.googlenet import Inception
 
 from tests.plain_loop import assert_close, plain_loop
+from vision_uq import ConfigError
 from vision_uq.config import compose, options
 from vision_uq.core.network import Network
-from vision_uq.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Sampler
 from vision_uq.sampling.samples import EMBEDDING

@@ -14,7 +14,7 @@ from torch import nn
 import vision_uq
 from tests.own_networks import Poses, tiny
 from tests.plain_loop import plain_loop
-from vision_uq.errors import ConfigError, DataError, ModelFileError, SamplingError
+from vision_uq import ConfigError, DataError, ModelFileError, SamplingError
 
 PHOTO = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)
 MASK = (PHOTO[..., 0] > 127).astype(np.uint8)

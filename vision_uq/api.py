@@ -9,9 +9,10 @@ from typing import Any
 
 from vision_uq import config
 from vision_uq.core.predictor import Frames, Predictor
+from vision_uq.model_file.loading import sampling_options
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.settings import CompareSettings, DataSettings, EvalSettings
-from vision_uq.tasks.loading import sampling_options
+from vision_uq.settings.commands import CompareSettings, EvalSettings
+from vision_uq.settings.data import DataSettings
 from vision_uq.workflows import compare as compare_workflow
 from vision_uq.workflows import evaluate as evaluate_workflow
 from vision_uq.workflows import export as export_workflow

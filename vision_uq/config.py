@@ -24,7 +24,7 @@ from vision_uq.relocalisation.settings import PoseCalibrationSettings, PoseLossS
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.settings import ModelSettings as SegmentationModel
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
-from vision_uq.settings import (
+from vision_uq.settings.commands import (
     CalibrateSettings,
     CompareSettings,
     DownloadSettings,
@@ -34,8 +34,8 @@ from vision_uq.settings import (
     InspectSettings,
     PredictSettings,
     RankSettings,
-    TrainSettings,
 )
+from vision_uq.settings.training import TrainSettings
 
 # Hydra's grammar gives meaning to commas, brackets and `=`, so these keys bypass it and take any path as typed.
 PATH_KEYS = (

@@ -2,14 +2,13 @@ import cv2
 import numpy as np
 import pytest
 
-from vision_uq import Camera, open_dataset
+from vision_uq import Camera, ConfigError, open_dataset
 from vision_uq.data.augmentation import Augmentation
 from vision_uq.data.dataset import Sample
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
-from vision_uq.errors import ConfigError
-from vision_uq.settings import AugmentationSettings
+from vision_uq.settings.training import AugmentationSettings
 from vision_uq.training.views import LiveViews, Schedule, Views, load_batches
 
 

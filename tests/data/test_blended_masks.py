@@ -3,8 +3,7 @@ import numpy as np
 import pytest
 
 from tests.data.making import save, write
-from vision_uq import open_dataset
-from vision_uq.errors import DataError, VisionUQWarning
+from vision_uq import DataError, VisionUQWarning, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives no splits")
 TRUTH = np.zeros((96, 128), np.uint8)

@@ -10,10 +10,9 @@ from PIL import Image, ImageOps
 from torch import nn
 
 from tests.data.making import LABELS, pairs, photo, save, write
-from vision_uq import open_dataset, wrap_segmenter
+from vision_uq import ConfigError, DataError, VisionUQWarning, open_dataset, wrap_segmenter
 from vision_uq.data.images import read_image
 from vision_uq.data.tones import Tones
-from vision_uq.errors import ConfigError, DataError, VisionUQWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives no splits")
 GREY = np.random.default_rng(0).integers(256, size=(48, 64), dtype=np.uint8)

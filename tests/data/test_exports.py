@@ -9,8 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.data.making import LABELS, pairs, photo, save, with_palette, write
-from vision_uq import open_dataset
-from vision_uq.errors import DataError, VisionUQWarning
+from vision_uq import DataError, VisionUQWarning, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives no splits")
 NAMES = ("background", "dent", "rust")

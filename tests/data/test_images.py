@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.data.making import save
+from vision_uq import DataError, VisionUQWarning
 from vision_uq.data.images import read_header, read_image
-from vision_uq.errors import DataError, VisionUQWarning
 
 GREY = np.random.default_rng(0).integers(256, size=(16, 24), dtype=np.uint8)
 COLOUR = np.dstack([GREY, GREY[::-1], GREY[:, ::-1]])

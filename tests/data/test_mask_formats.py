@@ -4,8 +4,7 @@ from PIL import Image, ImageOps
 
 from tests.data import making
 from tests.data.making import LABELS, MASK_FORMATS, pairs, photo, save, with_palette, write
-from vision_uq import open_dataset
-from vision_uq.errors import DataError, VisionUQWarning
+from vision_uq import DataError, VisionUQWarning, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives no splits")
 TWO = (LABELS == 1).astype(np.uint8)

@@ -9,8 +9,7 @@ import pytest
 
 from tests.data import making
 from tests.data.making import POSE, POSE_FORMATS, photo, write
-from vision_uq import Camera, open_dataset
-from vision_uq.errors import DataError, VisionUQWarning
+from vision_uq import Camera, DataError, VisionUQWarning, open_dataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives no splits")
 CAMERA = Camera(8, 6, 10, 11, 4, 2, (0.1, 0.02, 0.03, 0.04))

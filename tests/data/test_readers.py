@@ -5,9 +5,8 @@ import pytest
 from PIL import Image
 
 from tests.data.making import CAMBRIDGE_HEADER, POSE, ROTATION, photo, save
-from vision_uq import open_dataset
+from vision_uq import DataError, VisionUQWarning, open_dataset
 from vision_uq.data.holdout import hold_out_runs
-from vision_uq.errors import DataError, VisionUQWarning
 
 
 @pytest.fixture

@@ -7,9 +7,8 @@ import pytest
 
 from tests.data import making
 from tests.data.making import POSE, save, write
-from vision_uq import Camera, open_dataset
+from vision_uq import Camera, VisionUQWarning, open_dataset
 from vision_uq.data.shapes import input_size
-from vision_uq.errors import VisionUQWarning
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives no splits")
 LANDSCAPE, PORTRAIT = Camera(80, 60, 70, 71, 39.5, 29.5), Camera(60, 80, 71, 70, 29.5, 39.5)

@@ -10,10 +10,9 @@ from hypothesis import strategies as st
 
 from tests.data import making
 from tests.data.making import MASK_FORMATS, POSE_FORMATS, write
-from vision_uq import open_dataset
-from vision_uq.errors import DataError
+from vision_uq import DataError, open_dataset
 
-pytestmark = pytest.mark.filterwarnings("ignore::vision_uq.errors.VisionUQWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::vision_uq.VisionUQWarning")
 FORMATS = [*POSE_FORMATS, *MASK_FORMATS, making.coco]
 TABLES, JSON = {making.csv, making.colour_csv}, {making.nerfstudio, making.coco}
 

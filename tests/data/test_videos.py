@@ -5,10 +5,10 @@ import cv2
 import numpy as np
 import pytest
 
+from vision_uq import DataError, VisionUQWarning
 from vision_uq.data.videos import Video, writing_video
-from vision_uq.errors import DataError, VisionUQWarning
 
-pytestmark = pytest.mark.filterwarnings("error::vision_uq.errors.VisionUQWarning")
+pytestmark = pytest.mark.filterwarnings("error::vision_uq.VisionUQWarning")
 EVEN = [n / 10 for n in range(24)]
 UNEVEN = [0, 0.04, 0.08, 0.5, 0.54, 2.0, 2.1, 2.14]
 NOISE = np.random.default_rng(0).integers(8, size=(24, 32, 48, 3), dtype=np.uint8)

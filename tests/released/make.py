@@ -12,9 +12,9 @@ from unittest.mock import patch
 
 import vision_uq
 from tests import own_networks
-from vision_uq.core.model_file import FORMAT_VERSION
 from vision_uq.data.images import write_image
 from vision_uq.data.street.writing import write_street
+from vision_uq.model_file.format import FORMAT_VERSION
 from vision_uq.training.checkpoint import CHECKPOINT_VERSION, TrainingState
 
 COMMON = ["device=cpu", "input.short_side=48", "train.steps=60", "model.encoder.outputs=[layer1]"]

@@ -7,7 +7,7 @@ import pytest
 
 import vision_uq
 from tests.released.make import RESUMABLE, summary
-from vision_uq.core.model_file import FORMAT_VERSION
+from vision_uq.model_file.format import FORMAT_VERSION
 from vision_uq.training.checkpoint import CHECKPOINT_VERSION
 
 

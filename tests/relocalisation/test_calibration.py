@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import stats
 
-from vision_uq.errors import ConfigError
+from vision_uq import ConfigError
 from vision_uq.relocalisation.calibration import PoseCalibration, SpreadCalibration
 from vision_uq.relocalisation.evidence import Evidence, Trials
 from vision_uq.relocalisation.settings import PoseCalibrationSettings

@@ -12,13 +12,13 @@ from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
 import vision_uq
+from vision_uq import ConfigError, DataError
 from vision_uq.cli.main import main
 from vision_uq.data.orientation import turn_camera
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_street
 from vision_uq.data.videos import Video, writing_video
-from vision_uq.errors import ConfigError, DataError
 from vision_uq.relocalisation.geometric import leaving_out
 from vision_uq.relocalisation.geometric.depths import find_sightings
 from vision_uq.relocalisation.geometric.keypoints import RATIO, match

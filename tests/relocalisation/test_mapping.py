@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import vision_uq
+from vision_uq import ConfigError, DataError
 from vision_uq.data.images import write_image
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_posed_frame
 from vision_uq.data.videos import writing_video
-from vision_uq.errors import ConfigError, DataError
 from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.geometric import leaving_out
 from vision_uq.relocalisation.mapping.selection import ALIKE, BLANK, choose_frames

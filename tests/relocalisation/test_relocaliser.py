@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 import vision_uq
 from tests.plain_loop import plain_loop
+from vision_uq import VisionUQWarning
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street
-from vision_uq.errors import VisionUQWarning
 from vision_uq.relocalisation.settings import PoseCalibrationSettings
 
 

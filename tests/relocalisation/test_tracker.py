@@ -7,8 +7,7 @@ import pytest
 from scipy import integrate, linalg, stats
 from scipy.spatial.transform import Rotation
 
-from vision_uq import Relocaliser, Tracker
-from vision_uq.errors import ConfigError
+from vision_uq import ConfigError, Relocaliser, Tracker
 from vision_uq.relocalisation.tracking.filter import SHARED, moved, offset
 from vision_uq.relocalisation.tracking.motion import wandering
 

@@ -5,8 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from vision_uq import add_dropout
-from vision_uq.errors import SamplingError
+from vision_uq import SamplingError, add_dropout
 
 
 def network():

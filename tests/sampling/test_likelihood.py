@@ -5,7 +5,7 @@ from scipy import stats
 from torch import nn
 
 import vision_uq
-from vision_uq.errors import SamplingError
+from vision_uq import SamplingError
 
 
 def regressor():

@@ -8,8 +8,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.plain_loop import assert_close, plain_loop
-from vision_uq import MCDropout
-from vision_uq.errors import SamplingError, VisionUQWarning
+from vision_uq import MCDropout, SamplingError, VisionUQWarning
 
 
 class Net(nn.Module):

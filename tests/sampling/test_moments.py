@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import special, stats
 
-from vision_uq.errors import SamplingError
+from vision_uq import SamplingError
 from vision_uq.sampling.moments import ClassMoments, Moments
 
 

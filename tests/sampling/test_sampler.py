@@ -3,7 +3,7 @@ import weakref
 import pytest
 import torch
 
-from vision_uq.errors import SamplingError
+from vision_uq import SamplingError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.moments import Moments
 from vision_uq.sampling.sampler import Sampler

@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy import optimize, special
 
-from vision_uq.errors import ConfigError, DataError, VisionUQWarning
+from vision_uq import ConfigError, DataError, VisionUQWarning
 from vision_uq.segmentation.calibration import SET_THRESHOLDS, Evidence, SegmentationCalibration
 from vision_uq.segmentation.results import Segmentation
 

@@ -8,7 +8,7 @@ import torch
 from scipy import special, stats
 from sklearn.metrics import f1_score
 
-from vision_uq.errors import ConfigError
+from vision_uq import ConfigError
 from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration
 from vision_uq.segmentation.metrics import Truth
 from vision_uq.segmentation.quality.calibration import QualityTally

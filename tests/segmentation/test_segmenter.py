@@ -12,10 +12,10 @@ from scipy import ndimage, stats
 
 import vision_uq
 from tests.plain_loop import plain_loop
+from vision_uq import DataError, VisionUQWarning
 from vision_uq.drawing.colours import heat_map
-from vision_uq.errors import DataError, VisionUQWarning
 from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration
-from vision_uq.settings import DataSettings
+from vision_uq.settings.data import DataSettings
 from vision_uq.tasks.labelled import frames_for
 
 

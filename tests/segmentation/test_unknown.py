@@ -14,10 +14,10 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import vision_uq
 from tests.data.making import save
 from tests.own_networks import tiny
+from vision_uq import ConfigError, DataError
 from vision_uq.cli.main import main
 from vision_uq.core.embedding import WidestMap
 from vision_uq.core.prototypes import COUNT, Prototypes
-from vision_uq.errors import ConfigError, DataError
 from vision_uq.segmentation.unknown.smoothing import Affinity, sharpen
 
 SIZE, BOX = (48, 64), np.s_[12:36, 20:44]

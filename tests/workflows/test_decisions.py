@@ -7,9 +7,9 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK
+from vision_uq import ConfigError
 from vision_uq.cli.main import main
 from vision_uq.data.corruptions import blur
-from vision_uq.errors import ConfigError
 
 
 @pytest.fixture(scope="module")

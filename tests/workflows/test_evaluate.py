@@ -10,7 +10,7 @@ from sklearn.metrics import jaccard_score
 
 import vision_uq
 from tests.conftest import QUICK
-from vision_uq.errors import DataError, VisionUQWarning
+from vision_uq import DataError, VisionUQWarning
 
 
 def rows(path):

@@ -10,11 +10,11 @@ from scipy.spatial.transform import Rotation
 import vision_uq
 from tests.conftest import QUICK, TINY
 from tests.data.making import save
+from vision_uq import VisionUQWarning
 from vision_uq.cli.main import main
 from vision_uq.data.photos import digest
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
-from vision_uq.errors import VisionUQWarning
 from vision_uq.training.checkpoint import TrainingState
 from vision_uq.training.learner import Learner
 from vision_uq.training.views import Views

@@ -16,8 +16,8 @@ import vision_uq
 from tests.conftest import TINY
 from tests.data.making import LABELS, pairs, photo, save, write
 from tests.data.test_videos import UNEVEN, film
+from vision_uq import ConfigError, VisionUQWarning
 from vision_uq.cli.main import main
-from vision_uq.errors import ConfigError, VisionUQWarning
 from vision_uq.runtime.files import write_text
 from vision_uq.runtime.outputs import claimed, locked
 

@@ -10,8 +10,8 @@ import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK
 from tests.data import making
 from tests.data.making import LABELS, pairs, save, write
+from vision_uq import DataError
 from vision_uq.cli.main import main
-from vision_uq.errors import DataError
 
 SHORT = [*QUICK, FEW_SAMPLES, "input.short_side=32", "train.validations=1"]
 SIZES = [(37, 53), (359, 481), (60, 40)]
@@ -91,7 +91,7 @@ def test_a_folder_without_labels_cannot_train_but_can_be_predicted(own, tmp_path
 
 def test_an_absent_class_an_inner_void_value_and_an_all_void_mask(tmp_path):
     root = pairs(tmp_path / "data", [np.full((6, 8), 5), *[np.array([0, 5, 6])[LABELS]] * 5])
-    with pytest.warns(vision_uq.errors.VisionUQWarning, match="never occur.*class 1"):
+    with pytest.warns(vision_uq.VisionUQWarning, match="never occur.*class 1"):
         path = vision_uq.train("street", root, tmp_path, [*SHORT, "train.steps=5", "data.ignore_index=5"])
     assert all(weights.isfinite().all() for weights in vision_uq.load(path).tensors().values())
     metrics = vision_uq.evaluate(path, split="all", samples=3)

@@ -13,13 +13,13 @@ from lightning.pytorch.loggers import CSVLogger
 
 import vision_uq
 from tests.conftest import TINY
+from vision_uq import ConfigError
 from vision_uq.cli.main import main
 from vision_uq.config import compose, options
 from vision_uq.data.augmentation import Augmentation
 from vision_uq.data.dataset import Sample
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.errors import ConfigError
-from vision_uq.settings import AugmentationSettings
+from vision_uq.settings.training import AugmentationSettings
 from vision_uq.training.feature_cache import FeatureCache
 from vision_uq.training.learner import Learner
 

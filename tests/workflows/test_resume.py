@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK
 from tests.workflows.test_train import same, weights
-from vision_uq.errors import ConfigError
+from vision_uq import ConfigError
 from vision_uq.training.learner import Learner
 
 SHORT = [*QUICK, "input.short_side=48", "train.steps=8", "train.validations=2"]

@@ -9,12 +9,12 @@ import torch
 
 import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK, TINY
+from vision_uq import ConfigError, TrainingError
 from vision_uq.cli.main import main
 from vision_uq.cli.sweep import expand
 from vision_uq.data.augmentation import Augmentation
 from vision_uq.data.street.writing import write_street
-from vision_uq.errors import ConfigError, TrainingError
-from vision_uq.settings import AugmentationSettings
+from vision_uq.settings.training import AugmentationSettings
 from vision_uq.training.feature_cache import FeatureCache
 from vision_uq.training.views import Views
 

@@ -32,7 +32,7 @@ def off_the_cpu(monkeypatch):
         return META if name == "auto" else torch.device(name)
 
     monkeypatch.setattr("vision_uq.core.predictor.choose_device", choose)
-    monkeypatch.setattr("vision_uq.tasks.loading.choose_device", choose)
+    monkeypatch.setattr("vision_uq.model_file.loading.choose_device", choose)
     # Weights go up once, when the model is loaded, and that may wait.
     move = torch.nn.Module.to
     monkeypatch.setattr(torch.nn.Module, "to", lambda *given, **named: move(*given, **named, non_blocking=True))

@@ -13,7 +13,7 @@ from omegaconf import DictConfig
 
 from vision_uq.config import Overrides, as_settings, compose, literal, own_hydra, quoted
 from vision_uq.runtime.errors import ConfigError, TrainingError, warn
-from vision_uq.settings import TrainSettings
+from vision_uq.settings.training import TrainSettings
 
 FLAGS = ("--multirun", "-m")
 # A run has its settings.json and its own logging.

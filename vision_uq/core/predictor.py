@@ -13,21 +13,21 @@ import pydantic
 import torch
 from torch import Tensor, nn
 
-from vision_uq.core.model_file import ModelFile, write_model_file
 from vision_uq.core.network import BorrowedTrunk, Network, spare_head
 from vision_uq.core.novelty import NoveltyLimit
-from vision_uq.core.provenance import Provenance, SplitRecord, digests_of, screen
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.images import check_size
 from vision_uq.data.photos import ImageSource, as_photo, describe
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.tones import Tones
+from vision_uq.model_file.format import ModelFile, write_model_file
 from vision_uq.runtime.devices import choose_device, choose_precision, to_device
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.limits import input_size_fault
 from vision_uq.sampling.sampler import SamplingOptions
 from vision_uq.sampling.samples import Samples
+from vision_uq.splits.provenance import Provenance, SplitRecord, digests_of, screen
 
 logger = logging.getLogger(__name__)
 

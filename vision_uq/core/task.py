@@ -10,10 +10,11 @@ import numpy as np
 from vision_uq.core.folds import Fold
 from vision_uq.core.pipeline import Job
 from vision_uq.core.predictor import Predictor
-from vision_uq.core.provenance import Provenance
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.settings import EvalSettings, PredictSettings, TrainSettings
+from vision_uq.settings.commands import EvalSettings, PredictSettings
+from vision_uq.settings.training import TrainSettings
+from vision_uq.splits.provenance import Provenance
 
 if TYPE_CHECKING:
     from vision_uq.exporting.stages import Stages

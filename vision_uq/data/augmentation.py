@@ -20,7 +20,7 @@ from vision_uq.data.redrawing import redraw_sample
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.importing import call_named
-from vision_uq.settings import AugmentationSettings
+from vision_uq.settings.training import AugmentationSettings
 
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or the import asks the network for its latest version
 import albumentations as A

@@ -14,7 +14,7 @@ from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.data.tones import Tones
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError, warn
-from vision_uq.settings import DataSettings
+from vision_uq.settings.data import DataSettings
 
 # Rounding a resized photo's sides changes its shape by less than this.
 SHAPE_TOLERANCE = 0.02

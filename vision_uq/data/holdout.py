@@ -10,7 +10,7 @@ import numpy as np
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.runtime.errors import ConfigError, DataError
-from vision_uq.settings import HOLDOUT_SHARE, RUN_LENGTH
+from vision_uq.settings.data import HOLDOUT_SHARE, RUN_LENGTH
 
 TEST_SHARE = 0.2
 

@@ -13,7 +13,7 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.background import in_threads
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.progress import track
-from vision_uq.settings import EvalSettings
+from vision_uq.settings.commands import EvalSettings
 
 
 class CorruptedFrames:

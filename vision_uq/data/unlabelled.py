@@ -16,7 +16,7 @@ from vision_uq.data.released_outputs import earlier_evaluation, earlier_predicti
 from vision_uq.data.tones import Tones
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.outputs import results_in
-from vision_uq.settings import UnlabelledSettings
+from vision_uq.settings.commands import UnlabelledSettings
 
 
 def paths_of(settings: UnlabelledSettings) -> tuple[Path, Path, Path]:

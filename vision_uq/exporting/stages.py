@@ -8,7 +8,7 @@ from torch import Tensor
 from vision_uq.core.predictor import Predictor
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.sampler import Features
-from vision_uq.settings import DecisionSettings
+from vision_uq.settings.commands import DecisionSettings
 
 
 class Stages:

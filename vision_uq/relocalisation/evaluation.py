@@ -22,7 +22,7 @@ from vision_uq.relocalisation.trajectories import hloc_names, write_hloc, write_
 from vision_uq.relocalisation.trust import default_tolerance
 from vision_uq.runtime import processes
 from vision_uq.runtime.background import read_ahead
-from vision_uq.settings import EvalSettings
+from vision_uq.settings.commands import EvalSettings
 
 
 def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:

@@ -16,7 +16,7 @@ from vision_uq.relocalisation.report.trajectory import path_figure
 from vision_uq.relocalisation.ros import ros_message, write_bag
 from vision_uq.relocalisation.trajectories import write_tum
 from vision_uq.runtime.files import replacing
-from vision_uq.settings import PredictSettings
+from vision_uq.settings.commands import PredictSettings
 
 
 def conclude_prediction(

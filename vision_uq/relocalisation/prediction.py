@@ -17,7 +17,8 @@ from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
 from vision_uq.relocalisation.ros import AXES, require_rosbags
 from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
 from vision_uq.runtime.errors import ConfigError, warn
-from vision_uq.settings import FALSE_ALARMS, DataSettings, PredictSettings
+from vision_uq.settings.commands import FALSE_ALARMS, PredictSettings
+from vision_uq.settings.data import DataSettings
 
 POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
 COVARIANCE_COLUMNS = tuple(f"covariance_{i}{j}" for i, j in np.ndindex(6, 6))

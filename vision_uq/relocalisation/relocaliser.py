@@ -14,7 +14,6 @@ from vision_uq.core.network import Network, build_network
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.pipeline import Arrays, Batch, Job, run
 from vision_uq.core.predictor import Frames, Predictor, by_architecture, take_group
-from vision_uq.core.provenance import Provenance
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.dataset import RELOCALISATION, Dataset, Sample
@@ -39,6 +38,7 @@ from vision_uq.runtime.devices import fetch, has_float64, to_device
 from vision_uq.runtime.errors import ConfigError, warn
 from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.samples import Samples
+from vision_uq.splits.provenance import Provenance
 
 # A photo whose grey levels (0 to 1) vary less than this shows nothing, however well its patches agree.
 BLANK_CONTRAST = 1 / 255

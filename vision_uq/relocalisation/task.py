@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 
 from vision_uq.core.folds import Fold
-from vision_uq.core.provenance import Provenance
 from vision_uq.core.wrapped import WrappedSettings
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
@@ -25,7 +24,8 @@ from vision_uq.relocalisation.report.verdict import verdict
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import GeometricSettings, PoseLossSettings
 from vision_uq.runtime.errors import warn
-from vision_uq.settings import TrainSettings
+from vision_uq.settings.training import TrainSettings
+from vision_uq.splits.provenance import Provenance
 
 __all__ = [
     "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",

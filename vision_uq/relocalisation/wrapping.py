@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vision_uq.core.provenance import Provenance
 from vision_uq.core.wrapped import Adapter, Modules, WrappedSettings, wrapped_source
 from vision_uq.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from vision_uq.data.readers.poses import UNSCALED
@@ -14,6 +13,7 @@ from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescrip
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.runtime.errors import ConfigError, SamplingError
 from vision_uq.sampling.foreign import OutputChoice
+from vision_uq.splits.provenance import Provenance
 
 
 def wrap_relocaliser(

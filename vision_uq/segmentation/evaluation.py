@@ -26,7 +26,7 @@ from vision_uq.segmentation.report.quality import quality_sections
 from vision_uq.segmentation.report.sections import segmentation_sections
 from vision_uq.segmentation.report.stress import segmentation_stress_section
 from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.settings import EvalSettings
+from vision_uq.settings.commands import EvalSettings
 
 _WAYS = ("sampled ", "single ")
 

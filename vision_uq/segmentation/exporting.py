@@ -23,7 +23,7 @@ from vision_uq.segmentation.tiled import median, whole_result
 from vision_uq.segmentation.tiling import RAW
 from vision_uq.segmentation.unknown.content import content_of
 from vision_uq.segmentation.unknown.limits import USUAL_RATES
-from vision_uq.settings import DecisionSettings
+from vision_uq.settings.commands import DecisionSettings
 
 
 class SegmenterStages(Stages):

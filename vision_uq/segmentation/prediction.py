@@ -23,7 +23,7 @@ from vision_uq.segmentation.results import SegmentationBatch, map_fields
 from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.segmentation.unknown.content import content_of_photo
 from vision_uq.segmentation.unknown.objects import count_objects
-from vision_uq.settings import FALSE_ALARMS, DecisionSettings, PredictSettings
+from vision_uq.settings.commands import FALSE_ALARMS, DecisionSettings, PredictSettings
 
 logger = logging.getLogger(__name__)
 

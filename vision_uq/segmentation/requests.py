@@ -12,7 +12,7 @@ from vision_uq.segmentation.levels import USUAL_LEVEL, frames_needed
 from vision_uq.segmentation.quality.scoring import foreground
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.settings import DecisionSettings
+from vision_uq.settings.commands import DecisionSettings
 
 
 @dataclass(frozen=True, eq=False)

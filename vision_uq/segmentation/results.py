@@ -22,7 +22,7 @@ from vision_uq.segmentation.quality.sums import ClassSums
 from vision_uq.segmentation.unknown.content import content_of_photo
 from vision_uq.segmentation.unknown.limits import Limits, not_fitted
 from vision_uq.segmentation.unknown.objects import UnknownObject, objects_in
-from vision_uq.settings import FALSE_ALARMS
+from vision_uq.settings.commands import FALSE_ALARMS
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 # These maps are fields of a result. Any other that `MAPS` lists is in `other_maps`, and is an attribute as well.

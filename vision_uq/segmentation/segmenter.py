@@ -16,7 +16,6 @@ from vision_uq.core.network import build_network
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.predictor import Frames, Predictor, by_architecture
 from vision_uq.core.prototypes import Prototypes
-from vision_uq.core.provenance import Provenance, digests_of
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.crops import Crops
@@ -47,7 +46,8 @@ from vision_uq.segmentation.unknown.content import content_of
 from vision_uq.segmentation.unknown.detector import Detector, Sighting
 from vision_uq.segmentation.unknown.fitting import Fitter
 from vision_uq.segmentation.unknown.limits import Limits, UnknownCalibration, not_fitted
-from vision_uq.settings import OVERLAP
+from vision_uq.settings.commands import OVERLAP
+from vision_uq.splits.provenance import Provenance, digests_of
 
 DEFAULT_TILE = (512, 512)
 # A tiled model learns what is familiar from about this many crops.

@@ -14,7 +14,7 @@ from vision_uq.data.photos import ImageSource
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.settings import DUPLICATE_CORRELATION, RANKINGS
+from vision_uq.settings.commands import DUPLICATE_CORRELATION, RANKINGS
 
 THUMBNAIL = (16, 12)
 # The mean of a whole map would miss a small object, so `unknown` ranks by that of this share of the pixels.

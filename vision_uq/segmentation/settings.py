@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.settings import NetworkSettings
+from vision_uq.settings.training import NetworkSettings
 
 if TYPE_CHECKING:
     from vision_uq.core.network import Network

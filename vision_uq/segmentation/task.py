@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vision_uq.core.folds import Fold
-from vision_uq.core.provenance import Provenance
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime.errors import ConfigError, warn
@@ -20,7 +19,8 @@ from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
 from vision_uq.segmentation.survey import MaskSurvey
 from vision_uq.segmentation.unknown.fitting import NothingToFit
-from vision_uq.settings import InputSettings, TrainSettings
+from vision_uq.settings.training import InputSettings, TrainSettings
+from vision_uq.splits.provenance import Provenance
 
 __all__ = [
     "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",

@@ -19,7 +19,7 @@ from vision_uq.runtime.progress import track
 from vision_uq.segmentation.calibration import temper
 from vision_uq.segmentation.maps import MAPS, map_named
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch, map_fields, strips
-from vision_uq.settings import OVERLAP
+from vision_uq.settings.commands import OVERLAP
 
 RAW = "raw"
 

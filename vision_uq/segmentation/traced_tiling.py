@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.segmentation.tiling import fading
-from vision_uq.settings import OVERLAP
+from vision_uq.settings.commands import OVERLAP
 
 
 def cut(photo: Tensor, tile: tuple[int, int]) -> Tensor:

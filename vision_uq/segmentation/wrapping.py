@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from vision_uq.core.provenance import Provenance
 from vision_uq.core.wrapped import Adapter, Modules, WrappedSettings, wrapped_source
 from vision_uq.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from vision_uq.drawing.colours import class_colours
@@ -15,6 +14,7 @@ from vision_uq.runtime.limits import MOST_CLASSES
 from vision_uq.sampling.foreign import OutputChoice
 from vision_uq.sampling.moments import ACTIVATIONS
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
+from vision_uq.splits.provenance import Provenance
 
 
 def wrap_segmenter(

@@ -5,11 +5,12 @@ import logging
 from dataclasses import replace
 
 from vision_uq.core.predictor import Predictor
-from vision_uq.core.provenance import Provenance, SplitRecord
 from vision_uq.data.dataset import Dataset
+from vision_uq.model_file.loading import load
 from vision_uq.runtime.errors import ConfigError, warn
-from vision_uq.settings import TrainSettings, flatten
-from vision_uq.tasks.loading import load
+from vision_uq.settings.training import TrainSettings
+from vision_uq.settings.values import flatten
+from vision_uq.splits.provenance import Provenance, SplitRecord
 from vision_uq.tasks.registry import TASKS
 from vision_uq.training.objective import Objective
 

@@ -13,7 +13,7 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.files import replacing, write_json, write_text
 from vision_uq.runtime.outputs import Outputs
-from vision_uq.settings import PredictSettings
+from vision_uq.settings.commands import PredictSettings
 
 NOTE, TABLE, _JOURNALS = "predict.json", "frames.csv", ".finished"
 _FOLDERS = ("overlays", "labels", "raw")

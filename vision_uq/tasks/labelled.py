@@ -5,13 +5,13 @@ from dataclasses import astuple, replace
 from pathlib import Path
 
 from vision_uq.core.predictor import Predictor
-from vision_uq.core.provenance import Provenance, digests_of
 from vision_uq.data.checks import read_data
 from vision_uq.data.dataset import SPLITS, Dataset
 from vision_uq.data.opening import require_split
 from vision_uq.data.readers.reading import Problems
 from vision_uq.runtime.errors import ConfigError, DataError, warn
-from vision_uq.settings import DataSettings
+from vision_uq.settings.data import DataSettings
+from vision_uq.splits.provenance import Provenance, digests_of
 from vision_uq.tasks.registry import TASKS
 
 logger = logging.getLogger(__name__)

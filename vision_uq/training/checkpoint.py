@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vision_uq.core.model_file import CHECKPOINT, ModelFile, read_model_file, write_model_file
 from vision_uq.core.predictor import take_group
+from vision_uq.model_file.format import CHECKPOINT, ModelFile, read_model_file, write_model_file
 from vision_uq.runtime.errors import ModelFileError
 from vision_uq.runtime.files import undefined_as_none
 

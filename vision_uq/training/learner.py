@@ -18,7 +18,7 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.runtime.errors import TrainingError
 from vision_uq.sampling.sampler import Features
-from vision_uq.settings import OptimisationSettings
+from vision_uq.settings.training import OptimisationSettings
 from vision_uq.training.checkpoint import TrainingState
 from vision_uq.training.objective import Objective, Validation
 from vision_uq.training.views import Example

@@ -9,7 +9,8 @@ from lightning.fabric.loggers import Logger, TensorBoardLogger
 
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import write_csv
-from vision_uq.settings import TrainSettings, flatten
+from vision_uq.settings.training import TrainSettings
+from vision_uq.settings.values import flatten
 from vision_uq.training.checkpoint import TrainingState
 from vision_uq.training.learner import learning_rate
 

@@ -24,7 +24,7 @@ from vision_uq.runtime.devices import to_device
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.progress import Progress, track
 from vision_uq.runtime.signals import deferred_signals
-from vision_uq.settings import OptimisationSettings, TrainSettings
+from vision_uq.settings.training import OptimisationSettings, TrainSettings
 from vision_uq.training.batch_norm import recompute_batch_norm
 from vision_uq.training.checkpoint import TrainingState
 from vision_uq.training.fabric import launched_fabric, processes_on_this_node, training_precision

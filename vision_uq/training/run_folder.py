@@ -12,7 +12,8 @@ from vision_uq.data.dataset import Dataset
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import remove_leftovers, write_json
-from vision_uq.settings import TrainSettings, flatten
+from vision_uq.settings.training import TrainSettings
+from vision_uq.settings.values import flatten
 from vision_uq.training.checkpoint import TrainingState
 
 logger = logging.getLogger(__name__)

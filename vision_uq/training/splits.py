@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vision_uq.core.provenance import Provenance, SplitRecord
 from vision_uq.data.checks import check_frames, read_data, report_duplicates
 from vision_uq.data.dataset import Dataset, Frame
 from vision_uq.data.hiding import hide_classes
@@ -14,7 +13,8 @@ from vision_uq.data.readers.reading import Problems
 from vision_uq.data.street.writing import write_street
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import DataError, warn
-from vision_uq.settings import TrainingDataSettings
+from vision_uq.settings.data import TrainingDataSettings
+from vision_uq.splits.provenance import Provenance, SplitRecord
 from vision_uq.training.roles import Roles
 
 logger = logging.getLogger(__name__)

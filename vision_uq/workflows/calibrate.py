@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from vision_uq.model_file.loading import load_for_command, new_model_file
 from vision_uq.runtime.errors import warn
-from vision_uq.settings import CalibrateSettings
+from vision_uq.settings.commands import CalibrateSettings
 from vision_uq.tasks.labelled import frames_for
-from vision_uq.tasks.loading import load_for_command, new_model_file
 from vision_uq.tasks.registry import TASKS
 
 

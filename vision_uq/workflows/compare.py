@@ -10,7 +10,7 @@ from vision_uq.report.page import render_page
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.files import write_csv, write_text
 from vision_uq.runtime.outputs import claimed
-from vision_uq.settings import CompareSettings
+from vision_uq.settings.commands import CompareSettings
 from vision_uq.tasks.registry import TASKS
 
 

@@ -8,10 +8,12 @@ from typing import Any
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
 from vision_uq.data.images import image_files, read_image
 from vision_uq.data.street.writing import UNKNOWNS, film_street, write_street
+from vision_uq.model_file.loading import load
 from vision_uq.report.front_page import write_front_page
 from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.settings import DataSettings, EvalSettings, PredictSettings, TrainSettings
-from vision_uq.tasks.loading import load
+from vision_uq.settings.commands import EvalSettings, PredictSettings
+from vision_uq.settings.data import DataSettings
+from vision_uq.settings.training import TrainSettings
 from vision_uq.training.run_folder import RunFolder
 from vision_uq.workflows.evaluate import evaluate, output_folder
 from vision_uq.workflows.predict import predict

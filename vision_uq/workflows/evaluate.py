@@ -5,20 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from vision_uq.core.predictor import Frames, Predictor
-from vision_uq.core.provenance import ROLES, Screened, count_roles, screen
 from vision_uq.core.task import Evaluation
 from vision_uq.data.dataset import SEGMENTATION
 from vision_uq.data.pairs import IN_MEMORY
 from vision_uq.data.released_outputs import earlier_evaluation
+from vision_uq.model_file.loading import load_for_command
 from vision_uq.report.page import render_page
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, write_text
 from vision_uq.runtime.outputs import claimed
 from vision_uq.segmentation.unknown.evaluation import evaluate_unknowns, open_unknowns
-from vision_uq.settings import FALSE_ALARMS, DataSettings, EvalSettings, StressSettings
+from vision_uq.settings.commands import FALSE_ALARMS, EvalSettings, StressSettings
+from vision_uq.settings.data import DataSettings
+from vision_uq.splits.provenance import ROLES, Screened, count_roles, screen
 from vision_uq.tasks.labelled import frames_for, is_tested_on_val
-from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
 
 REPORT_NAME = "report.html"

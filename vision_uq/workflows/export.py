@@ -7,10 +7,10 @@ from pathlib import Path
 
 from vision_uq.core.predictor import Predictor
 from vision_uq.exporting.checking import checked_onnx
+from vision_uq.model_file.loading import load_for_command
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import write_bytes
-from vision_uq.settings import ExportSettings
-from vision_uq.tasks.loading import load_for_command
+from vision_uq.settings.commands import ExportSettings
 from vision_uq.tasks.registry import TASKS
 
 logger = logging.getLogger(__name__)

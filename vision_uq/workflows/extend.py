@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from vision_uq.core.provenance import digests_of
 from vision_uq.data.dataset import RELOCALISATION, Dataset, Frame
 from vision_uq.data.formats import READERS
 from vision_uq.data.opening import read_folder, require_split
 from vision_uq.data.readers.reading import Reading
 from vision_uq.geometry.cameras import Camera
+from vision_uq.model_file.loading import load, new_model_file
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.mapping.capture import Capture
 from vision_uq.relocalisation.mapping.extension import place_in_map, require_same_frame
@@ -21,8 +21,8 @@ from vision_uq.relocalisation.mapping.settings import ExtendSettings
 from vision_uq.relocalisation.mapping.structure import read_shots, require_pycolmap
 from vision_uq.relocalisation.mapping.tables import HOW_TO_FILM, UNPLACED
 from vision_uq.runtime.errors import ConfigError, DataError, warn
-from vision_uq.settings import DataSettings
-from vision_uq.tasks.loading import load, new_model_file
+from vision_uq.settings.data import DataSettings
+from vision_uq.splits.provenance import digests_of
 
 logger = logging.getLogger(__name__)
 

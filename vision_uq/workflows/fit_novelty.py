@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from vision_uq.model_file.loading import load_for_command, new_model_file
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.settings import DataSettings, FitNoveltySettings
+from vision_uq.settings.commands import FitNoveltySettings
+from vision_uq.settings.data import DataSettings
 from vision_uq.tasks.labelled import frames_for
-from vision_uq.tasks.loading import load_for_command, new_model_file
 
 
 def fit_novelty(settings: FitNoveltySettings) -> Path:

@@ -9,7 +9,7 @@ from vision_uq.data.readers.reading import Problems
 from vision_uq.report.inspection import describe_data, picture_of_data
 from vision_uq.runtime.errors import VisionUQWarning
 from vision_uq.runtime.files import write_bytes
-from vision_uq.settings import InspectSettings
+from vision_uq.settings.commands import InspectSettings
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pydantic
 
+from vision_uq.model_file.loading import load
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.mapping.capture import Capture
 from vision_uq.relocalisation.mapping.settings import MapSettings
@@ -30,8 +31,8 @@ from vision_uq.runtime.devices import choose_device
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.files import write_json
 from vision_uq.runtime.outputs import Outputs, claimed
-from vision_uq.settings import DataSettings, InputSettings, TrainingDataSettings, TrainSettings
-from vision_uq.tasks.loading import load
+from vision_uq.settings.data import DataSettings, TrainingDataSettings
+from vision_uq.settings.training import InputSettings, TrainSettings
 from vision_uq.workflows.train import train
 
 logger = logging.getLogger(__name__)

@@ -17,16 +17,16 @@ from vision_uq.data.dataset import Sample
 from vision_uq.data.images import IMAGE_SUFFIXES, write_image
 from vision_uq.data.unlabelled import find_inputs, paths_of
 from vision_uq.data.videos import VIDEO_SUFFIXES, Video, writing_video
+from vision_uq.model_file.loading import load_for_command
 from vision_uq.runtime import processes
 from vision_uq.runtime.background import prefetched
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.files import replacing, write_csv
 from vision_uq.runtime.outputs import Outputs, claimed
 from vision_uq.runtime.progress import track
-from vision_uq.settings import PredictSettings
+from vision_uq.settings.commands import PredictSettings
 from vision_uq.tasks.drifting import DriftWatch
 from vision_uq.tasks.journal import NOTE, TABLE, Journal, claim, comes_from
-from vision_uq.tasks.loading import load_for_command
 from vision_uq.tasks.registry import TASKS
 from vision_uq.tasks.unlabelled import Failures, Outcome, read_photos
 

@@ -7,13 +7,13 @@ from typing import Any
 from vision_uq.core.pipeline import Job, run
 from vision_uq.data.images import IMAGE_SUFFIXES
 from vision_uq.data.unlabelled import find_inputs, paths_of
+from vision_uq.model_file.loading import load_for_command
 from vision_uq.runtime import processes
 from vision_uq.runtime.files import write_csv
 from vision_uq.runtime.outputs import claimed
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.selection import choose, ranking_job
-from vision_uq.settings import RankSettings
-from vision_uq.tasks.loading import load_for_command
+from vision_uq.settings.commands import RankSettings
 from vision_uq.tasks.unlabelled import Failures, Outcome, read_photos
 
 _COLUMNS = {"mutual_information": "mean_mutual_information", "unknown": "most_unknown", "novelty": "novelty"}

@@ -3,8 +3,9 @@
 import logging
 from typing import Any
 
-from vision_uq.settings import EvalSettings, TrainSettings
-from vision_uq.tasks.loading import load
+from vision_uq.model_file.loading import load
+from vision_uq.settings.commands import EvalSettings
+from vision_uq.settings.training import TrainSettings
 from vision_uq.tasks.registry import TASKS
 from vision_uq.workflows.evaluate import evaluate
 from vision_uq.workflows.train import train

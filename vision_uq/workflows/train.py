@@ -20,7 +20,7 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.devices import choose_device
 from vision_uq.runtime.errors import ConfigError, TrainingError
 from vision_uq.runtime.outputs import locked
-from vision_uq.settings import TrainSettings
+from vision_uq.settings.training import TrainSettings
 from vision_uq.tasks.fine_tuning import create_from_saved
 from vision_uq.tasks.registry import MODEL_TASKS, TASKS
 from vision_uq.training.learner import Diverged

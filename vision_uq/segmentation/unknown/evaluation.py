@@ -23,7 +23,8 @@ from vision_uq.segmentation.prediction import check_drawing, drawn_maps, frame_f
 from vision_uq.segmentation.report.unknown import anomaly_section
 from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.segmentation.unknown.metrics import Detection
-from vision_uq.settings import DataSettings, EvalSettings
+from vision_uq.settings.commands import EvalSettings
+from vision_uq.settings.data import DataSettings
 
 SHOWN_FRAMES = 6
 

@@ -10,7 +10,7 @@ from vision_uq.runtime.devices import fetch, with_float64
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.metrics import Ranking
 from vision_uq.segmentation.unknown.content import Content
-from vision_uq.settings import FEWEST_FALSE_ALARMS, check_false_alarms
+from vision_uq.settings.commands import FEWEST_FALSE_ALARMS, check_false_alarms
 
 # The shares of known pixels that thresholds are stored for.
 RATES = np.geomspace(FEWEST_FALSE_ALARMS, 1, 41)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from vision_uq.core.model_file import CHECKPOINT, read_model_file
 from vision_uq.core.predictor import take_group
 from vision_uq.core.wrapped import Modules, WrappedSettings
+from vision_uq.model_file.format import CHECKPOINT, read_model_file
 from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.relocalisation.wrapping import wrapped_relocaliser
@@ -24,7 +24,7 @@ from vision_uq.runtime.limits import MOST_PIXELS, input_size_fault
 from vision_uq.sampling.foreign import OutputChoice
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.segmentation.wrapping import wrapped_segmenter
-from vision_uq.settings import ModelFileSettings, SamplingSettings, UnlabelledSettings
+from vision_uq.settings.commands import ModelFileSettings, SamplingSettings, UnlabelledSettings
 
 _DESCRIPTIONS: dict[str, Any] = {Segmenter.task: SegmenterDescription, Relocaliser.task: RelocaliserDescription}
 _WEIGHTS = ("network.", "holdout_head.", "unknown.", "references.")

@@ -1,0 +1,32 @@
+from .api import compare as compare
+from .api import evaluate as evaluate
+from .api import export as export
+from .api import extend_map as extend_map
+from .api import make_map as make_map
+from .api import train as train
+from .core.drift import DriftMonitor as DriftMonitor
+from .data.opening import open_dataset as open_dataset
+from .geometry.cameras import Camera as Camera
+from .model_file.loading import load as load
+from .relocalisation.recognition import recognise_scene as recognise_scene
+from .relocalisation.relocaliser import Relocaliser as Relocaliser
+from .relocalisation.tracking.tracker import Tracker as Tracker
+from .relocalisation.wrapping import wrap_relocaliser as wrap_relocaliser
+from .runtime.errors import ConfigError as ConfigError
+from .runtime.errors import DataError as DataError
+from .runtime.errors import ModelFileError as ModelFileError
+from .runtime.errors import SamplingError as SamplingError
+from .runtime.errors import TrainingError as TrainingError
+from .runtime.errors import VisionUQError as VisionUQError
+from .runtime.errors import VisionUQWarning as VisionUQWarning
+from .sampling.dropout import Dropout as Dropout
+from .sampling.insertion import add_dropout as add_dropout
+from .sampling.likelihood import precision_from_weight_decay as precision_from_weight_decay
+from .sampling.likelihood import predictive_log_likelihood as predictive_log_likelihood
+from .sampling.likelihood import weight_decay_from_precision as weight_decay_from_precision
+from .sampling.mc_dropout import MCDropout as MCDropout
+from .segmentation.segmenter import Segmenter as Segmenter
+from .segmentation.selection import choose_to_label as choose_to_label
+from .segmentation.wrapping import wrap_segmenter as wrap_segmenter
+
+__version__: str

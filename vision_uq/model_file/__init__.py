@@ -1,0 +1,1 @@
+"""The model file: its format, loading it, and the migrations from earlier versions."""

@@ -1,0 +1,59 @@
+"""The `data.*` settings: how a data set is read and split."""
+
+from dataclasses import dataclass, field
+
+from vision_uq.geometry.cameras import Camera
+from vision_uq.runtime.errors import ConfigError
+
+HOLDOUT_SHARE = 0.12
+RUN_LENGTH = 30
+
+
+@dataclass
+class DataSettings:
+    # The data set's folder. Evaluation defaults to the one that the model was trained on.
+    root: str | None = None
+    # Recognised from the folder unless given.
+    format: str | None = None
+    # The mask value that is void, where it is not the format's own.
+    ignore_index: int | None = None
+    # [width, height, fx, fy, cx, cy], then any distortion coefficients, where the format's own do not hold.
+    camera: list[float] | None = None
+    # The classes' names, from that of value 0 on, where the data gives none or others.
+    classes: list[str] | None = None
+    # Whether the labels of photos with an EXIF orientation were made on the upright or the stored pixels.
+    labels_on: str | None = None
+    # [low, high]: the values of 16-bit or float photos that become black and white. The default is found from the data.
+    window: tuple[float, float] | None = None
+    # The one or three channels to use of photos that have more, counted from 0.
+    bands: list[int] | None = None
+
+    def parsed_camera(self) -> Camera | None:
+        if self.camera is None:
+            return None
+        if len(self.camera) < 6:
+            raise ConfigError("data.camera is [width,height,fx,fy,cx,cy], followed by any distortion coefficients.")
+        width, height, fx, fy, cx, cy, *distortion = self.camera
+        return Camera(int(width), int(height), fx, fy, cx, cy, tuple(distortion))
+
+
+@dataclass
+class TrainingDataSettings(DataSettings):
+    # Without a root, render the street and train on that.
+    street: bool = False
+    # Without a val split, this share of the training frames is held out, in runs of about `holdout_run` frames.
+    holdout: float = HOLDOUT_SHARE
+    holdout_run: int = RUN_LENGTH
+    # Cross-validate: all frames train the model, and this many more heads each leave out a fold, which they calibrate.
+    # The held-out frames are the first fold. 0 is off. None does so for a segmenter with too few frames to hold out.
+    folds: int | None = None
+    # With folds, where the data gives no splits: the made test frames train too, and join the first fold.
+    use_all: bool = False
+    # With false, frames are held out even where there is a val split, such as one that is too like the training frames.
+    use_val: bool = True
+    # Classes that the model is not taught. Evaluation then measures how well uncertainty finds them.
+    hidden_classes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.folds and self.folds < 2:
+            raise ConfigError(f"data.folds must be at least 2, or 0 for no cross-validation, not {self.folds}.")

@@ -1,0 +1,132 @@
+"""The settings of `train`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.limits import MOST_PIXELS
+from vision_uq.settings.data import TrainingDataSettings
+from vision_uq.settings.values import require_positive
+
+
+@dataclass
+class InputSettings:
+    # Photos are scaled so that their short side has this many pixels, in the commonest shape of the training photos.
+    short_side: int = 360
+    # The side of a square crop: random in training. In use it is central for poses, and a tile for masks.
+    crop: int | None = None
+    # Masks only: train on crops of `crop` or else `short_side` pixels at the photo's own scale, and predict in tiles.
+    # None does so if `crop` is set, or if scaling would leave a class only a few pixels wide.
+    tiled: bool | None = False
+
+    def __post_init__(self) -> None:
+        if min(self.short_side, self.crop or self.short_side) < 32:
+            raise ConfigError("input.short_side and input.crop must be at least 32 pixels.")
+        if self.short_side**2 > MOST_PIXELS:
+            raise ConfigError(f"input.short_side={self.short_side} is over the limit of {MOST_PIXELS:,} pixels.")
+
+
+@dataclass
+class AugmentationSettings:
+    # Strength of the changes in brightness, contrast and saturation.
+    colour: float = 0.0
+    # Masks only, since they would falsify a pose: mirror half of the views; scale by a factor in this range.
+    flip: bool = False
+    zoom: tuple[float, float] = (1.0, 1.0)
+    # Masks only, for photos that have no up: turn half of the views upside down; turn each by some quarter turns.
+    flip_vertical: bool = False
+    quarter_turns: bool = False
+    # Turn a photo and its mask by up to this angle. For poses, turn the camera on the spot, about each axis.
+    turn_degrees: float = 0.0
+    # Your own albumentations pipeline, which runs before the above: a JSON or YAML file, or package.file:function.
+    pipeline: str | None = None
+
+
+@dataclass(kw_only=True)
+class NetworkSettings:
+    """What the settings of every built-in model have."""
+
+    # An ensemble of this many heads, on one frozen trunk. Each starts from weights and sees batches of its own.
+    members: int = 1
+
+    def __post_init__(self) -> None:
+        require_positive("model.", self, "members")
+
+
+@dataclass
+class CacheSettings:
+    # Views of each frame whose frozen features are cached. With 0, or nothing frozen, augmentation is live.
+    views: int = 0
+    # Cache fewer views of each frame where all together would be more than this many.
+    most_views: int | None = None
+    # Features past this many gigabytes go to disk.
+    memory_gb: float = 4.0
+    # Store features in 16 bits even where training computes in 32.
+    half: bool = False
+    # Keep all features in this folder, for later runs.
+    folder: str | None = None
+
+    def __post_init__(self) -> None:
+        require_positive("cache.", self, "most_views")
+
+
+@dataclass
+class OptimisationSettings:
+    steps: int = 1000
+    # Of all processes together.
+    batch_size: int = 8
+    # adamw, sgd (with momentum 0.9) or adagrad
+    optimiser: str = "adamw"
+    learning_rate: float = 2e-3
+    # The learning rate of tuned encoder blocks, as a share of the above.
+    encoder_rate: float = 1.0
+    weight_decay: float = 0.01
+    # cosine (after a short warm-up) or constant
+    schedule: str = "cosine"
+    clip_gradient: float | None = None
+    # How often to validate. The best weights are kept.
+    validations: int = 5
+    # Afterwards, recompute the batch-norm statistics over the training frames with dropout off.
+    recompute_batch_norm: bool = False
+    # auto (16 bits where the hardware has them), float32, bf16 or fp16
+    precision: str = "auto"
+    # Threads that load data. None takes none beside a CPU, which training itself fills, and up to 8 beside a GPU.
+    workers: int | None = None
+    # The time between checkpoints. With 0, every step writes one.
+    checkpoint_minutes: float = 2.0
+
+    def __post_init__(self) -> None:
+        require_positive("train.", self, "steps", "batch_size", "learning_rate", "validations", "clip_gradient")
+        for name, choices in (("optimiser", ("adamw", "sgd", "adagrad")), ("schedule", ("cosine", "constant"))):
+            if getattr(self, name) not in choices:
+                raise ConfigError(f"Unknown train.{name} '{getattr(self, name)}'. Choose from: {', '.join(choices)}.")
+        if min(self.weight_decay, self.encoder_rate, self.workers or 0, self.checkpoint_minutes) < 0:
+            raise ConfigError("train.weight_decay, encoder_rate, workers and checkpoint_minutes cannot be negative.")
+
+
+@dataclass
+class TrainSettings:
+    out: str = "runs/train"
+    seed: int = 0
+    device: str = "auto"
+    # Replace a finished model or an unfinished run in `out`.
+    overwrite: bool = False
+    data: TrainingDataSettings = field(default_factory=TrainingDataSettings)
+    input: InputSettings = field(default_factory=InputSettings)
+    augment: AugmentationSettings = field(default_factory=AugmentationSettings)
+    cache: CacheSettings = field(default_factory=CacheSettings)
+    train: OptimisationSettings = field(default_factory=OptimisationSettings)
+    # The settings of one of the task's models, of its loss and of its calibration.
+    model: Any = None
+    loss: Any = None
+    calibration: Any = None
+    # Go on from the checkpoint in `out`, if there is one.
+    resume: bool = False
+    # A model file to fine-tune. Its classes may differ from the data's.
+    init: str | None = None
+    # Lightning's loggers by name, each a `_target_` and its arguments. configs/logger/ has some.
+    logger: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**32:
+            raise ConfigError(f"seed must be between 0 and {2**32 - 1}, not {self.seed}.")

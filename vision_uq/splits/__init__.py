@@ -1,0 +1,1 @@
+"""Which frames train, validate, calibrate and test a model."""
