@@ -14,9 +14,9 @@ import numpy as np
 import vision_uq
 from vision_uq.data.videos import writing_video
 from vision_uq.geometry.similarity import Similarity
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors
 from vision_uq.relocalisation.mapping.structure import Placed
 from vision_uq.relocalisation.mapping.tables import write_poses
-from vision_uq.relocalisation.metrics import PoseErrors
 from vision_uq.runtime.files import write_csv
 from vision_uq.runtime.progress import track
 

@@ -10,7 +10,7 @@ from PIL import ExifTags, Image
 import vision_uq
 from vision_uq.data.exif import FULL_FRAME_DIAGONAL_MM
 from vision_uq.data.orientation import turn_camera
-from vision_uq.relocalisation.metrics import PoseErrors
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors
 
 ZOOM = 1.3
 

@@ -14,7 +14,7 @@ import vision_uq
 from benchmarks.measuring import print_header, print_row
 from benchmarks.rendered import random_views
 from vision_uq.data.dataset import Dataset
-from vision_uq.relocalisation.record import PARTS, PoseRecord
+from vision_uq.relocalisation.evaluation.record import PARTS, PoseRecord
 from vision_uq.runtime.progress import track
 
 

@@ -4,10 +4,10 @@ import torch
 from scipy import stats
 
 from vision_uq import ConfigError
-from vision_uq.relocalisation.calibration import PoseCalibration, SpreadCalibration
-from vision_uq.relocalisation.evidence import Evidence, Trials
 from vision_uq.relocalisation.settings import PoseCalibrationSettings
-from vision_uq.relocalisation.trust import default_tolerance
+from vision_uq.relocalisation.uncertainty.calibration import PoseCalibration, SpreadCalibration
+from vision_uq.relocalisation.uncertainty.evidence import Evidence, Trials
+from vision_uq.relocalisation.uncertainty.trust import default_tolerance
 
 
 def frames(rng, count):

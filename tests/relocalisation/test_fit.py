@@ -3,14 +3,14 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from vision_uq import Camera
+from vision_uq.relocalisation.features.keypoints import Keypoints
 from vision_uq.relocalisation.geometric.fit import Fit
-from vision_uq.relocalisation.geometric.keypoints import Keypoints
 from vision_uq.relocalisation.geometric.locating import locate
 from vision_uq.relocalisation.geometric.solver import Matches
 from vision_uq.relocalisation.intrinsics import Intrinsics
 from vision_uq.relocalisation.settings import GeometricSettings
 from vision_uq.relocalisation.tracking.filter import offset
-from vision_uq.relocalisation.trust import Doubt
+from vision_uq.relocalisation.uncertainty.trust import Doubt
 
 CAMERA = Camera.centred(640, 480, 500)
 POSE = np.eye(4)

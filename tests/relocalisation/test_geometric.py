@@ -19,10 +19,10 @@ from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_street
 from vision_uq.data.videos import Video, writing_video
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors
+from vision_uq.relocalisation.features.keypoints import RATIO, match
 from vision_uq.relocalisation.geometric import leaving_out
 from vision_uq.relocalisation.geometric.depths import find_sightings
-from vision_uq.relocalisation.geometric.keypoints import RATIO, match
-from vision_uq.relocalisation.metrics import PoseErrors
 
 # An untrained encoder is enough to find similar views in so small a scene.
 OFFLINE = ["device=cpu", "model.pretrained=false", "model.encoder.name=small", "model.encoder.outputs=[layer3]"]

@@ -5,9 +5,9 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq.data.street.scene import camera_pose
 from vision_uq.geometry.ground import ground_plane
-from vision_uq.relocalisation.metrics import PoseErrors, interval_over_runs
-from vision_uq.relocalisation.record import PoseRecord
-from vision_uq.relocalisation.report.trajectory import covariance_ellipse
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors, interval_over_runs
+from vision_uq.relocalisation.evaluation.record import PoseRecord
+from vision_uq.relocalisation.evaluation.trajectory import covariance_ellipse
 from vision_uq.relocalisation.results import Localisation
 
 

@@ -24,15 +24,15 @@ from vision_uq.data.preprocessing import Preprocessing, as_batch, unit_range
 from vision_uq.data.redrawing import redraw
 from vision_uq.geometry.cameras import Camera
 from vision_uq.geometry.poses import pose_offsets
-from vision_uq.relocalisation.calibration import PoseCalibration
-from vision_uq.relocalisation.evidence import Evidence, Trials
+from vision_uq.relocalisation.finalising import Estimate, reach_verdict
 from vision_uq.relocalisation.intrinsics import Intrinsics, choose_intrinsics
+from vision_uq.relocalisation.learned.scene import SceneFrame
 from vision_uq.relocalisation.references import ReferenceViews
 from vision_uq.relocalisation.results import NO_PROBABILITIES, Localisation, LocalisationBatch, as_localisation
-from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import ModelSettings, PoseCalibrationSettings
-from vision_uq.relocalisation.trust import Doubt, checked_tolerance, default_tolerance
-from vision_uq.relocalisation.verdict import Estimate, reach_verdict
+from vision_uq.relocalisation.uncertainty.calibration import PoseCalibration
+from vision_uq.relocalisation.uncertainty.evidence import Evidence, Trials
+from vision_uq.relocalisation.uncertainty.trust import Doubt, checked_tolerance, default_tolerance
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.devices import fetch, has_float64, to_device
 from vision_uq.runtime.errors import ConfigError, warn

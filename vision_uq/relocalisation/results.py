@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from vision_uq.drawing.overlays import captioned
-from vision_uq.relocalisation.calibration import POSITION, ROTATION, PoseCalibration
-from vision_uq.relocalisation.match_picture import MatchPicture
+from vision_uq.relocalisation.io.match_picture import MatchPicture
 from vision_uq.relocalisation.ros import ros_message
-from vision_uq.relocalisation.trust import REASONS, UNSURE, Doubt
+from vision_uq.relocalisation.uncertainty.calibration import POSITION, ROTATION, PoseCalibration
+from vision_uq.relocalisation.uncertainty.trust import REASONS, UNSURE, Doubt
 from vision_uq.runtime.errors import ConfigError
 
 if TYPE_CHECKING:

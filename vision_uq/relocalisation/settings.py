@@ -51,7 +51,7 @@ class GeometricSettings(NetworkSettings):
             raise ConfigError("model.least_inliers must be at least 6, and the dropout rates at least 0 and under 1.")
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
-        from vision_uq.relocalisation.models.base import EncoderPoseNetwork
+        from vision_uq.relocalisation.learned.networks import EncoderPoseNetwork
 
         return EncoderPoseNetwork(self.encoder, size, pretrained)
 
@@ -68,7 +68,7 @@ class PatchVotesSettings(NetworkSettings):
     training_patches: int = 48
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
-        from vision_uq.relocalisation.models.patch_votes import PatchVotesNet
+        from vision_uq.relocalisation.learned.patch_votes import PatchVotesNet
 
         return PatchVotesNet(self, size, pretrained)
 
@@ -83,7 +83,7 @@ class PooledSettings(NetworkSettings):
     dropout: float = 0.1
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
-        from vision_uq.relocalisation.models.pooled import PooledNet
+        from vision_uq.relocalisation.learned.pooled import PooledNet
 
         return PooledNet(self, size, pretrained)
 
@@ -96,7 +96,7 @@ class PoseNetSettings(NetworkSettings):
     dropout: float = 0.5
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
-        from vision_uq.relocalisation.models.posenet import PoseNet
+        from vision_uq.relocalisation.learned.posenet import PoseNet
 
         return PoseNet(size, self.dropout, pretrained)
 

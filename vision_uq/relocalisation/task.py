@@ -9,20 +9,20 @@ from vision_uq.core.wrapped import WrappedSettings
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.relocalisation.building import build_relocaliser
-from vision_uq.relocalisation.evaluation import evaluate
-from vision_uq.relocalisation.evidence import Trials
-from vision_uq.relocalisation.exporting import RelocaliserStages
-from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
-from vision_uq.relocalisation.loss import PoseObjective
-from vision_uq.relocalisation.paths import conclude_prediction
-from vision_uq.relocalisation.prediction import prediction_job
-from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
-from vision_uq.relocalisation.report.sections import (
+from vision_uq.relocalisation.evaluation.scoring import evaluate
+from vision_uq.relocalisation.evaluation.sections import (
     comparison_sections,
 )
-from vision_uq.relocalisation.report.verdict import verdict
-from vision_uq.relocalisation.scene import SceneFrame
+from vision_uq.relocalisation.evaluation.verdict import verdict
+from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
+from vision_uq.relocalisation.io.exporting import RelocaliserStages
+from vision_uq.relocalisation.io.paths import conclude_prediction
+from vision_uq.relocalisation.io.prediction import prediction_job
+from vision_uq.relocalisation.learned.loss import PoseObjective
+from vision_uq.relocalisation.learned.scene import SceneFrame
+from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.relocalisation.settings import GeometricSettings, PoseLossSettings
+from vision_uq.relocalisation.uncertainty.evidence import Trials
 from vision_uq.runtime.errors import warn
 from vision_uq.settings.training import TrainSettings
 from vision_uq.splits.provenance import Provenance

@@ -9,8 +9,8 @@ from torch import Tensor
 from vision_uq.core.wrapped import Adapter, Modules, WrappedSettings, wrapped_source
 from vision_uq.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from vision_uq.data.readers.poses import UNSCALED
+from vision_uq.relocalisation.learned.scene import SceneFrame
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
-from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.runtime.errors import ConfigError, SamplingError
 from vision_uq.sampling.foreign import OutputChoice
 from vision_uq.splits.provenance import Provenance

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from vision_uq.geometry.triangulation import inverse_depths
-from vision_uq.relocalisation.geometric.keypoints import Keypoints, match
+from vision_uq.relocalisation.features.keypoints import Keypoints, match
 from vision_uq.relocalisation.geometric.scene_map import View
 from vision_uq.runtime.progress import track
 

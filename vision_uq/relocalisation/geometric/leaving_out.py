@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from vision_uq.geometry.poses import pose_offsets
-from vision_uq.relocalisation.evidence import Trials
 from vision_uq.relocalisation.geometric.depths import Sightings
 from vision_uq.relocalisation.geometric.locating import locate
 from vision_uq.relocalisation.geometric.scene_map import SceneMap
@@ -14,7 +13,8 @@ from vision_uq.relocalisation.geometric.solver import Matches
 from vision_uq.relocalisation.intrinsics import Intrinsics
 from vision_uq.relocalisation.references import ReferenceViews
 from vision_uq.relocalisation.settings import GeometricSettings
-from vision_uq.relocalisation.trust import Doubt
+from vision_uq.relocalisation.uncertainty.evidence import Trials
+from vision_uq.relocalisation.uncertainty.trust import Doubt
 from vision_uq.runtime.progress import track
 
 # How much of the capture is left out on each side of a photo. So is the rest of its run, whose poses err alike.

@@ -12,9 +12,9 @@ from vision_uq.geometry.poses import pose_offsets
 from vision_uq.relocalisation.geometric.fit import Fit
 from vision_uq.relocalisation.geometric.solver import Matches
 from vision_uq.relocalisation.intrinsics import Intrinsics
-from vision_uq.relocalisation.models.base import REGIONS
+from vision_uq.relocalisation.learned.networks import REGIONS
 from vision_uq.relocalisation.settings import GeometricSettings
-from vision_uq.relocalisation.trust import Doubt
+from vision_uq.relocalisation.uncertainty.trust import Doubt
 from vision_uq.sampling.masks import keep_mask
 
 # Now and then a sample's few matches settle on a wild pose. Its offset counts as at most this many times the median.

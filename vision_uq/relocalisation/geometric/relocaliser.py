@@ -16,22 +16,22 @@ from vision_uq.data.dataset import Dataset
 from vision_uq.data.photos import ImageSource
 from vision_uq.data.preprocessing import unit_range
 from vision_uq.geometry.cameras import Camera
-from vision_uq.relocalisation.evidence import Trials
+from vision_uq.relocalisation.features.keypoints import Keypoints, find_keypoints
+from vision_uq.relocalisation.finalising import Estimate
 from vision_uq.relocalisation.geometric.depths import find_sightings
-from vision_uq.relocalisation.geometric.keypoints import Keypoints, find_keypoints
 from vision_uq.relocalisation.geometric.leaving_out import leave_out_runs
 from vision_uq.relocalisation.geometric.locating import Location, locate
-from vision_uq.relocalisation.geometric.ply import write_ply
 from vision_uq.relocalisation.geometric.scene_map import SceneMap
 from vision_uq.relocalisation.geometric.solver import Matches
 from vision_uq.relocalisation.intrinsics import Intrinsics
-from vision_uq.relocalisation.match_picture import keypoint_table
+from vision_uq.relocalisation.io.match_picture import keypoint_table
+from vision_uq.relocalisation.io.ply import write_ply
 from vision_uq.relocalisation.references import ReferenceViews
 from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
 from vision_uq.relocalisation.results import Localisation
 from vision_uq.relocalisation.settings import GeometricSettings, PoseCalibrationSettings
-from vision_uq.relocalisation.trust import Doubt
-from vision_uq.relocalisation.verdict import Estimate
+from vision_uq.relocalisation.uncertainty.evidence import Trials
+from vision_uq.relocalisation.uncertainty.trust import Doubt
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.limits import check_samples

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from vision_uq.relocalisation.geometric.keypoints import Keypoints, match
+from vision_uq.relocalisation.features.keypoints import Keypoints, match
 from vision_uq.relocalisation.geometric.scene_map import View
 
 RANSAC_ITERATIONS, REFINEMENTS = 300, 3

@@ -11,10 +11,10 @@ import numpy as np
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.geometry.similarity import Similarity
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.mapping.pairs import summarise
 from vision_uq.relocalisation.mapping.structure import Piece, Placed, Shot, reconstruct, write_matches
-from vision_uq.relocalisation.metrics import PoseErrors
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.runtime.progress import track
 

@@ -14,7 +14,7 @@ from vision_uq.data.exif import read_exif
 from vision_uq.data.images import AS_STORED, read_image
 from vision_uq.data.tones import Tones
 from vision_uq.geometry.cameras import Camera
-from vision_uq.relocalisation.geometric.keypoints import Keypoints, find_keypoints, match
+from vision_uq.relocalisation.features.keypoints import Keypoints, find_keypoints, match
 from vision_uq.relocalisation.intrinsics import choose_intrinsics
 from vision_uq.relocalisation.mapping.pairs import FEW, choose_pairs
 from vision_uq.runtime.background import in_threads

@@ -12,7 +12,7 @@ import torch
 from scipy import optimize
 from torch import Tensor
 
-from vision_uq.relocalisation.evidence import Evidence, Trials
+from vision_uq.relocalisation.uncertainty.evidence import Evidence, Trials
 
 # The errors are taken to follow Student's t with these degrees of freedom, so that a few blunders do not set the fit.
 DEGREES_OF_FREEDOM = 6

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from vision_uq.data.dataset import Dataset
-from vision_uq.relocalisation.metrics import LEAST_RUNS
-from vision_uq.relocalisation.record import PARTS, PoseRecord
+from vision_uq.relocalisation.evaluation import plots
+from vision_uq.relocalisation.evaluation.metrics import LEAST_RUNS
+from vision_uq.relocalisation.evaluation.record import PARTS, PoseRecord
+from vision_uq.relocalisation.evaluation.trajectory import trajectory_plot
 from vision_uq.relocalisation.relocaliser import Relocaliser
-from vision_uq.relocalisation.report import plots
-from vision_uq.relocalisation.report.trajectory import trajectory_plot
-from vision_uq.relocalisation.trust import UNSURE
+from vision_uq.relocalisation.uncertainty.trust import UNSURE
 from vision_uq.report.comparison import Runs, figure_table, with_single_passes
 from vision_uq.report.page import Picture, Section, Table
 

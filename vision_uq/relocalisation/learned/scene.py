@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.geometry.poses import compose_pose, mean_pose
-from vision_uq.relocalisation.models.base import as_rotation
+from vision_uq.relocalisation.learned.networks import as_rotation
 
 
 @dataclass(frozen=True)

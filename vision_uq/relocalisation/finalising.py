@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from vision_uq.geometry.poses import mean_pose, pose_covariance
-from vision_uq.relocalisation.calibration import PoseCalibration
-from vision_uq.relocalisation.evidence import Evidence
 from vision_uq.relocalisation.results import LocalisationBatch
-from vision_uq.relocalisation.trust import Doubt
+from vision_uq.relocalisation.uncertainty.calibration import PoseCalibration
+from vision_uq.relocalisation.uncertainty.evidence import Evidence
+from vision_uq.relocalisation.uncertainty.trust import Doubt
 
 # A failed localisation's standard deviation, in scene radii.
 LOST_RADII = 10

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from vision_uq.encoders.backbones import downloading
-from vision_uq.relocalisation.models.base import IDENTITY_AS_QUATERNION, PoseNetwork, PoseOutput, pool_descriptor
+from vision_uq.relocalisation.learned.networks import IDENTITY_AS_QUATERNION, PoseNetwork, PoseOutput, pool_descriptor
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features

@@ -8,10 +8,10 @@ import torch
 from scipy import special, stats
 from torch import Tensor
 
-from vision_uq.relocalisation.error_model import ErrorModel
-from vision_uq.relocalisation.evidence import Evidence, Trials
 from vision_uq.relocalisation.settings import PoseCalibrationSettings
-from vision_uq.relocalisation.trust import Trust
+from vision_uq.relocalisation.uncertainty.error_model import ErrorModel
+from vision_uq.relocalisation.uncertainty.evidence import Evidence, Trials
+from vision_uq.relocalisation.uncertainty.trust import Trust
 from vision_uq.runtime.errors import ConfigError
 
 # Covariances are scaled until their ellipsoids of this probability hold this share of the held-out errors.

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from vision_uq.geometry.poses import pose_offsets
-from vision_uq.relocalisation.calibration import POSITION, ROTATION
-from vision_uq.relocalisation.metrics import PoseErrors, interval_over_runs, pearson, spearman
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors, interval_over_runs, pearson, spearman
 from vision_uq.relocalisation.results import Localisation
-from vision_uq.relocalisation.trust import DEFAULT_DEGREES, DEFAULT_METRES
+from vision_uq.relocalisation.uncertainty.calibration import POSITION, ROTATION
+from vision_uq.relocalisation.uncertainty.trust import DEFAULT_DEGREES, DEFAULT_METRES
 
 PARTS = {"position": POSITION, "rotation": ROTATION}
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from vision_uq.relocalisation.prediction import COVARIANCE_COLUMNS, POSE_COLUMNS
+from vision_uq.relocalisation.evaluation.trajectory import path_figure
+from vision_uq.relocalisation.io.prediction import COVARIANCE_COLUMNS, POSE_COLUMNS
 from vision_uq.relocalisation.relocaliser import Relocaliser
-from vision_uq.relocalisation.report.trajectory import path_figure
 from vision_uq.relocalisation.ros import ros_message, write_bag
 from vision_uq.relocalisation.trajectories import write_tum
 from vision_uq.runtime.files import replacing

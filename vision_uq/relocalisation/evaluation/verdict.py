@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from vision_uq.relocalisation.record import PARTS
+from vision_uq.relocalisation.evaluation.record import PARTS
 from vision_uq.report.verdict import Finding, Verdict
 
 Metrics = Mapping[str, Any]

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from vision_uq.exporting.stages import Stages, photo_as_batch
+from vision_uq.relocalisation.finalising import Estimate
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser
-from vision_uq.relocalisation.verdict import Estimate
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.sampler import Features
 

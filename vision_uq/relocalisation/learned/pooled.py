@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from vision_uq.relocalisation.models.base import IDENTITY_AS_MATRIX, EncoderPoseNetwork, PoseOutput
+from vision_uq.relocalisation.learned.networks import IDENTITY_AS_MATRIX, EncoderPoseNetwork, PoseOutput
 from vision_uq.relocalisation.settings import PooledSettings
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from vision_uq.data.dataset import Sample
 from vision_uq.geometry.poses import pose_errors
-from vision_uq.relocalisation.scene import SceneFrame
+from vision_uq.relocalisation.learned.scene import SceneFrame
 from vision_uq.relocalisation.settings import PoseLossSettings
 from vision_uq.runtime.devices import to_device
 from vision_uq.sampling.sampler import Features

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.relocalisation.models.base import (
+from vision_uq.relocalisation.learned.networks import (
     IDENTITY_AS_MATRIX,
     REGIONS,
     EncoderPoseNetwork,

@@ -12,14 +12,14 @@ from vision_uq.core.task import Evaluation
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.stress import CorruptedFrames
 from vision_uq.geometry.poses import mean_pose
-from vision_uq.relocalisation.metrics import PoseErrors, spearman
-from vision_uq.relocalisation.prediction import RESULT_COLUMNS, TRUST_COLUMNS
-from vision_uq.relocalisation.record import PARTS, PoseRecord
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors, spearman
+from vision_uq.relocalisation.evaluation.record import PARTS, PoseRecord
+from vision_uq.relocalisation.evaluation.sections import extreme_frames_section, relocalisation_sections
+from vision_uq.relocalisation.evaluation.stress import pose_stress_section
+from vision_uq.relocalisation.io.prediction import RESULT_COLUMNS, TRUST_COLUMNS
 from vision_uq.relocalisation.relocaliser import Relocaliser
-from vision_uq.relocalisation.report.sections import extreme_frames_section, relocalisation_sections
-from vision_uq.relocalisation.report.stress import pose_stress_section
 from vision_uq.relocalisation.trajectories import hloc_names, write_hloc, write_tum
-from vision_uq.relocalisation.trust import default_tolerance
+from vision_uq.relocalisation.uncertainty.trust import default_tolerance
 from vision_uq.runtime import processes
 from vision_uq.runtime.background import read_ahead
 from vision_uq.settings.commands import EvalSettings

@@ -7,11 +7,11 @@ from matplotlib.patches import Ellipse
 from scipy import stats
 
 from vision_uq.geometry.ground import ground_plane
-from vision_uq.relocalisation.calibration import ELLIPSOID_LEVEL
+from vision_uq.relocalisation.evaluation.plots import TRUSTED, UNTRUSTED
+from vision_uq.relocalisation.evaluation.record import PoseRecord
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
-from vision_uq.relocalisation.record import PoseRecord
 from vision_uq.relocalisation.relocaliser import Relocaliser
-from vision_uq.relocalisation.report.plots import TRUSTED, UNTRUSTED
+from vision_uq.relocalisation.uncertainty.calibration import ELLIPSOID_LEVEL
 from vision_uq.report.page import Picture, new_plot
 
 MOST_ELLIPSES, MOST_POINTS = 30, 20_000

@@ -1,0 +1,1 @@
+"""Finding keypoints in a photo, and matching them between photos."""

@@ -1,0 +1,1 @@
+"""Pose networks, their loss, and the estimator that samples them."""
