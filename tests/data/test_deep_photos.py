@@ -12,7 +12,7 @@ from torch import nn
 from tests.data.making import LABELS, pairs, photo, save, write
 from vision_uq import ConfigError, DataError, VisionUQWarning, open_dataset, wrap_segmenter
 from vision_uq.data.images import read_image
-from vision_uq.data.tones import Tones
+from vision_uq.data.intensity import IntensityMapping
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*gives no splits")
 GREY = np.random.default_rng(0).integers(256, size=(48, 64), dtype=np.uint8)
@@ -91,13 +91,13 @@ def test_packed_12_bits_have_a_window_in_their_own_units_and_without_one_their_t
     tifffile.imwrite(tmp_path / "a.tif", np.packbits(bits.reshape(48, -1), axis=1), metadata=None)
     with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as file:
         file.pages[0].tags["ImageWidth"].overwrite(64), file.pages[0].tags["BitsPerSample"].overwrite(12)
-    for tones in (Tones(), Tones((0, 4095))):
-        assert np.array_equal(read_image(tmp_path / "a.tif", tones)[..., 0], GREY)
+    for intensity in (IntensityMapping(), IntensityMapping((0, 4095))):
+        assert np.array_equal(read_image(tmp_path / "a.tif", intensity)[..., 0], GREY)
 
 
 def test_the_widest_window_keeps_the_top_8_bits():
     values = np.arange(2**16, dtype=np.uint16).reshape(256, 256)
-    assert np.array_equal(Tones((0, 65_535))(values)[..., 0], values >> 8)
+    assert np.array_equal(IntensityMapping((0, 65_535))(values)[..., 0], values >> 8)
 
 
 @pytest.mark.parametrize("extra", ["unassalpha", "assocalpha", "unspecified"])

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from vision_uq.data.dataset import Dataset, Frame
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.opening import read_folder
 from vision_uq.data.photos import digest
 from vision_uq.data.readers.reading import Problems, Reading
-from vision_uq.data.tones import Tones
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.settings.data import DataSettings
@@ -39,8 +39,8 @@ def read_data(source: DataSettings, problems: Problems, by_number: bool = True) 
         raise ConfigError("Say where the data is, with data.root=DIR.")
     classes = tuple(source.classes) if source.classes else None
     reading = Reading(Path(source.root).expanduser(), classes, source.ignore_index, problems, by_number)
-    tones = Tones.checked(source.window, source.bands)
-    return read_folder(reading, source.format, source.parsed_camera(), source.labels_on, tones)
+    intensity = IntensityMapping.checked(source.window, source.bands)
+    return read_folder(reading, source.format, source.parsed_camera(), source.labels_on, intensity)
 
 
 def check_frames(data: Dataset, problems: Problems) -> Findings:

@@ -8,10 +8,10 @@ from typing import overload
 import numpy as np
 
 from vision_uq.data.images import read_header, read_image
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.masks import VOID, MaskCoding, MaskPixels
 from vision_uq.data.orientation import UPRIGHT, made_on_stored, turn_upright
 from vision_uq.data.shapes import commonest
-from vision_uq.data.tones import Tones
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import DataError
 
@@ -108,15 +108,18 @@ class Dataset(Sequence[Sample]):
         return self.with_frames(self.frames[index]) if isinstance(index, slice) else self.read(self.frames[index])
 
     @property
-    def tones(self) -> Tones:
-        return Tones(self.window, self.bands)
+    def intensity(self) -> IntensityMapping:
+        return IntensityMapping(self.window, self.bands)
 
-    def with_tones(self, tones: Tones) -> "Dataset":
-        return replace(self, window=tones.window, bands=tones.bands)
+    def with_intensity(self, intensity: IntensityMapping) -> "Dataset":
+        return replace(self, window=intensity.window, bands=intensity.bands)
+
+    def with_tones(self, intensity: IntensityMapping) -> "Dataset":
+        return self.with_intensity(intensity)
 
     def photo(self, frame: Frame) -> np.ndarray:
         """RGB uint8 (H, W, 3), without the label."""
-        return read_image(frame.image_path, self.tones)
+        return read_image(frame.image_path, self.intensity)
 
     def photo_size(self, frame: Frame) -> tuple[int, int]:
         """The upright photo's (width, height), from its header."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields, replace
 import numpy as np
 
 from vision_uq.data.dataset import Dataset, Frame, Sample
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.masks import VOID
-from vision_uq.data.tones import Tones
 from vision_uq.runtime.errors import ConfigError
 
 
@@ -15,8 +15,10 @@ from vision_uq.runtime.errors import ConfigError
 class _PartlyHidden(Dataset):
     source: Dataset = field(kw_only=True)
 
-    def with_tones(self, tones: Tones) -> Dataset:
-        return replace(self, window=tones.window, bands=tones.bands, source=self.source.with_tones(tones))
+    def with_intensity(self, intensity: IntensityMapping) -> Dataset:
+        return replace(
+            self, window=intensity.window, bands=intensity.bands, source=self.source.with_intensity(intensity)
+        )
 
     def photo(self, frame: Frame) -> np.ndarray:
         return self.source.photo(frame)

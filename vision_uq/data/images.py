@@ -11,9 +11,9 @@ from natsort import natsort_keygen, ns
 from pi_heif import register_heif_opener
 from PIL import ExifTags, Image
 
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.orientation import UPRIGHT, turn_upright
 from vision_uq.data.tiff import is_tiff, opened_tiff
-from vision_uq.data.tones import Tones
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.files import write_bytes
 from vision_uq.runtime.limits import MOST_PIXELS, check_size
@@ -25,7 +25,7 @@ IMAGE_SUFFIXES = JPEG_SUFFIXES | {
     ".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jp2", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff",
     ".webp",
 }  # fmt: skip
-AS_STORED = Tones()
+AS_STORED = IntensityMapping()
 # Pillow's names of the formats that OpenCV decodes, which is faster and keeps 16 bits of colour.
 _BY_OPENCV = ("BMP", "JPEG", "JPEG2000", "MPO", "PNG", "PPM", "WEBP")
 _LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
@@ -123,9 +123,11 @@ def refuse_stack(path: Path, kind: str) -> None:
             tiff.refuse_stack()
 
 
-def read_image(path: Path, tones: Tones = AS_STORED) -> np.ndarray:
+def read_image(path: Path, intensity: IntensityMapping = AS_STORED) -> np.ndarray:
     """RGB uint8 (H, W, 3), turned upright by its EXIF tag. Transparency is dropped."""
-    return tones(read_pixels(path, bool(tones.bands), not tones.window), f"The image {path}", str(path.parent))
+    return intensity(
+        read_pixels(path, bool(intensity.bands), not intensity.window), f"The image {path}", str(path.parent)
+    )
 
 
 def read_pixels(path: Path, all_bands: bool = False, as_16_bits: bool = False) -> np.ndarray:

@@ -14,10 +14,10 @@ from vision_uq.data.dataset import RELOCALISATION, SPLITS, Dataset, Frame
 from vision_uq.data.formats import READERS, recognise
 from vision_uq.data.holdout import make_splits
 from vision_uq.data.images import AS_STORED, JPEG_SUFFIXES, is_deep, natural_key, read_pixels
+from vision_uq.data.intensity import IntensityMapping, find_window
 from vision_uq.data.orientation import LABELS_ON
 from vision_uq.data.readers.poses import upright_frame, usable_frames
 from vision_uq.data.readers.reading import Problems, Reading
-from vision_uq.data.tones import Tones, find_window
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.progress import track
@@ -48,7 +48,7 @@ def open_dataset(
     of the training photos. `bands` are the one or three channels to use, counted from 0.
     """
     reading = Reading(Path(root).expanduser(), tuple(classes) if classes else None, ignore_index)
-    data = read_folder(reading, format, camera, labels_on, Tones.checked(window, bands))
+    data = read_folder(reading, format, camera, labels_on, IntensityMapping.checked(window, bands))
     reading.problems.raise_first()
     if data.made_splits:
         warn(describe_made_splits(data))
@@ -56,32 +56,36 @@ def open_dataset(
 
 
 def read_folder(
-    reading: Reading, format: str | None, camera: Camera | None, labels_on: str | None, tones: Tones = AS_STORED
+    reading: Reading,
+    format: str | None,
+    camera: Camera | None,
+    labels_on: str | None,
+    intensity: IntensityMapping = AS_STORED,
 ) -> Dataset:
     """Every usable frame. Faults of single frames are left in `reading.problems`."""
     try:
-        return _with_tones(_read_frames(reading, format, camera, labels_on), tones)
+        return _with_intensity(_read_frames(reading, format, camera, labels_on), intensity)
     except PermissionError as error:
         raise DataError(f"Cannot read {error.filename}: {error.strerror}. Allow it, or move it away.") from error
 
 
-def _with_tones(data: Dataset, tones: Tones) -> Dataset:
+def _with_intensity(data: Dataset, intensity: IntensityMapping) -> Dataset:
     """One window serves all deep photos. The test split has no say in it."""
     # Photos that cannot be read are named when their frames are.
     ignored, unsure = Problems(), [x for x in data.frames if x.image_path.suffix.lower() not in JPEG_SUFFIXES]
     deep = list(filter(None, ignored.each(lambda frame: frame if is_deep(frame.image_path) else None, unsure)))
-    if tones.window:
+    if intensity.window:
         if not (deep or ignored.errors):
             raise ConfigError(f"A window is for 16-bit and float photos, and those in {data.root} have 8 bits.")
-        return replace(data.with_tones(tones), window_given=True)
+        return replace(data.with_intensity(intensity), window_given=True)
     deep = [frame for frame in deep if frame.split != "test"] or deep
 
     def photos() -> Iterator[np.ndarray]:
         for frame in track(deep[:: 1 + len(deep) // MOST_WINDOW_PHOTOS], "Finding the range of values"):
             with ignored.noted():
-                yield tones.chosen(read_pixels(frame.image_path, bool(tones.bands)), "")
+                yield intensity.chosen(read_pixels(frame.image_path, bool(intensity.bands)), "")
 
-    return data.with_tones(replace(tones, window=find_window(photos()) if deep else None))
+    return data.with_intensity(replace(intensity, window=find_window(photos()) if deep else None))
 
 
 def _read_frames(reading: Reading, format: str | None, camera: Camera | None, labels_on: str | None) -> Dataset:

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION, Dataset, Frame, Sample
 from vision_uq.data.images import AS_STORED, opened, refuse_stack
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.masks import VOID
 from vision_uq.data.photos import as_photo, describe
 from vision_uq.data.readers.poses import as_pose, pose_from_matrix, rotation_from_wxyz
-from vision_uq.data.tones import Tones
 from vision_uq.drawing.colours import Colour
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.progress import track
@@ -53,7 +53,7 @@ class _PairedFrames(Dataset):
     black_and_white: bool = field(default=False, kw_only=True)
 
     def photo(self, frame: Frame) -> np.ndarray:
-        return any_photo(self.pairs[frame.name][0], self.tones)
+        return any_photo(self.pairs[frame.name][0], self.intensity)
 
     def photo_size(self, frame: Frame) -> tuple[int, int]:
         height, width = self.photo(frame).shape[:2]
@@ -61,7 +61,7 @@ class _PairedFrames(Dataset):
 
     def read(self, frame: Frame) -> Sample:
         photo, label = self.pairs[frame.name]
-        image = any_photo(photo, self.tones)
+        image = any_photo(photo, self.intensity)
         if self.task == RELOCALISATION:
             return Sample(frame.name, image, camera_to_world=frame.camera_to_world)
         mask = _mask(label, frame.name)
@@ -96,15 +96,15 @@ def posed_frames(pairs: Any, units: str) -> Dataset:
     return _PairedFrames(Path(), IN_MEMORY, RELOCALISATION, frames, units=units, pairs=source)
 
 
-def any_photo(photo: Any, tones: Tones = AS_STORED) -> np.ndarray:
+def any_photo(photo: Any, intensity: IntensityMapping = AS_STORED) -> np.ndarray:
     """A tensor is (C, H, W), as torchvision gives it."""
     if not isinstance(photo, Tensor):
-        return as_photo(photo, tones)
+        return as_photo(photo, intensity)
     if photo.is_floating_point():
         if not -0.01 <= photo.min() <= photo.max() <= 1.01:
             raise DataError("Float photos must lie in [0, 1]. Leave out Normalize: the model does that itself.")
         photo = (255 * photo.clamp(0, 1)).round().to(torch.uint8)
-    return as_photo(photo.movedim(0, -1).numpy(force=True) if photo.ndim == 3 else photo.numpy(force=True), tones)
+    return as_photo(photo.movedim(0, -1).numpy(force=True) if photo.ndim == 3 else photo.numpy(force=True), intensity)
 
 
 def _array(label: Any) -> np.ndarray:

@@ -9,33 +9,33 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from vision_uq.data.images import AS_STORED, check_size, read_image
-from vision_uq.data.tones import Tones
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.runtime.errors import DataError
 
 ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image
 
 
-def as_photo(source: ImageSource, tones: Tones = AS_STORED) -> np.ndarray:
+def as_photo(source: ImageSource, intensity: IntensityMapping = AS_STORED) -> np.ndarray:
     """RGB uint8 (H, W, 3), from a path, a PIL image, or a uint8 array that is RGB or grey (H, W).
 
     With a window an array may hold other numbers, and with bands other channels. A uint8 RGB array is taken as ready.
     """
     if isinstance(source, str | os.PathLike):
-        return read_image(Path(source), tones)
+        return read_image(Path(source), intensity)
     if isinstance(source, Image.Image):
-        return tones(_pixels(source, bool(tones.bands)))
+        return intensity(_pixels(source, bool(intensity.bands)))
     if not (
         isinstance(source, np.ndarray)
         and source.size
         and source.ndim in (2, 3)
-        and (source.dtype == np.uint8 or (tones.window and source.dtype.kind in "iuf"))
-        and (source.shape[2:] in ((), (1,), (3,)) or tones.bands)
+        and (source.dtype == np.uint8 or (intensity.window and source.dtype.kind in "iuf"))
+        and (source.shape[2:] in ((), (1,), (3,)) or intensity.bands)
     ):
         raise DataError(
             f"Expected a path, a PIL image, an RGB uint8 array (H, W, 3) or a grey one (H, W), not {describe(source)}."
         )
     check_size(source.shape[1], source.shape[0], "The image")
-    return source if source.dtype == np.uint8 and source.shape[2:] == (3,) else tones(source)
+    return source if source.dtype == np.uint8 and source.shape[2:] == (3,) else intensity(source)
 
 
 def _pixels(image: Image.Image, all_bands: bool) -> np.ndarray:

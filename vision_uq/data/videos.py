@@ -11,7 +11,7 @@ import av
 import numpy as np
 
 from vision_uq.data.images import AS_STORED, check_size
-from vision_uq.data.tones import Tones
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.runtime.files import replacing
 
@@ -34,8 +34,8 @@ class Video:
     A file that is cut or partly damaged gives the frames that it has. `damage` then says so, as does a warning.
     """
 
-    def __init__(self, path: Path, tones: Tones = AS_STORED) -> None:
-        self._path, self._tones, self.damage = path, tones, ""
+    def __init__(self, path: Path, intensity: IntensityMapping = AS_STORED) -> None:
+        self._path, self._intensity, self.damage = path, intensity, ""
         with self._opened() as (_, stream):
             check_size(stream.codec_context.width, stream.codec_context.height, f"The video {path}")
             self.rate = float(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
@@ -55,7 +55,7 @@ class Video:
             check_size(frame.width, frame.height, f"The video {self._path}")
             # Thermal and scientific cameras record 16 bits of grey.
             pixels = frame.to_ndarray(format="gray16le" if frame.format.name.startswith("gray16") else "rgb24")
-            yield seconds, self._tones(_as_shown(pixels, matrix), f"The video {self._path}", str(self._path))
+            yield seconds, self._intensity(_as_shown(pixels, matrix), f"The video {self._path}", str(self._path))
         if not count:
             raise DataError(f"The video {self._path} holds no frame that can be decoded. Copy or record it again.")
         if self.damage:

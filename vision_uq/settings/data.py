@@ -21,6 +21,11 @@ class DataSettings:
     camera: list[float] | None = None
     # The classes' names, from that of value 0 on, where the data gives none or others.
     classes: list[str] | None = None
+    # The folder that holds the masks, where its name does not tell. A pattern such as *_masks gives one for each class.
+    masks: str | None = None
+    # With true, whatever a mask marks is one class, as where each object has its own number. With false, each number
+    # is a class. The default refuses masks that could be either.
+    binary: bool | None = None
     # Whether the labels of photos with an EXIF orientation were made on the upright or the stored pixels.
     labels_on: str | None = None
     # [low, high]: the values of 16-bit or float photos that become black and white. The default is found from the data.
