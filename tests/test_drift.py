@@ -57,12 +57,12 @@ def test_photos_that_are_each_familiar_can_add_up_to_drift():
 
 def test_the_bound_on_unusual_photos_is_that_of_an_order_statistic():
     limit = NoveltyLimit.fit(np.arange(1, 100))
-    assert (limit.threshold, limit.stream_threshold) == (95, 90)
+    assert (limit.threshold, limit.usual) == (95, 90)
     assert stats.binom.cdf(99 - 90, 99, limit.most_unusual(0.01)) == pytest.approx(0.01)
 
 
 def test_a_limit_that_was_stored_alone_holds_for_streams_too():
-    assert NoveltyLimit(95.0, 99).widened(NoveltyLimit.fit(np.arange(1, 100))).stream_threshold == 95
+    assert NoveltyLimit(95.0, 99, 95.0).widened(NoveltyLimit.fit(np.arange(1, 100))).usual == 95
 
 
 @pytest.mark.parametrize("file", ["segmenter_file", "relocaliser_file"])

@@ -1,4 +1,3 @@
-import json
 import shutil
 import subprocess
 import sys
@@ -11,14 +10,14 @@ import torch
 
 import vision_uq
 from vision_uq import ModelFileError
+from vision_uq.model_file.format import ModelFile, read_model_file, write_model_file
 
 
 def rewrite_header(path, change):
-    with safetensors.safe_open(path, "pt") as file:
-        header = json.loads(file.metadata()["vision_uq"])
-    change(header)
-    tensors = safetensors.torch.load(path.read_bytes())
-    path.write_bytes(safetensors.torch.save(tensors, {"vision_uq": json.dumps(header)}))
+    """With a checksum that fits, as a faulty program would write it."""
+    file = read_model_file(path)
+    change(file.description)
+    write_model_file(path, file)
 
 
 def spoil_a_weight(path, value):
@@ -67,6 +66,20 @@ def test_a_damaged_file_gets_one_line_that_names_the_cause(segmenter_file, tmp_p
     with pytest.raises(ModelFileError, match=cause) as caught:
         vision_uq.load(path)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize("task", ["segmentation", "checkpoint"])
+def test_no_flipped_bit_is_read(task, tmp_path):
+    path = tmp_path / "model.safetensors"
+    write_model_file(path, ModelFile(task, {"origin": 1e-05}, {"a": torch.ones(1, 2), "b": torch.arange(1)}))
+    content = path.read_bytes()
+    assert read_model_file(path).description == {"origin": 1e-05}
+    for bit in range(8 * len(content)):
+        flipped = bytearray(content)
+        flipped[bit // 8] ^= 1 << bit % 8
+        path.write_bytes(flipped)
+        with pytest.raises(ModelFileError):
+            read_model_file(path)
 
 
 def test_predicting_imports_no_training_library(segmenter_file, relocaliser_file):

@@ -12,10 +12,11 @@ from unittest.mock import patch
 
 import vision_uq
 from tests import own_networks
+from tests.released.error_bars import error_bars
 from vision_uq.data.images import write_image
 from vision_uq.data.street.writing import write_street
 from vision_uq.model_file.format import FORMAT_VERSION
-from vision_uq.training.checkpoint import CHECKPOINT_VERSION, TrainingState
+from vision_uq.training.checkpoint import TrainingState
 
 COMMON = ["device=cpu", "input.short_side=48", "train.steps=60", "model.encoder.outputs=[layer1]"]
 MODELS = {
@@ -97,13 +98,21 @@ def write_unknown(folder):
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
+def write_error_bars(folder):
+    photo = folder.with_name(f"version{FORMAT_VERSION}") / "photo.png"
+    found = {path.stem: error_bars(path, photo) for path in sorted(folder.glob("*.safetensors"))}
+    (folder / "error_bars.json").write_text(json.dumps(found, indent=2) + "\n")
+
+
 if __name__ == "__main__":
     for name, write in {
         f"version{FORMAT_VERSION}": write_models,
         f"ensembles{FORMAT_VERSION}": write_ensembles,
         f"unknown{FORMAT_VERSION}": write_unknown,
-        f"checkpoint{CHECKPOINT_VERSION}": write_checkpoint,
+        f"checkpoint{FORMAT_VERSION}": write_checkpoint,
     }.items():
         if not (folder := Path(__file__).parent / name).exists():
             folder.mkdir()
             write(folder)
+            if not name.startswith("checkpoint"):
+                write_error_bars(folder)

@@ -1,30 +1,60 @@
 import json
 import shutil
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import vision_uq
+from tests import own_networks
+from tests.released.error_bars import error_bars
 from tests.released.make import RESUMABLE, summary
-from vision_uq.model_file.format import FORMAT_VERSION
-from vision_uq.training.checkpoint import CHECKPOINT_VERSION
+from vision_uq.model_file.format import FORMAT_VERSION, read_model_file
+from vision_uq.settings.values import flatten
+
+HERE = Path(__file__).parent
+MODELS = sorted(path for path in HERE.glob("*/*.safetensors") if path.stem != "checkpoint")
+every_model = pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-@pytest.mark.parametrize("group", ["version", "ensembles", "unknown"])
-def test_stored_models_predict_what_they_did(group, version):
-    folder = Path(__file__).parent / f"{group}{version}"
-    for kind, expected in json.loads((folder / "expected.json").read_text()).items():
-        # SIFT's keypoints differ a little between processors and builds of OpenCV, and RANSAC's draws with them.
-        count, tolerance = (3, {"abs": 0.2}) if kind == "geometric" else (None, {"rel": 1e-2, "abs": 1e-5})
-        found = summary(folder / f"{kind}.safetensors", folder.with_name(f"version{version}") / "photo.png")
-        assert found[:count] == pytest.approx(expected[:count], **tolerance), kind
+def stored(path, name):
+    return json.loads(path.with_name(name).read_text())[path.stem]
 
 
-@pytest.mark.parametrize("version", range(1, CHECKPOINT_VERSION + 1))
-def test_stored_checkpoints_resume_as_they_did(version, street, tmp_path):
-    folder = Path(__file__).parent / f"checkpoint{version}"
+def photo_for(path):
+    return HERE / f"version{path.parent.name[-1]}" / "photo.png"
+
+
+@pytest.mark.parametrize("group", ["version", "ensembles", "unknown", "checkpoint"])
+def test_every_version_has_stored_files(group):
+    assert {path.name for path in HERE.glob(f"{group}*")} == {f"{group}{n + 1}" for n in range(FORMAT_VERSION)}
+
+
+@every_model
+def test_stored_models_predict_what_they_did(path):
+    # SIFT's keypoints differ a little between processors and builds of OpenCV, and RANSAC's draws with them.
+    count, tolerance = (3, {"abs": 0.2}) if path.stem == "geometric" else (None, {"rel": 1e-2, "abs": 1e-5})
+    assert summary(path, photo_for(path))[:count] == pytest.approx(stored(path, "expected.json")[:count], **tolerance)
+
+
+@every_model
+def test_stored_models_give_the_error_bars_that_they_did(path):
+    found = error_bars(path, photo_for(path))
+    for name, expected in stored(path, "error_bars.json").items():
+        is_share_of_pixels = name in ("sets", "abstention", "abstention_by_class", "unknown_mask")
+        relative = 0.5 if path.stem == "geometric" else 2e-2
+        assert found[name] == pytest.approx(expected, rel=relative, abs=2e-3 if is_share_of_pixels else 1e-7), name
+
+
+@every_model
+def test_migrations_leave_no_key_to_a_default_and_none_unread(path):
+    model = vision_uq.load(path, "cpu", module=own_networks.ensemble() if path.stem == "wrapped" else None)
+    assert flatten(read_model_file(path).description).keys() == flatten(asdict(model.description)).keys()
+
+
+@pytest.mark.parametrize("folder", sorted(HERE.glob("checkpoint*")), ids=lambda folder: folder.name)
+def test_stored_checkpoints_resume_as_they_did(folder, street, tmp_path):
     shutil.copy(folder / "checkpoint.safetensors", tmp_path)
     vision_uq.train("street", street / "segmentation", tmp_path, [*RESUMABLE, "train.checkpoint_minutes=1"])
     found, expected = (np.genfromtxt(x / "steps.csv", delimiter=",", names=True)["loss"] for x in (tmp_path, folder))

@@ -54,7 +54,7 @@ class DriftMonitor:
         self.frames += 1
         if not (skipped or self.drifted):
             unspent, stake = (earlier + 2) ** -0.5, (earlier + 1) ** -0.5 - (earlier + 2) ** -0.5
-            usual = not novelty > self._limit.stream_threshold  # a frame that was tracked on the map has none
+            usual = not novelty > self._limit.usual  # a frame that was tracked on the map has none
             gains = 1 - _BETS if usual else 1 + _BETS * (1 / self.tolerated_share - 1)
             self._winnings = (self._winnings + stake) * gains
             self.drifted = bool(self._winnings.mean() + unspent >= 2 / self.false_alarms)

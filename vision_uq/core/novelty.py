@@ -25,12 +25,12 @@ def folds_of(count: int, runs: int = 1) -> np.ndarray:
 class NoveltyLimit:
     """The novelty up to which a photo is familiar, and the number of `frames` that it was taken from.
 
-    `usual` is the lower one that a stream is held to, where the model file has it.
+    `usual` is the lower one that a stream is held to.
     """
 
     threshold: float
     frames: int
-    usual: float | None = None
+    usual: float
 
     @classmethod
     def fit(cls, novelty: Sequence[float] | np.ndarray) -> "NoveltyLimit":
@@ -38,16 +38,13 @@ class NoveltyLimit:
         ordered, count = np.sort(novelty).tolist(), len(novelty)
         return cls(ordered[_rank(count, FAMILIAR_SHARE) - 1], count, ordered[_rank(count, USUAL_SHARE) - 1])
 
-    @property
-    def stream_threshold(self) -> float:
-        return self.threshold if self.usual is None else self.usual
-
     def widened(self, other: "NoveltyLimit") -> "NoveltyLimit":
-        usual = max(self.stream_threshold, other.stream_threshold)
-        return NoveltyLimit(max(self.threshold, other.threshold), max(self.frames, other.frames), usual)
+        return NoveltyLimit(
+            max(self.threshold, other.threshold), max(self.frames, other.frames), max(self.usual, other.usual)
+        )
 
     def most_unusual(self, risk: float) -> float:
-        """A bound on the share of like photos that pass `stream_threshold`, which fails with probability `risk`."""
+        """A bound on the share of like photos that pass `usual`, which fails with probability `risk`."""
         rank = _rank(self.frames, USUAL_SHARE)
         return float(special.betaincinv(self.frames + 1 - rank, rank, 1 - risk))
 

@@ -13,8 +13,6 @@ from vision_uq.model_file.format import CHECKPOINT, ModelFile, read_model_file, 
 from vision_uq.runtime.errors import ModelFileError
 from vision_uq.runtime.files import undefined_as_none
 
-CHECKPOINT_VERSION = 1
-
 
 @dataclass
 class TrainingState:
@@ -47,16 +45,14 @@ class TrainingState:
         tensors["losses"] = torch.tensor(self.losses, dtype=torch.float64)
         tensors["best_cost"] = torch.tensor(self.best_cost, dtype=torch.float64)
         description = {"recipe": self.recipe, "history": undefined_as_none(self.history), "scaler": self.scaler}
-        write_model_file(
-            path, ModelFile(CHECKPOINT, {"checkpoint_version": CHECKPOINT_VERSION, **description}, tensors)
-        )
+        write_model_file(path, ModelFile(CHECKPOINT, description, tensors))
 
     @classmethod
     def load(cls, path: Path) -> "TrainingState":
         file = read_model_file(path)
         described, tensors = file.description, {name: x.clone() for name, x in file.tensors.items()}
-        if file.task != CHECKPOINT or described["checkpoint_version"] > CHECKPOINT_VERSION:
-            raise ModelFileError(f"{path} is no checkpoint, or needs a newer vision-uq.")
+        if file.task != CHECKPOINT:
+            raise ModelFileError(f"{path} is a finished model, and not a checkpoint. Move it.")
         history = [{key: math.nan if x is None else x for key, x in row.items()} for row in described["history"]]
         weights = take_group(tensors, "weights")
         return cls(

@@ -101,7 +101,6 @@ class RunFolder:
 
     def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         """A setting that only one side has is from another release, unless the run depends on it."""
-        earlier = {"model.members": 1, "augment.pipeline": None} | earlier
         for key in (key for key in earlier if key in now and not _is_free(key) and earlier[key] != now[key]):
             raise ConfigError(
                 f"The run in {self.path} had another {key}: {earlier[key]}, not {now[key]}. Resume it as it was "

@@ -67,9 +67,9 @@ class MapWeights:
     `scene` everything is somewhat far, so that share of the photo's mean is taken off, and objects stand out.
     """
 
-    entropy: float = 0.3
-    information: float = 2.0
-    scene: float = 0.0
+    entropy: float
+    information: float
+    scene: float
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class UnknownCalibration:
     unit: float
     least_content: Content
     left_out: Limits
-    held_out: Limits | None = None
-    weights: MapWeights = MapWeights()
+    held_out: Limits | None
+    weights: MapWeights
 
     @property
     def limits(self) -> Limits:
