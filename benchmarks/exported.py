@@ -30,7 +30,7 @@ numpy.savez("found.npz", **dict(zip([*(x.name for x in session.get_outputs()), "
 
 def compare(checkpoint: str, python: Path, frames: int, folder: Path) -> list[object]:
     model = vision_uq.load(checkpoint, "cpu")
-    test = vision_uq.open_dataset(model.description.trained_on.root, "test")
+    test = vision_uq.open_dataset(model._data_folder, "test")
     photos = np.stack([sample.image for sample in test[:: max(1, len(test) // frames)][:frames]])
     np.save(folder / "photos.npy", photos)
     size = export(ExportSettings(checkpoint, str(folder / "model.onnx"))).stat().st_size / 1e6

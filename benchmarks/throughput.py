@@ -24,7 +24,8 @@ from vision_uq.data.street.writing import write_street
 from vision_uq.drawing.colours import class_colours
 from vision_uq.segmentation.segmenter import SegmenterDescription
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
-from vision_uq.splits.provenance import Provenance, SplitRecord
+from vision_uq.splits.manifest import Manifest
+from vision_uq.splits.provenance import Provenance
 
 SIZE, CLASSES, ROUNDS = (360, 480), 11, 3
 
@@ -35,7 +36,7 @@ def untrained(folder: Path, device: str) -> tuple[Path, Dataset]:
     train, test = (
         replace(vision_uq.open_dataset(folder / "segmentation", x), classes=classes) for x in ("train", "test")
     )
-    provenance = Provenance("", "", 0, record=SplitRecord(trained=("a photo",)))  # so that frames are recognised
+    provenance = Provenance(manifest=Manifest().adding("trained", ["a photo"]))  # so that frames are recognised
     settings = compose("train", ["experiment=camvid"]).model
     description = SegmenterDescription(settings, Preprocessing(SIZE), provenance, classes, class_colours(classes))
     model = vision_uq.Segmenter(description).to(device)
@@ -73,7 +74,7 @@ def main() -> None:
     count = options.frames or (8 if options.device == "cpu" else 512)
     with tempfile.TemporaryDirectory() as folder:
         if path := options.checkpoint:
-            frames = vision_uq.open_dataset(vision_uq.load(path, "cpu").description.trained_on.root, "test")
+            frames = vision_uq.open_dataset(vision_uq.load(path, "cpu")._data_folder, "test")
         else:
             path, frames = untrained(Path(folder), options.device)
         print(f"40 samples, {hardware(options.device)}\n")

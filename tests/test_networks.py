@@ -17,8 +17,8 @@ from vision_uq.sampling.sampler import Sampler
 from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.sampling.tiles import scale_maps
 from vision_uq.segmentation.models.segnet import copy_vgg
-from vision_uq.tasks.registry import MODEL_TASKS
 from vision_uq.training.batch_norm import recompute_batch_norm
+from vision_uq.workflows.registry import MODEL_TASKS
 
 SIZE = (97, 101)
 

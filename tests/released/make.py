@@ -6,7 +6,6 @@ The folders of released versions never change, since they stand for what users h
 import json
 import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -65,20 +64,17 @@ def write_models(folder):
         write_image(folder / "photo.png", vision_uq.open_dataset(street / "relocalisation", "test")[4].image)
         for kind, (experiment, task, overrides) in MODELS.items():
             model = vision_uq.load(vision_uq.train(experiment, street / task, street / kind, COMMON + overrides))
-            trained_on = replace(model.description.trained_on, root="street")
-            model.description = replace(model.description, trained_on=trained_on)
             model.save(folder / f"{kind}.safetensors")
             expected[kind] = summary(folder / f"{kind}.safetensors", folder / "photo.png")
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
 
 
 def write_ensembles(folder):
-    """Heads on one trunk, with both calibrations and a split record, and a user's own networks."""
+    """Heads on one trunk, with both calibrations and a manifest, and a user's own networks."""
     with tempfile.TemporaryDirectory() as name:
         write_street(Path(name), size=(72, 96), frames_a_drive=4)
         overrides = [*COMMON, *MODELS["segmenter"][2], "model.members=2", "model.encoder.tune_from=layer1"]
         heads = vision_uq.load(vision_uq.train("street", Path(name, "segmentation"), Path(name, "run"), overrides))
-    heads.description = replace(heads.description, trained_on=replace(heads.description.trained_on, root="street"))
     heads.save(folder / "heads.safetensors")
     vision_uq.wrap_segmenter(own_networks.ensemble(), ["a", "b"]).save(folder / "wrapped.safetensors")
     photo = folder.with_name("version1") / "photo.png"
@@ -92,7 +88,6 @@ def write_unknown(folder):
         write_street(Path(name), size=(72, 96), frames_a_drive=4)
         overrides = [*COMMON, *MODELS["segmenter"][2]]
         model = vision_uq.load(vision_uq.train("street", Path(name, "segmentation"), Path(name, "run"), overrides))
-    model.description = replace(model.description, trained_on=replace(model.description.trained_on, root="street"))
     model.save(path := folder / "segmenter.safetensors")
     expected = {"segmenter": summary(path, folder.with_name("version1") / "photo.png")}
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")

@@ -55,7 +55,7 @@ def test_migrations_leave_no_key_to_a_default_and_none_unread(path):
 
 @pytest.mark.parametrize("folder", sorted(HERE.glob("checkpoint*")), ids=lambda folder: folder.name)
 def test_stored_checkpoints_resume_as_they_did(folder, street, tmp_path):
-    shutil.copy(folder / "checkpoint.safetensors", tmp_path)
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     vision_uq.train("street", street / "segmentation", tmp_path, [*RESUMABLE, "train.checkpoint_minutes=1"])
     found, expected = (np.genfromtxt(x / "steps.csv", delimiter=",", names=True)["loss"] for x in (tmp_path, folder))
     np.testing.assert_allclose(found, expected, rtol=2e-2)

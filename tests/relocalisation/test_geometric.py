@@ -79,11 +79,11 @@ def test_new_views_are_found_far_closer_than_any_training_view(model):
 
 
 def test_every_frame_is_in_the_map_and_the_holdout_frames_are_scored_without_themselves(model, scene):
-    frames, held = vision_uq.open_dataset(scene), model.description.trained_on.held_out
+    frames, held = vision_uq.open_dataset(scene), model.description.trained_on.manifest.names("holdout")
     twin = model.scorer_of(frames.with_frames(frame for frame in frames.frames if frame.name in held))
     assert (len(model.map), len(model.references), len(twin.map), len(twin.references)) == (96, 96, 84, 84)
     assert len(model.description.calibration.position.ratios) > 70
-    kept = np.array(model.description.trained_on.folds) != 0
+    kept = np.array(model.description.trained_on.manifest.folds) != 0
     assert 0.5 < len(twin.map.points) / np.diff(model.map.starts)[kept].sum() < 1
 
 

@@ -45,7 +45,9 @@ def test_a_batch_gives_what_its_images_give_alone(model, frames):
 
 def test_calibration_is_from_held_out_training_frames_alone(model, street):
     training = vision_uq.open_dataset(street / "relocalisation")
-    held = training.with_frames(f for f in training.frames if f.name in model.description.trained_on.held_out)
+    held = training.with_frames(
+        f for f in training.frames if f.name in model.description.trained_on.manifest.names("holdout")
+    )
     assert len(model.description.calibration.position.ratios) == len(held) == 19
     assert len(model.references.poses) == len(training) - 19
     assert not any((model.references.poses.numpy() == pose).all((1, 2)).any() for pose in held.poses)

@@ -16,7 +16,7 @@ from vision_uq import DataError, VisionUQWarning
 from vision_uq.drawing.colours import heat_map
 from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration
 from vision_uq.settings.data import DataSettings
-from vision_uq.tasks.labelled import frames_for
+from vision_uq.workflows.labelled_frames import frames_for
 
 
 @pytest.fixture(scope="module")

@@ -28,13 +28,13 @@ def test_the_holdout_frames_are_scored_by_the_head_that_never_saw_them(street, t
     model = vision_uq.load(vision_uq.train("street_pose", street / "relocalisation", tmp_path, overrides), "cpu")
     frames = vision_uq.open_dataset(street / "relocalisation").split("train")
     trained_on = model.description.trained_on
-    holdout = frames.with_frames(x for x in frames.frames if x.name in trained_on.held_out)
-    twin = model.scorer_of(holdout)
+    holdout = frames.with_frames(x for x in frames.frames if x.name in trained_on.manifest.names("holdout"))
+    fold_model = model.scorer_of(holdout)
     assert model.scorer_of(frames) is model
-    assert len(model.references) == len(frames) == len(twin.references) + len(holdout)
-    assert not torch.equal(*(next(x.network.members[0].voter.parameters()) for x in (model, twin)))
+    assert len(model.references) == len(frames) == len(fold_model.references) + len(holdout)
+    assert not torch.equal(*(next(x.network.members[0].voter.parameters()) for x in (model, fold_model)))
 
     metrics = vision_uq.evaluate(model, tmp_path / "holdout", overrides=["split=holdout", "samples=40"])
-    errors = [np.linalg.norm(twin.predict(x.image).position - x.camera_to_world[:3, 3]) for x in holdout]
+    errors = [np.linalg.norm(fold_model.predict(x.image).position - x.camera_to_world[:3, 3]) for x in holdout]
     assert metrics["median_position_m"] == pytest.approx(np.median(errors), rel=1e-4)
     assert not [x for x in recwarn if "knows" in str(x.message)]

@@ -15,7 +15,8 @@ from vision_uq.cli.main import main
 from vision_uq.data.photos import digest
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
-from vision_uq.training.checkpoint import TrainingState
+from vision_uq.model_file import migrations
+from vision_uq.model_file.format import FORMAT_VERSION, ModelFile, read_model_file, write_model_file
 from vision_uq.training.learner import Learner
 from vision_uq.training.views import Views
 
@@ -50,26 +51,33 @@ def trained(tmp_path_factory):
 
 
 @pytest.fixture
-def record(trained):
-    return vision_uq.load(trained).description.trained_on.record
+def manifest(trained):
+    return vision_uq.load(trained).description.trained_on.manifest
 
 
-def test_frames_sort_as_numbers_so_that_splits_are_runs(tmp_path, record):
+def test_frames_sort_as_numbers_so_that_splits_are_runs(tmp_path, manifest):
     assert [x.name for x in vision_uq.open_dataset(folder(tmp_path, range(12)), None).frames] == [
         f"frame{number}" for number in range(12)
     ]
-    assert sorted({*range(20)} - {*numbers(record.trained + record.validated)}) == [7, 8, 17, 18]
-    assert record.calibrated == record.validated
+    assert sorted({*range(20)} - {*numbers(manifest.digests("trained") | manifest.digests("validated"))}) == [
+        7,
+        8,
+        17,
+        18,
+    ]
+    assert manifest.digests("calibrated") == manifest.digests("validated")
 
 
-def test_a_copy_under_other_names_is_tested_on_the_frames_that_are_new(trained, record, tmp_path):
+def test_a_copy_under_other_names_is_tested_on_the_frames_that_are_new(trained, manifest, tmp_path):
     copy = folder(tmp_path / "copy", range(22), "other_{}", ".bmp")
     with pytest.warns(VisionUQWarning, match="Left 16 of the 22 frames out.*trained on 14 and validated on 2"):
         metrics, names = evaluate(trained, tmp_path, copy)
     assert names == [f"other_{number}" for number in (7, 8, 17, 18, 20, 21)]
     assert metrics["known_frames"] == {"left_out": {"trained": 14, "validated": 2}, "scored": {}}
     assert "trained on 14" in (tmp_path / "report.html").read_text()
-    assert evaluate(trained, tmp_path, copy, split="holdout")[1] == [f"other_{x}" for x in numbers(record.validated)]
+    assert evaluate(trained, tmp_path, copy, split="holdout")[1] == [
+        f"other_{x}" for x in numbers(manifest.digests("validated"))
+    ]
 
 
 def test_other_photos_under_the_same_names_are_all_new(trained, tmp_path):
@@ -84,6 +92,7 @@ def test_other_photos_under_the_same_names_are_all_new(trained, tmp_path):
 def test_known_frames_that_are_asked_for_or_are_all_there_is_are_named(split, chosen, trained, tmp_path):
     with pytest.warns(VisionUQWarning, match="The model knows"):
         metrics, _ = evaluate(trained, tmp_path, folder(tmp_path / "data", chosen, "x{}"), split=split)
+    assert (metrics["split"], "verdict" in metrics) == ({"test": "train"}.get(split, split), False)
     assert (metrics["frames"], metrics["known_frames"]["scored"]["trained"]) == (len(chosen), min(len(chosen), 14))
 
 
@@ -98,12 +107,17 @@ def test_calibration_leaves_out_what_trained_and_a_test_what_calibrated(trained,
         assert evaluate(out, tmp_path, folder(tmp_path / "test", range(20, 23), "y{}"))[1] == ["y22"]
 
 
+def test_a_calibration_on_training_frames_alone_is_refused(trained, tmp_path):
+    with pytest.raises(vision_uq.DataError, match=r"trained on all 2 frames.*not seen"):
+        vision_uq.load(trained).calibrate(vision_uq.open_dataset(folder(tmp_path, [0, 1]), None))
+
+
 def test_a_fine_tuned_model_knows_what_its_parent_was_trained_on(trained, tmp_path):
     for split, chosen in {"train": range(20, 26), "val": [0, 26], "test": [1, 27]}.items():
         folder(tmp_path / "data" / split, chosen)
     with pytest.warns(VisionUQWarning, match="Left 1 of the 2 frames out of the calibration"):
         tuned = train(tmp_path / "data", tmp_path / "run", f"init={trained}")
-    assert numbers(vision_uq.load(tuned).description.trained_on.record.calibrated) == [26]
+    assert numbers(vision_uq.load(tuned).description.trained_on.manifest.digests("calibrated")) == [26]
     with pytest.warns(VisionUQWarning, match="trained on 1"):
         assert evaluate(tuned, tmp_path, None)[1] == ["test/frame27"]
 
@@ -124,14 +138,16 @@ def test_a_checkpoint_that_sorted_by_letter_resumes_with_its_own_splits(tmp_path
         older.setattr(Learner, "training_step", lambda self, batch: 1 / (1 - self.state.step) and step(self, batch))
         with pytest.raises(ZeroDivisionError):
             train(root, tmp_path / "run", "train.checkpoint_minutes=0")
-    state = TrainingState.load(tmp_path / "run/checkpoint.safetensors")
-    del state.recipe["order of frames"]
-    state.save(tmp_path / "run/checkpoint.safetensors")
+    file = read_model_file(path := tmp_path / "run/checkpoint.safetensors")
+    header = {**file.description, "task": file.task, "format_version": 1, "checkpoint_version": 1}
+    migrations.migrate(header, file.tensors, FORMAT_VERSION)
+    write_model_file(path, ModelFile(file.task, header | {"format_version": FORMAT_VERSION}, file.tensors))
+    (tmp_path / "run/.vision-uq.train.jsonl").unlink()
     resumed = train(root, tmp_path / "run", "resume=true")
-    assert vision_uq.load(resumed).description.trained_on == whole
+    assert vision_uq.load(resumed).description.trained_on.manifest == whole.manifest
     assert (
         sorted(evaluate(resumed, tmp_path, None)[1])
-        == sorted(whole.test_frames)
+        == sorted(whole.manifest.names("test"))
         != ["frame17", "frame18", "frame7", "frame8"]
     )
 

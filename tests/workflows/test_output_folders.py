@@ -117,11 +117,8 @@ def test_overwrite_leaves_nothing_stale_and_nothing_of_the_user_s_is_removed(pre
     assert left == ["labels/c.png.png", "labels/mine.png"] and not (tmp_path / "out/raw").exists()
 
 
-@pytest.mark.parametrize("has_ledger", [True, False])
-def test_earlier_outputs_are_not_read_as_photos_and_can_be_started_afresh(has_ledger, predict, tmp_path):
+def test_earlier_outputs_are_not_read_as_photos_and_can_be_started_afresh(predict, tmp_path):
     photo(tmp_path / "in/b.png"), predict(f"out={tmp_path / 'in/earlier'}"), (tmp_path / "in/b.png").unlink()
-    if not has_ledger:
-        (tmp_path / "in/earlier/.vision-uq.predict.jsonl").unlink()
     code, shown = predict()
     assert (code, "of an earlier run" in shown, column(tmp_path / "out")) == (0, True, ["a.png"])
     assert predict(f"out={tmp_path / 'in/earlier'}", "overwrite=true")[0] == 0

@@ -96,7 +96,7 @@ def test_a_crash_resumes_from_the_last_checkpoint_with_the_same_settings_only(tr
 
 
 def test_a_full_disk_leaves_the_earlier_model_whole_and_the_run_resumable(train, whole, tmp_path, monkeypatch):
-    (model := tmp_path / "model.safetensors").write_bytes(earlier := b"an earlier model")
+    (model := tmp_path / "model.safetensors").write_bytes(earlier := whole["relocalisation"].read_bytes())
     fsync = os.fsync
 
     def full_after_the_checkpoint(file):
@@ -110,5 +110,5 @@ def test_a_full_disk_leaves_the_earlier_model_whole_and_the_run_resumable(train,
         with pytest.raises(OSError, match="No space"):
             train(tmp_path, "overwrite=true")
     assert model.read_bytes() == earlier
-    assert not list(tmp_path.glob(".*"))
+    assert [path.name for path in tmp_path.glob(".*")] == [".vision-uq.train.jsonl"]
     assert same(weights(train(tmp_path, "resume=true")), weights(whole["segmentation"]))

@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score
 import vision_uq
 from tests.data.making import save
 from vision_uq.cli.main import main
-from vision_uq.training.roles import Roles
+from vision_uq.splits.roles import Roles
 
 SAMPLES = 3
 TINY = [
@@ -57,8 +57,9 @@ def rows(path):
 
 
 def test_every_frame_trains_and_calibrates_and_none_picks(model):
-    record = model.description.trained_on.record
-    assert (len(record.trained), record.validated, {*record.calibrated}) == (20, (), {*record.trained})
+    manifest = model.description.trained_on.manifest
+    trained = manifest.digests("trained")
+    assert (len(trained), manifest.digests("validated"), manifest.digests("calibrated")) == (20, set(), trained)
     result = model.predict(drawn(30)[0], SAMPLES)
     assert result.prediction_set(0.95).any(axis=0).all()
     assert result.abstain(0.02).any()

@@ -143,7 +143,7 @@ def _on_files(name: str, overrides: list[str]) -> None:
 
 
 def _summarise(metrics: dict[str, Any], folder: Path) -> None:
-    from vision_uq.tasks.registry import TASKS
+    from vision_uq.workflows.registry import TASKS
 
     if "single_pass" in metrics:
         print(f"{metrics['task']:<28}{'sampled':>10}{'single pass':>13}")

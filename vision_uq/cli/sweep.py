@@ -1,5 +1,6 @@
 """`--multirun`: Hydra sweeps over the values given, and its launcher says where each run trains."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,6 +16,7 @@ from vision_uq.config import Overrides, as_settings, compose, literal, own_hydra
 from vision_uq.runtime.errors import ConfigError, TrainingError, warn
 from vision_uq.settings.training import TrainSettings
 
+_TABLE = "sweep.csv"
 FLAGS = ("--multirun", "-m")
 # A run has its settings.json and its own logging.
 _QUIET = ("hydra.output_subdir=null", "hydra/job_logging=none", "hydra/hydra_logging=none", "hydra.job.chdir=false")
@@ -39,14 +41,27 @@ def sweep(arguments: Sequence[str]) -> Path:
     """Return the table of the runs' settings and metrics. If one diverges, the rest go on."""
     from vision_uq.runtime import processes
     from vision_uq.runtime.files import write_csv
-    from vision_uq.training.run_folder import RunFolder
+    from vision_uq.runtime.outputs import claimed
+    from vision_uq.training.run_folder import check_run_folder
 
     overrides, runs = Overrides.parse("train", arguments), planned_runs(arguments)
     if processes.count() > 1 and any(x.startswith("hydra/launcher") for x in overrides.hydra):
         raise ConfigError("Under torchrun all processes work on each run in turn. Leave hydra/launcher unset.")
-    for settings in runs:
-        RunFolder(settings)  # refuses to replace a model before any work is done
     folder = Path(runs[0].out).expanduser().parent.resolve()
+    with claimed(folder, "sweep", runs[0].overwrite) as outputs:
+        outputs.check(_TABLE)
+        for settings in runs:
+            check_run_folder(settings)
+        rows = _run_all(overrides, folder)
+        if processes.is_first():
+            write_csv(folder / _TABLE, rows)
+    if failed := [row["error"] for row in rows if row.get("error")]:
+        raise TrainingError(f"{len(failed)} of the {len(rows)} runs in {folder / _TABLE} diverged. {failed[0]}")
+    return folder / _TABLE
+
+
+def _run_all(overrides: Overrides, folder: Path) -> list[dict[str, Any]]:
+    """A row for each run, with the settings that vary and its metrics."""
     with own_hydra() as hydra:
         (jobs,) = hydra.multirun(
             "train",
@@ -58,15 +73,10 @@ def sweep(arguments: Sequence[str]) -> Path:
     varied = [key for key in given[0] if len({run[key] for run in given}) > 1]
     results = [job.return_value for job in jobs]
     columns = dict.fromkeys(key for result in results for key in result)
-    rows = [
+    return [
         {"folder": number} | {key: run[key] for key in varied} | {key: result.get(key) for key in columns}
         for number, (run, result) in enumerate(zip(given, results, strict=True))
     ]
-    if processes.is_first():
-        write_csv(folder / "sweep.csv", rows)
-    if failed := [result["error"] for result in results if "error" in result]:
-        raise TrainingError(f"{len(failed)} of the {len(jobs)} runs in {folder / 'sweep.csv'} diverged. {failed[0]}")
-    return folder / "sweep.csv"
 
 
 def _job(paths: dict[str, Any], folder: Path, config: DictConfig) -> dict[str, Any]:
@@ -78,7 +88,7 @@ def _job(paths: dict[str, Any], folder: Path, config: DictConfig) -> dict[str, A
         return train_and_validate(as_settings(config, paths | {"out": out}))
     except TrainingError as error:
         warn(str(error))
-        return {"error": str(error)}
+        return {"error": str(error).replace(f"{folder}{os.sep}", "")}
 
 
 def _is_hydra_s(override: str) -> bool:

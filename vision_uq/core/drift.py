@@ -38,13 +38,17 @@ class DriftMonitor:
             raise ConfigError(f"false_alarms is a probability between 0 and 1, such as 0.01, not {false_alarms}.")
         if not (isinstance(every, int) and every >= 1):
             raise ConfigError(f"every is a number of frames, at least 1, not {every}.")
-        self.false_alarms, self.every, self._limit = false_alarms, every, model.novelty_limit()
-        self.tolerated_share = max(TOLERATED_SHARE, self._limit.most_unusual(false_alarms / 2))
+        self.false_alarms = false_alarms
+        self.every = every
+        self.limit = model.novelty_limit()
+        self.tolerated_share = max(TOLERATED_SHARE, self.limit.most_unusual(false_alarms / 2))
         self.reset()
 
     def reset(self) -> None:
         """Start afresh, as after an alarm has been looked into. The chance of a false alarm starts afresh too."""
-        self.frames, self.drifted, self._winnings = 0, False, np.zeros(len(_BETS))
+        self.frames = 0
+        self.drifted = False
+        self._winnings = np.zeros(len(_BETS))
 
     def update(self, result: HasNovelty) -> bool:
         """Take the next result of the model's `predict`. True once the stream has drifted, and until `reset`."""
@@ -54,7 +58,7 @@ class DriftMonitor:
         self.frames += 1
         if not (skipped or self.drifted):
             unspent, stake = (earlier + 2) ** -0.5, (earlier + 1) ** -0.5 - (earlier + 2) ** -0.5
-            usual = not novelty > self._limit.usual  # a frame that was tracked on the map has none
+            usual = not novelty > self.limit.usual  # a frame that was tracked on the map has none
             gains = 1 - _BETS if usual else 1 + _BETS * (1 / self.tolerated_share - 1)
             self._winnings = (self._winnings + stake) * gains
             self.drifted = bool(self._winnings.mean() + unspent >= 2 / self.false_alarms)

@@ -1,4 +1,4 @@
-"""Cross-validation: every frame trains the model, and is scored by a twin of it that has not used that frame."""
+"""Cross-validation: every frame trains the model, and is scored by a fold model that has not used that frame."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -21,5 +21,5 @@ class Fold(Generic[Model]):
 
     @property
     def model(self) -> Model:
-        """A new twin of the whole model as it is now, which never saw `frames`."""
+        """A new copy of the whole model as it is now, which never saw `frames`."""
         return self.whole.without_fold(self.number, self.head)

@@ -18,16 +18,18 @@ from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.images import check_size
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.photos import ImageSource, as_photo, describe
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.data.tones import Tones
 from vision_uq.model_file.format import ModelFile, write_model_file
 from vision_uq.runtime.devices import choose_device, choose_precision, to_device
-from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.limits import input_size_fault
 from vision_uq.sampling.sampler import SamplingOptions
 from vision_uq.sampling.samples import Samples
-from vision_uq.splits.provenance import Provenance, SplitRecord, digests_of, screen
+from vision_uq.splits.manifest import Manifest, digests_of
+from vision_uq.splits.provenance import Provenance
+from vision_uq.splits.screening import screen
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +78,8 @@ class Predictor:
         self._told_of_one_pass = False
         # After cross-validation, the weights of the head that was trained without the `holdout` frames.
         self.holdout_head: dict[str, Tensor] = {}
+        # Where the training data lies, if `load` could tell. It is never saved.
+        self._data_folder: Path | None = None
         self.to(device)
 
     @property
@@ -111,73 +115,72 @@ class Predictor:
 
     def calibrate(self, frames: Frames, settings: Any = None) -> None:
         """Fit the calibration on an opened data set or on (photo, label) pairs. Those that trained it are left out."""
-        trained_on, frames = self.description.trained_on, self.as_dataset(frames)
+        frames = self.as_dataset(frames)
+        trained_on = self.description.trained_on
         model = self.scorer_of(frames)
-        frames = screen(frames, model.description.trained_on.record, ["trained"], "calibration").frames
-        if used := model._fit_calibration(frames, settings):
+        new = screen(frames, model.description.trained_on.manifest, ["trained"], "calibration").frames
+        if frames and not new:
+            raise DataError(
+                f"The model was trained on all {len(frames)} frames, so a calibration on them would make it too sure. "
+                "Give frames that it has not seen."
+            )
+        if used := model._fit_calibration(new, settings):
             self.description = replace(model.description, trained_on=trained_on)
-            self._set_record(replace(trained_on.record, calibrated=tuple(digests_of(used))))
+            self._set_manifest(trained_on.manifest.replacing("calibrated", digests_of(used)))
             self.set_window(frames.window, frames.bands)  # the calibration holds for photos that are read like these
 
     def scorer_of(self, frames: Dataset) -> Self:
-        """The model itself or, if it was cross-validated and these are all `holdout` frames, its twin without them."""
-        holdout = set(self.description.trained_on.record.holdout)
-        if not (holdout and len(frames) <= len(holdout) and holdout.issuperset(digests_of(frames))):
+        """The model itself or, if it was cross-validated and these frames are all of fold 0, that fold's model."""
+        manifest = self.description.trained_on.manifest
+        first_fold = manifest.digests("trained", fold=0)
+        if not (first_fold and first_fold.issuperset(digests_of(frames))):
             return self
         head = None
         if self.holdout_head:
             assert isinstance(self.network, Network)
-            (head := spare_head(self.network)).load_state_dict(self.holdout_head)
-        twin, record = self.without_fold(0, head), self.description.trained_on.record
-        trained = tuple(content for content in record.trained if content not in holdout)
-        twin._set_record(replace(record, trained=trained, holdout=()))
-        return twin
+            head = spare_head(self.network)
+            head.load_state_dict(self.holdout_head)
+        fold_model = self.without_fold(0, head)
+        fold_model._set_manifest(manifest.without_fold(0))
+        return fold_model
 
     def without_fold(self, number: int, head: Network | None) -> Self:
-        """A twin for cross-validation, with the `head` that was trained without that fold if there are weights."""
-        twin = copy.copy(self)
+        """A copy for cross-validation, with the `head` that was trained without that fold if there are weights."""
+        fold_model = copy.copy(self)
         if head is not None:
             assert isinstance(self.network, Network)
-            twin.source = NetworkSource(BorrowedTrunk(self.network, head), self.options, self.device)
-        return twin
+            fold_model.source = NetworkSource(BorrowedTrunk(self.network, head), self.options, self.device)
+        return fold_model
 
     @property
-    def tones(self) -> Tones:
+    def intensity(self) -> IntensityMapping:
         """How the model reads photos of more than 8 bits or 3 channels."""
-        return Tones(self.description.trained_on.window, self.description.trained_on.bands)
+        return IntensityMapping(self.description.trained_on.window, self.description.trained_on.bands)
 
     def set_window(self, window: Sequence[float] | None, bands: Sequence[int] | None = None) -> None:
         """Say which values (low, high) of 16-bit and float photos become black and white, and which `bands` to use.
 
         Training does this itself. It is for a wrapped network, an older file, or another camera. What is None stays.
         """
-        given, own = Tones.checked(window, bands), self.description.trained_on
+        given, own = IntensityMapping.checked(window, bands), self.description.trained_on
         trained_on = replace(own, window=given.window or own.window, bands=given.bands or own.bands)
         self.description = replace(self.description, trained_on=trained_on)
 
     def with_own_tones(self, data: Dataset) -> Dataset:
         """The data through the model's window and bands, unless the user gave it others."""
-        if data.window and not (data.window_given or self.tones.window):
-            warn(
-                f"The model has no window for the deep photos of {data.root}, so 16 bits keep their top 8. Their range "
-                f"is data.window=[{data.window[0]:g},{data.window[1]:g}], which the model's set_window stores."
-            )
-        return data.with_tones(
-            Tones(data.window if data.window_given else self.tones.window, data.bands or self.tones.bands)
-        )
+        window = data.window if data.window_given else self.intensity.window
+        return data.with_intensity(IntensityMapping(window, data.bands or self.intensity.bands))
 
     def read_photo(self, source: ImageSource) -> np.ndarray:
         """RGB uint8 (H, W, 3), as the model sees a path, a PIL image or an array."""
-        return as_photo(source, self.tones)
+        return as_photo(source, self.intensity)
 
     def record_training(self, frames: Frames) -> None:
         """Note that these frames trained the network, so that calibration and tests leave them out.
 
-        Training does this itself. It is for a wrapped network, and for a model file that has no split record.
+        Training does this itself. It is for a wrapped network, and for a model file that has no manifest of its frames.
         """
-        record = self.description.trained_on.record
-        trained = dict.fromkeys([*record.trained, *digests_of(self.as_dataset(frames))])
-        self._set_record(replace(record, trained=tuple(trained)))
+        self._set_manifest(self.description.trained_on.manifest.adding("trained", digests_of(self.as_dataset(frames))))
 
     def novelty_limit(self) -> NoveltyLimit:
         """Up to where a result's `novelty` is usual. If the model does not know, the error names the cure."""
@@ -211,8 +214,9 @@ class Predictor:
         """Return the frames that were used, or None if the calibration is as it was."""
         raise NotImplementedError
 
-    def _set_record(self, record: SplitRecord) -> None:
-        self.description = replace(self.description, trained_on=replace(self.description.trained_on, record=record))
+    def _set_manifest(self, manifest: Manifest) -> None:
+        trained_on = replace(self.description.trained_on, manifest=manifest)
+        self.description = replace(self.description, trained_on=trained_on)
 
     def _count(self, samples: Samples, wanted: int) -> int:
         """How many samples there will be. Without dropout it says so once, or zeros would pass for certainty."""

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -10,13 +11,15 @@ from typing import Any
 
 from vision_uq.data.dataset import Sample
 from vision_uq.data.images import AS_STORED, IMAGE_SUFFIXES, describe_files, is_stray, natural_key
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.pairs import any_photo
 from vision_uq.data.photos import describe
-from vision_uq.data.released_outputs import earlier_evaluation, earlier_prediction
-from vision_uq.data.tones import Tones
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.outputs import results_in
 from vision_uq.settings.commands import UnlabelledSettings
+
+# File systems take names of 255 bytes.
+_LONGEST_NAME = 240
 
 
 def paths_of(settings: UnlabelledSettings) -> tuple[Path, Path, Path]:
@@ -47,11 +50,12 @@ class Inputs:
 def find_inputs(source: Path, out: Path | None, suffixes: frozenset[str]) -> Inputs:
     """A file, or those of a folder tree. `out`, earlier results and other files are passed over, with a warning."""
     if not source.is_dir():
-        return Inputs({source.name: source})
-    inputs, seen = Inputs(), Counter[str]()
+        return Inputs({_usable_name(source.name): source})
+    inputs = Inputs()
+    seen = Counter[str]()
     paths = list(_walk(source, out and out.resolve(), suffixes, inputs, set()))
     for path in sorted(paths, key=lambda path: [natural_key(part) for part in (str(path.parent), path.name)]):
-        name = path.relative_to(source).as_posix()
+        name = "/".join(map(_usable_name, path.relative_to(source).parts))
         seen[name.casefold()] += 1
         inputs.files[name if seen[name.casefold()] == 1 else f"{name}~{seen[name.casefold()]}"] = path
     notes = [*inputs.unreadable]
@@ -66,12 +70,21 @@ def find_inputs(source: Path, out: Path | None, suffixes: frozenset[str]) -> Inp
     return inputs
 
 
+def _usable_name(name: str) -> str:
+    """One part of a path as valid Unicode, and short enough that a result's suffixes can be added to it."""
+    raw = os.fsencode(name)
+    name = raw.decode(errors="backslashreplace").replace("\\x", "%") if raw != name.encode(errors="ignore") else name
+    if len(name.encode()) <= _LONGEST_NAME:
+        return name
+    return f"{name.encode()[: _LONGEST_NAME - 20].decode(errors='ignore')}~{zlib.crc32(raw):08x}{Path(name).suffix[:8]}"
+
+
 def _walk(
     folder: Path, out: Path | None, suffixes: frozenset[str], inputs: Inputs, results: set[Path]
 ) -> Iterator[Path]:
     try:
         entries = {path: path.is_dir() for path in sorted(folder.iterdir())}
-        own = results_in(folder) or {*earlier_prediction(folder), *earlier_evaluation(folder)}
+        own = results_in(folder)
     except OSError as error:
         inputs.unreadable.append(f"Cannot read the folder {folder}: {error.strerror}. Allow it, and run again.")
         return
@@ -94,7 +107,7 @@ def _walk(
 class Photos:
     """Samples without labels, from a folder tree or from a sequence of paths, images, arrays or tensors."""
 
-    def __init__(self, photos: Any, tones: Tones = AS_STORED) -> None:
+    def __init__(self, photos: Any, intensity: IntensityMapping = AS_STORED) -> None:
         if isinstance(photos, str | os.PathLike):
             if not (folder := Path(photos).expanduser()).is_dir():
                 raise DataError(f"There is no folder at {folder}. Give a folder of photos, or a list of them.")
@@ -103,7 +116,9 @@ class Photos:
             photos = list(photos)
         if not hasattr(photos, "__len__") or getattr(photos, "shape", (0,))[2:] == (3,):
             raise DataError(f"Expected a folder, a list of photos or labelled frames, not {describe(photos)}.")
-        self._photos, self._tones, self._turn = photos, tones, threading.Lock()
+        self._photos = photos
+        self._intensity = intensity
+        self._turn = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._photos)
@@ -111,4 +126,4 @@ class Photos:
     def __getitem__(self, index: int) -> Sample:
         with self._turn:  # a user's sequence may keep a file open
             photo = self._photos[index]
-        return Sample(str(index), any_photo(photo.image if isinstance(photo, Sample) else photo, self._tones))
+        return Sample(str(index), any_photo(photo.image if isinstance(photo, Sample) else photo, self._intensity))

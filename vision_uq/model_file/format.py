@@ -29,9 +29,12 @@ _TORCH_STARTS = (b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x0
 
 @dataclass(frozen=True)
 class ModelFile:
+    """`data_folder` is where the file says that its training data is. It is never written."""
+
     task: str
     description: Mapping[str, Any]
     tensors: Mapping[str, Tensor]
+    data_folder: Path | None = None
 
 
 def write_model_file(path: Path, model: ModelFile) -> None:
@@ -62,7 +65,9 @@ def read_model_file(path: Path) -> ModelFile:
             raise ModelFileError(f"{path} is damaged: it fails its checksum. Copy it again.")
         migrations.migrate(header, tensors, FORMAT_VERSION)
         del header["format_version"]
-        return ModelFile(header.pop("task"), header, tensors)
+        task = header.pop("task")
+        data_folder = header.pop("data_folder", None)
+        return ModelFile(task, header, tensors, data_folder)
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError, AttributeError) as error:
         with path.open("rb") as start:
             if start.read(4).startswith(_TORCH_STARTS) and path.suffix.lower() != ".zip":

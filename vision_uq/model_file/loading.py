@@ -25,6 +25,7 @@ from vision_uq.sampling.foreign import OutputChoice
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.segmentation.wrapping import wrapped_segmenter
 from vision_uq.settings.commands import ModelFileSettings, SamplingSettings, UnlabelledSettings
+from vision_uq.splits.data_folder import find_data_folder
 
 _DESCRIPTIONS: dict[str, Any] = {Segmenter.task: SegmenterDescription, Relocaliser.task: RelocaliserDescription}
 _WEIGHTS = ("network.", "holdout_head.", "unknown.", "references.")
@@ -70,6 +71,7 @@ def load(
         with _blaming_the_file(path), torch.random.fork_rng(devices=[]):
             model = Segmenter(description) if file.task == Segmenter.task else build_relocaliser(description)
             model.load_tensors(dict(file.tensors))
+    model._data_folder = file.data_folder or find_data_folder(Path(path).expanduser().parent, description.trained_on)
     model.to(device, precision=precision, memory_budget=memory_budget, chunk_size=chunk_size, fast=fast)
     if fast and isinstance(model, Segmenter) and not model.coarse:
         warn(
@@ -81,24 +83,14 @@ def load(
 
 def load_for_command(settings: ModelFileSettings, device: str) -> Segmenter | Relocaliser:
     """The model that a command's settings name, set to sample as they say."""
+    if not settings.checkpoint:
+        raise ConfigError("Say which model to use, with checkpoint=FILE.")
     module = call_named(settings.module, "module") if settings.module else None
     options = sampling_options(settings) if isinstance(settings, SamplingSettings) else {}
-    model = load(settings.checkpoint or "", device, module=module, **options)
+    model = load(settings.checkpoint, device, module=module, **options)
     if isinstance(settings, UnlabelledSettings):
         model.set_window(getattr(settings, "window", None), getattr(settings, "bands", None))
     return model
-
-
-def new_model_file(checkpoint: str | None, out: str | None, overwrite: bool) -> Path:
-    """Where a command that changes a model may write it."""
-    if not (checkpoint and out):
-        raise ConfigError(
-            "Say which model to start from and where to write the new one, with checkpoint=FILE out=FILE."
-        )
-    path = Path(out).expanduser()
-    if path.is_dir() or (path.exists() and not overwrite):
-        raise ConfigError(f"{path} exists. Name a new file, or replace a model file with overwrite=true.")
-    return path
 
 
 def sampling_options(settings: SamplingSettings) -> dict[str, Any]:

@@ -259,7 +259,7 @@ class Relocaliser(Predictor):
 
     def _outside_fold(self, number: int) -> np.ndarray:
         """A mask over the references. Those that were added since training are in no fold."""
-        folds = np.array(self.description.trained_on.folds[: len(self.references)])
+        folds = np.array(self.description.trained_on.manifest.folds[: len(self.references)])
         return np.r_[folds != number, np.ones(len(self.references) - len(folds), bool)]
 
     def _references_of(self, frames: Dataset) -> ReferenceViews:

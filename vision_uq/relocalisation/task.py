@@ -86,7 +86,7 @@ def adapt_data(model: Relocaliser, data: Dataset) -> Dataset:
     distances = model.references.distance_to_nearest(torch.from_numpy((training or data).poses[:, :3, 3]))
     if distances.quantile(0.25) > (1e-4 if training else 1) * radius:
         warn(
-            f"{data.root} seems to be another scene than the model's ({model.description.trained_on.root}), or another "
+            f"{data.root} seems to be another scene than the model's, or another "
             "walk through it. The figures hold only if both are in one world frame."
         )
     return data

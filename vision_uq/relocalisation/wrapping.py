@@ -37,7 +37,7 @@ def wrap_relocaliser(
         raise ConfigError(f"A relocaliser needs size=(height, width), and its units are 'metres' or '{UNSCALED}'.")
     world = SceneFrame(tuple(map(tuple, np.eye(4).tolist())), 1.0)
     description = RelocaliserDescription(
-        WrappedSettings.of(net, output), Preprocessing.checked(size, mean, std), Provenance("", "", 0), world, units
+        WrappedSettings.of(net, output), Preprocessing.checked(size, mean, std), Provenance(), world, units
     )
     return wrapped_relocaliser(description, net, output)
 

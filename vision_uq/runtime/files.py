@@ -5,17 +5,18 @@ import json
 import math
 import os
 import uuid
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 # By folder, what is asked before a file in it takes its name: given that name and the finished file, it may refuse.
-_guards: dict[Path, Callable[[Path, Path], None]] = {}
+_guards: dict[Path, Callable[[Path, Path], object]] = {}
 
 
 @contextmanager
-def guarding(folder: Path, admit: Callable[[Path, Path], None]) -> Iterator[None]:
+def guarding(folder: Path, admit: Callable[[Path, Path], object]) -> Iterator[None]:
     """Within the block, and in any thread, `replacing` calls `admit` for each file below `folder`."""
     _guards[folder] = admit
     try:
@@ -28,7 +29,8 @@ def guarding(folder: Path, admit: Callable[[Path, Path], None]) -> Iterator[None
 def replacing(path: Path, guarded: bool = True) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp{path.suffix[:8]}")  # some writers go by the suffix
+    # Some writers go by the suffix.
+    temporary = path.with_name(f".{_tag(path.name)}{uuid.uuid4().hex[8:]}.tmp{path.suffix[:8]}")
     try:
         yield temporary
         if guarded and (admit := next(filter(None, map(_guards.get, path.parents)), None)):
@@ -38,10 +40,18 @@ def replacing(path: Path, guarded: bool = True) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
-def remove_leftovers(folder: Path) -> None:
-    """Delete the temporary files that a killed process left in `folder`."""
-    for path in folder.glob(f".{'[0-9a-f]' * 32}.tmp*"):
+def remove_leftovers(folder: Path, below: str = "", of: str | None = None) -> None:
+    """Delete the temporary files that a killed process left in `folder`: all, or those `of` one name.
+
+    `below` is a pattern for subfolders, such as `**/`.
+    """
+    digit = "[0-9a-f]"
+    for path in folder.glob(f"{below}.{_tag(of) if of else digit * 8}{digit * 24}.tmp*"):
         path.unlink()
+
+
+def _tag(name: str) -> str:
+    return f"{zlib.crc32(os.fsencode(name)):08x}"
 
 
 def write_bytes(path: Path, content: bytes, durable: bool = False) -> None:
@@ -54,7 +64,7 @@ def write_bytes(path: Path, content: bytes, durable: bool = False) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode())
+    write_bytes(path, text.encode(errors="replace"))  # a file's name need not be valid Unicode
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 from torch import Tensor
 
 from vision_uq.core.pipeline import Arrays, Batch, Job, batches, run
-from vision_uq.core.task import Evaluation
 from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.data.images import write_image
 from vision_uq.data.stress import CorruptedFrames
@@ -27,6 +26,7 @@ from vision_uq.segmentation.report.sections import segmentation_sections
 from vision_uq.segmentation.report.stress import segmentation_stress_section
 from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.settings.commands import EvalSettings
+from vision_uq.task import Evaluation
 
 _WAYS = ("sampled ", "single ")
 

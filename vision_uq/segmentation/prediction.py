@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from vision_uq.core.pipeline import Arrays, Batch, Job
-from vision_uq.core.task import Prediction
 from vision_uq.data.dataset import Sample
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.calibration import not_calibrated
@@ -24,6 +23,7 @@ from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.segmentation.unknown.content import content_of_photo
 from vision_uq.segmentation.unknown.objects import count_objects
 from vision_uq.settings.commands import FALSE_ALARMS, DecisionSettings, PredictSettings
+from vision_uq.task import Prediction
 
 logger = logging.getLogger(__name__)
 

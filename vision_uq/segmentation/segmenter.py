@@ -47,7 +47,8 @@ from vision_uq.segmentation.unknown.detector import Detector, Sighting
 from vision_uq.segmentation.unknown.fitting import Fitter
 from vision_uq.segmentation.unknown.limits import Limits, UnknownCalibration, not_fitted
 from vision_uq.settings.commands import OVERLAP
-from vision_uq.splits.provenance import Provenance, digests_of
+from vision_uq.splits.manifest import digests_of
+from vision_uq.splits.provenance import Provenance
 
 DEFAULT_TILE = (512, 512)
 # A tiled model learns what is familiar from about this many crops.
@@ -205,7 +206,7 @@ class Segmenter(Predictor):
             used += digests_of(frames)
         found = calibrator.fit()
         self.description = replace(self.description, calibration=found.full, fast_calibration=found.fast)
-        self._set_record(replace(self.description.trained_on.record, calibrated=tuple(used)))
+        self._set_manifest(self.description.trained_on.manifest.replacing("calibrated", used))
 
     def fit_novelty(
         self, photos: Frames | Sequence[ImageSource] | str | os.PathLike[str], forget: bool = False
@@ -216,7 +217,7 @@ class Segmenter(Predictor):
         Give the training photos, or those of a new site: all that they show counts as known from then on. So does
         what was known before, unless `forget` is set. Training calls this itself. The labels do not change.
         """
-        samples = self.as_dataset(photos) if has_labels(photos) else Photos(photos, self.tones)  # type: ignore[arg-type]
+        samples = self.as_dataset(photos) if has_labels(photos) else Photos(photos, self.intensity)  # type: ignore[arg-type]
         void = samples.ignore_index if isinstance(samples, Dataset) else VOID
         preprocessing, each = self.description.preprocessing, min(4, 1 + _FAMILIAR_CROPS // max(1, len(samples)))
         seen = Crops(samples, preprocessing.scaled_size, each) if self.tiled else samples

@@ -50,7 +50,7 @@ def wrap_segmenter(
     description = SegmenterDescription(
         WrappedSettings.of(net, output, activation),
         Preprocessing.checked(size, mean, std),
-        Provenance("", "", 0, ignore_index=ignore_index, classes=names),
+        Provenance(ignore_index=ignore_index, classes=names),
         names,
         class_colours(names),
     )

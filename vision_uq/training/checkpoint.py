@@ -18,11 +18,13 @@ from vision_uq.runtime.files import undefined_as_none
 class TrainingState:
     """All that the remaining steps depend on, apart from the order of the examples, which follows from the seed.
 
-    `recipe` holds the settings and the data that it is valid for. `weights` are the network's and the loss's, and
-    `best_weights` those of the best validation. `optimiser` is keyed `PARAMETER.NAME`, and `random` `RANK.DEVICE`.
+    `recipe` holds the settings and the data that it is valid for. The `pinned` settings replace those of the command
+    that resumes it. `weights` are the network's and the loss's, and `best_weights` those of the best validation.
+    `optimiser` is keyed `PARAMETER.NAME`, and `random` `RANK.DEVICE`.
     """
 
     recipe: dict[str, Any]
+    pinned: dict[str, Any] = field(default_factory=dict)
     losses: list[float] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
     best_cost: float = math.inf
@@ -44,19 +46,26 @@ class TrainingState:
         tensors = {f"{group}.{name}": x for group, members in groups.items() for name, x in members.items()}
         tensors["losses"] = torch.tensor(self.losses, dtype=torch.float64)
         tensors["best_cost"] = torch.tensor(self.best_cost, dtype=torch.float64)
-        description = {"recipe": self.recipe, "history": undefined_as_none(self.history), "scaler": self.scaler}
+        description = {
+            "recipe": self.recipe,
+            "pinned": self.pinned,
+            "history": undefined_as_none(self.history),
+            "scaler": self.scaler,
+        }
         write_model_file(path, ModelFile(CHECKPOINT, description, tensors))
 
     @classmethod
     def load(cls, path: Path) -> "TrainingState":
         file = read_model_file(path)
-        described, tensors = file.description, {name: x.clone() for name, x in file.tensors.items()}
+        described = file.description
+        tensors = {name: x.clone() for name, x in file.tensors.items()}
         if file.task != CHECKPOINT:
             raise ModelFileError(f"{path} is a finished model, and not a checkpoint. Move it.")
         history = [{key: math.nan if x is None else x for key, x in row.items()} for row in described["history"]]
         weights = take_group(tensors, "weights")
         return cls(
             described["recipe"],
+            described["pinned"],
             tensors["losses"].tolist(),
             history,
             float(tensors["best_cost"]),

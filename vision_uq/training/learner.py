@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from lightning.fabric import Fabric
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from vision_uq.core.network import Network
 from vision_uq.core.predictor import take_group
@@ -61,7 +62,9 @@ class _Loss(nn.Module):
 
     def forward(self, inputs: Features, targets: np.ndarray) -> torch.Tensor:
         """The members of an ensemble take equal parts of the batch, and their losses add up."""
-        frozen, members, losses = self.frozen_features(inputs), self.network.members, []
+        frozen = self.frozen_features(inputs)
+        members = self.network.members
+        losses = []
         for index, member in enumerate(members):
             own = slice(index * len(targets) // len(members), (index + 1) * len(targets) // len(members))
             outputs = member.training_outputs({name: x[own] for name, x in frozen.items()})
@@ -87,7 +90,10 @@ class Learner:
         picks: bool = True,
     ) -> None:
         self._picks = picks
-        self.network, self.objective, self.state, self._settings = network, objective, state, settings
+        self.network = network
+        self.objective = objective
+        self.state = state
+        self._settings = settings
         self._loss = _Loss(network, objective, preprocessing)
         if state.weights:
             self._loss.load_state_dict(state.weights)
@@ -95,10 +101,13 @@ class Learner:
 
     def begin(self, fabric: Fabric) -> None:
         """Set up the optimiser and the random state as they were after the last step."""
-        state, self._fabric, self._device = self.state, fabric, fabric.device
+        state = self.state
+        self._fabric = fabric
+        self._device = fabric.device
         optimiser = _optimiser(self.network, self.objective.to(self._device), self._settings, state.optimiser)
-        self._rates = [group["lr"] for group in optimiser.param_groups]
         self._wrapped, self._optimiser = fabric.setup(self._loss.train(), optimiser)
+        taken = state.step
+        self._schedule = LambdaLR(self._optimiser, lambda since: learning_rate(self._settings, taken + since))
         if state.scaler:
             fabric.strategy.precision.load_state_dict(state.scaler)
         if random := take_group(state.random, str(processes.rank())):
@@ -107,7 +116,8 @@ class Learner:
                 torch.get_device_module(self._device).set_rng_state(random[self._device.type], self._device)
 
     def training_step(self, batch: Example) -> None:
-        (inputs, targets), state, settings = batch, self.state, self._settings
+        inputs, targets = batch
+        state, settings = self.state, self._settings
         loss = self._wrapped(self._uploaded(inputs), targets)
         mean = fmean(processes.gather(loss.item())) / len(self.network.members)
         if not math.isfinite(mean):
@@ -119,9 +129,8 @@ class Learner:
         if settings.clip_gradient:
             limit = settings.clip_gradient * math.sqrt(len(self.network.members))
             self._fabric.clip_gradients(self._wrapped, self._optimiser, max_norm=limit, error_if_nonfinite=False)
-        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
-            group["lr"] = rate * learning_rate(settings, state.step)
         self._optimiser.step()
+        self._schedule.step()
         state.losses.append(mean)
 
     @torch.no_grad()
@@ -145,7 +154,8 @@ class Learner:
         diverged, scored = processes.anywhere(not finite, scored)
         if diverged or not (scored or _all_finite(self._loss.state_dict().values())):
             raise Diverged("the outputs are not finite")
-        state, found = self.state, Validation(math.inf, {})
+        state = self.state
+        found = Validation(math.inf, {})
         if scored:
             found = self.objective.validation(processes.gather(self.objective.observed))
         since = int(state.history[-1]["step"]) if state.history else 0
@@ -156,10 +166,12 @@ class Learner:
 
     def capture(self) -> TrainingState:
         """The state, with all that it takes to resume. Every process must call this."""
-        state, random = self.state, {"cpu": torch.get_rng_state()}
+        state = self.state
+        random = {"cpu": torch.get_rng_state()}
         if self._device.type != "cpu":
             random[self._device.type] = torch.get_device_module(self._device).get_rng_state(self._device)
-        state.weights, state.scaler = self._copy_weights(), self._fabric.strategy.precision.state_dict()
+        state.weights = self._copy_weights()
+        state.scaler = self._fabric.strategy.precision.state_dict()
         if any(processes.anywhere(not _all_finite(state.weights.values()))):
             raise Diverged("the weights are not finite")
         moments = self._optimiser.state_dict()["state"]

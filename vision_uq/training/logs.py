@@ -9,20 +9,32 @@ from lightning.fabric.loggers import Logger, TensorBoardLogger
 
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import write_csv
-from vision_uq.settings.training import TrainSettings
-from vision_uq.settings.values import flatten
+from vision_uq.settings.training import OptimisationSettings, TrainSettings
+from vision_uq.settings.values import flatten, without_folders
 from vision_uq.training.checkpoint import TrainingState
 from vision_uq.training.learner import learning_rate
 
+STEPS, HISTORY = "steps.csv", "history.csv"
+
 
 class TrainingLog:
-    """Follows `state` inside a `with` block. What an interrupted run logged after its last checkpoint is replaced."""
+    """Follows `state` inside a `with` block. What an interrupted run logged after its last checkpoint is replaced.
 
-    def __init__(self, folder: Path, settings: TrainSettings, state: TrainingState, loggers: Sequence[Logger]) -> None:
-        self._folder, self._settings, self._state = folder, settings.train, state
+    The tables are written as it goes only if it is `live`.
+    """
+
+    def __init__(
+        self, folder: Path, settings: TrainSettings, state: TrainingState, loggers: Sequence[Logger], live: bool
+    ) -> None:
+        self._folder = folder
+        self._settings = settings.train
+        self._state = state
+        self._live = live
         own = [*loggers, *(_build_logger(name, entry) for name, entry in settings.logger.items())]
         # A logger's arguments may hold its key.
-        shown = {key: value for key, value in flatten(settings).items() if not key.startswith("logger.")}
+        shown = {
+            key: value for key, value in without_folders(flatten(settings)).items() if not key.startswith("logger.")
+        }
         for logger in own:
             logger.log_hyperparams(shown)
         board = TensorBoardLogger(folder, "tensorboard", "", purge_step=state.step + 1, flush_secs=10)
@@ -37,7 +49,7 @@ class TrainingLog:
 
     def note_step(self) -> None:
         state = self._state
-        groups = {"train": self._row(state.step)}
+        groups = {"train": _row(self._settings, state, state.step)}
         if state.history and state.history[-1]["step"] == state.step:
             groups["validation"] = {name: x for name, x in state.history[-1].items() if name != "loss"}
         metrics = {f"{group}/{name}": x for group, row in groups.items() for name, x in row.items() if name != "step"}
@@ -47,12 +59,18 @@ class TrainingLog:
     def flush(self) -> None:
         for logger in self._loggers:
             logger.save()
-        write_csv(self._folder / "steps.csv", map(self._row, range(1, self._state.step + 1)))
-        write_csv(self._folder / "history.csv", self._state.history)
+        if self._live:
+            write_curves(self._folder, self._settings, self._state)
 
-    def _row(self, step: int) -> dict[str, float]:
-        rate = self._settings.learning_rate * learning_rate(self._settings, step - 1)
-        return {"step": step, "loss": self._state.losses[step - 1], "learning_rate": rate}
+
+def write_curves(folder: Path, settings: OptimisationSettings, state: TrainingState) -> None:
+    write_csv(folder / STEPS, (_row(settings, state, step + 1) for step in range(state.step)))
+    write_csv(folder / HISTORY, state.history)
+
+
+def _row(settings: OptimisationSettings, state: TrainingState, step: int) -> dict[str, float]:
+    rate = settings.learning_rate * learning_rate(settings, step - 1)
+    return {"step": step, "loss": state.losses[step - 1], "learning_rate": rate}
 
 
 def _build_logger(name: str, entry: Any) -> Logger:

@@ -58,7 +58,9 @@ def fit(
     Each process caches, trains on and validates its own share of the frames. Each of the `fold_heads` is trained
     beside the model's own, without the frames of its fold. Unless validation `picks`, the last weights are the best.
     """
-    train, preprocessing, network = settings.train, model.description.preprocessing, model.network
+    train = settings.train
+    preprocessing = model.description.preprocessing
+    network = model.network
     assert isinstance(network, Network)
     network = HeadEnsemble([*network.members, *fold_heads]) if fold_heads else network
     if train.batch_size % processes.count() or len(frames) < processes.count():
@@ -98,22 +100,26 @@ def _descend(
     folder: RunFolder,
     loggers: Sequence[Logger],
 ) -> None:
-    train, rank, threads = settings.train, processes.rank(), _threads(settings.train, model.device)
+    train = settings.train
+    rank = processes.rank()
+    threads = _threads(train, model.device)
     precision = training_precision(train.precision, model.device)
     batch = len(learner.network.members) * train.batch_size // processes.count()
     with ExitStack() as cleanup:
         log = None
         if processes.is_first():
-            log = cleanup.enter_context(TrainingLog(folder.path, settings, learner.state, loggers))
+            # The tables of an earlier model stay until this one replaces it.
+            live = not folder.model.exists()
+            log = cleanup.enter_context(TrainingLog(folder.path, settings, learner.state, loggers, live))
         source: Callable[[int, int], Example] = LiveViews(views)
         validation: Indexed[Example] = plain_views
         if settings.cache.views > 0 and learner.network.has_frozen_part:
-            store = folder.path / f".features{rank}"
+            store = folder.path / f".vision-uq.features{rank}"
             cleanup.callback(shutil.rmtree, store, ignore_errors=True)
             if settings.cache.folder:
                 store = Path(settings.cache.folder, f"process{rank}" if rank else "").expanduser()
-            room, keep = settings.cache.memory_gb * 1e9, bool(settings.cache.folder)
-            cache = FeatureCache(model, precision, room, store, keep, settings.cache.half)
+            room = settings.cache.memory_gb * 1e9
+            cache = FeatureCache(model, precision, room, store, bool(settings.cache.folder), settings.cache.half)
             # A short run would never see the later views.
             count = min(settings.cache.views, -(-train.steps * batch // len(views)))
             if settings.cache.most_views:
@@ -121,7 +127,7 @@ def _descend(
             source = CachedViews(cache.examples(views, count, "Caching training features"), len(views))
             validation = cache.examples(plain_views, 1, "Caching validation features")
         schedule: Indexed[Example] = Schedule(source, len(views), train.steps * batch, settings.seed + rank)
-        if folds := model.description.trained_on.folds:
+        if folds := model.description.trained_on.manifest.folds:
             own = _frames_of_members(folds, len(learner.network.members))
             schedule = FoldSchedule(source, own, batch // len(own), train.steps, settings.seed + rank)
         learner.begin(cleanup.enter_context(launched_fabric(model.device, precision)))
@@ -131,7 +137,8 @@ def _descend(
 
 def _frames_of_members(folds: Sequence[int], members: int) -> list[np.ndarray]:
     """Places among this process's frames. The last members are the folds' heads, and the others take every frame."""
-    own, heads = np.array(folds[processes.share()]), max(folds) + 1
+    own = np.array(folds[processes.share()])
+    heads = max(folds) + 1
     frames = [np.flatnonzero(own != fold) for fold in range(heads - members, heads)]
     if not all(map(len, frames)):
         raise ConfigError("There are too few frames to cross-validate in so many processes. Set data.folds=0.")
@@ -147,7 +154,9 @@ def _take_steps(
     log: TrainingLog | None,
 ) -> None:
     """After Ctrl-C or SIGTERM, the step ends and a checkpoint is written."""
-    state, saved, count = learner.state, time.monotonic(), settings.validations
+    state = learner.state
+    saved = time.monotonic()
+    count = settings.validations
     validate_after = {-(-settings.steps * (n + 1) // count) for n in range(count)}
     with deferred_signals() as signals, Progress("Training", settings.steps, state.step) as progress:
         for batch in batches:

@@ -3,106 +3,161 @@
 import hashlib
 import json
 import logging
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from vision_uq.core.predictor import Predictor
 from vision_uq.data.dataset import Dataset
+from vision_uq.model_file.migrations.checkpoint import readings_of
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.runtime.files import remove_leftovers, write_json
+from vision_uq.runtime.files import write_json
+from vision_uq.runtime.outputs import Outputs, claimed
 from vision_uq.settings.training import TrainSettings
-from vision_uq.settings.values import flatten
+from vision_uq.settings.values import as_override, flatten, with_values, without_folders
+from vision_uq.splits.data_folder import POINTER, note_data_folder
+from vision_uq.splits.training import TrainingSplits
 from vision_uq.training.checkpoint import TrainingState
+from vision_uq.training.logs import HISTORY, STEPS, write_curves
 
 logger = logging.getLogger(__name__)
 
+MODEL, CHECKPOINT, LAST_GOOD = "model.safetensors", "checkpoint.safetensors", "last_good.safetensors"
+_SETTINGS = "settings.json"
+# How each of a run's files begins.
+_BEGINNINGS = {
+    **dict.fromkeys((MODEL, CHECKPOINT, LAST_GOOD), rb'.{8}\{"__metadata__":\{"vision_uq"'),
+    STEPS: rb"step,loss,learning_rate\r\n",
+    HISTORY: rb"step,loss[,\r]|$",
+    _SETTINGS: rb'\{\s+"out": .*"seed": .*"device": .*"overwrite": ',
+}
 # Settings that say where and how a run is carried out, and not what it learns.
 _FREE = {
     "out", "device", "overwrite", "resume", "data.root",
     "cache.folder", "cache.memory_gb", "train.workers", "train.checkpoint_minutes",
 }  # fmt: skip
-_ORDER = "order of frames"
-
-
-def _is_free(key: str) -> bool:
-    return key in _FREE or key.startswith("logger.")
+_FRAMES, _PROCESSES = "list of frames and classes", "number of processes"
 
 
 class RunFolder:
-    """Making one refuses to replace earlier work unasked. `finished` says that there is nothing left to resume."""
+    """Making one refuses to replace earlier work unasked.
 
-    def __init__(self, settings: TrainSettings) -> None:
-        self._settings, self.path = settings, Path(settings.out).expanduser()
-        self.model, self.checkpoint, self.last_good = (
-            self.path / f"{name}.safetensors" for name in ("model", "checkpoint", "last_good")
-        )
-        self._record = self.path / "settings.json"
-        self._resuming = settings.resume and self.checkpoint.exists()
+    `finished` says that there is nothing left to resume. `settings` are those to train with: a checkpoint may pin some.
+    """
+
+    def __init__(self, settings: TrainSettings, outputs: Outputs) -> None:
+        self.settings = settings
+        self.path = outputs.folder
+        self.model = self.path / MODEL
+        self.checkpoint = self.path / CHECKPOINT
+        self.last_good = self.path / LAST_GOOD
         self.finished = False
+        self._outputs = outputs
         self._state: TrainingState | None = None
-        if self._resuming or settings.overwrite:
-            return
+        if settings.resume and self.checkpoint.exists():
+            self._state = TrainingState.load(self.checkpoint)
+            self.settings = with_values(settings, self._state.pinned)
+            if self.settings != settings:
+                logger.info("The checkpoint keeps its own model and splits, whatever the settings say of them.")
+        elif not settings.overwrite:
+            self._refuse_earlier_run()
+        if not self.finished:
+            self._own_unlisted_run()
+            outputs.check(*_BEGINNINGS, POINTER)
+
+    def split(self, data: Dataset, divide: Callable[[Dataset], TrainingSplits]) -> TrainingSplits:
+        """Divide the data as the checkpoint's run did, if there is one."""
+        recipe = self._state.recipe if self._state else {}
+        for reading in readings_of(data, recipe):
+            splits = divide(reading)
+            if recipe.get(_FRAMES) in (None, _fingerprint(splits)):
+                return splits
+        raise ConfigError(
+            f"The run in {self.path} had another list of frames and classes. Resume it on the data that it was "
+            "started with, or choose another out=DIR."
+        )
+
+    def begin(self, splits: TrainingSplits) -> TrainingState:
+        """The checkpoint's state if the run resumes, and otherwise a new one."""
+        recipe = _what_is_learnt(self.settings) | {_FRAMES: _fingerprint(splits), _PROCESSES: processes.count()}
+        state = self._state or TrainingState(recipe)
+        self._require_same(state.recipe, recipe)
+        if len(set(processes.gather(state.step))) > 1:
+            raise ConfigError(f"Not every process sees {self.checkpoint}. Put out=DIR on a shared file system.")
+        if self.settings.resume:
+            logger.info("Resuming after step %d." if self._state else "No checkpoint, so from step %d.", state.step)
+        return state
+
+    def conclude(self, model: Predictor, state: TrainingState, data_folder: Path) -> None:
+        """Replace the checkpoint, and any earlier run, by the finished model. Every process must call this."""
+        with self._outputs.staged() as staging:
+            if processes.is_first():
+                model.save(staging / MODEL)
+                write_json(staging / _SETTINGS, without_folders(asdict(self.settings)))
+                note_data_folder(staging / POINTER, self.path, data_folder)
+                if state.step:
+                    write_curves(staging, self.settings.train, state)
+
+    def _refuse_earlier_run(self) -> None:
         if self.checkpoint.exists():
             raise ConfigError(
                 f"{self.path} holds an unfinished run. Add resume=true, or start anew with overwrite=true."
             )
-        if self.model.exists() and not (settings.resume and self._record.exists()):
+        if not self.model.exists():
+            return
+        if not (self.settings.resume and self._is_a_run_s(_SETTINGS) and self._is_a_run_s(MODEL)):
             raise ConfigError(
                 f"{self.path} holds a finished model. Choose another out=DIR, or replace it with overwrite=true."
             )
-        if self.model.exists():
-            self._require_same(flatten(json.loads(self._record.read_bytes())), flatten(settings))
-            self.finished = True
+        earlier = json.loads((self.path / _SETTINGS).read_bytes())
+        self._require_same(_what_is_learnt(earlier), _what_is_learnt(self.settings))
+        self.finished = True
 
-    @property
-    def sorts_by_number(self) -> bool:
-        """Whether frame2 comes before frame10. An older checkpoint's order, and so its splits, went by letter."""
-        return not self._resuming or _ORDER in self._saved_state().recipe
+    def _own_unlisted_run(self) -> None:
+        """A run that is copied to another machine often loses its hidden ledger, and must resume all the same."""
+        if self._is_a_run_s(CHECKPOINT) or self._is_a_run_s(MODEL):
+            for name in _BEGINNINGS.keys() - self._outputs.names:
+                if self._is_a_run_s(name):
+                    self._outputs.own(name, self.path / name)
 
-    @property
-    def predates_folds(self) -> bool:
-        """Whether it resumes an older checkpoint, whose run held frames out whatever the experiment does now."""
-        return self._resuming and "data.folds" not in self._saved_state().recipe
-
-    @property
-    def predates_windows(self) -> bool:
-        """Whether it resumes an older checkpoint, whose 16-bit photos kept their top 8 bits."""
-        return self._resuming and "data.window" not in self._saved_state().recipe
-
-    def begin(self, frames: Dataset, held_out: Dataset) -> TrainingState:
-        """The checkpoint's state if the run resumes, and otherwise a new one."""
-        data = [frames.classes, *([frame.name for frame in part.frames] for part in (frames, held_out))]
-        recipe = {key: value for key, value in flatten(self._settings).items() if not _is_free(key)}
-        recipe["list of frames and classes"] = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
-        recipe["number of processes"] = processes.count()
-        recipe[_ORDER] = "by number"
-        state = self._saved_state() if self._resuming else TrainingState(recipe)
-        self._require_same(state.recipe, recipe)
-        if len(set(processes.gather(state.step))) > 1:
-            raise ConfigError(f"Not every process sees {self.checkpoint}. Put out=DIR on a shared file system.")
-        if self._settings.resume:
-            logger.info("Resuming after step %d." if self._resuming else "No checkpoint, so from step %d.", state.step)
-        self.path.mkdir(parents=True, exist_ok=True)
-        if processes.is_first():
-            remove_leftovers(self.path)
-        return state
-
-    def conclude(self, model: Predictor) -> None:
-        """The checkpoint goes last, so that a failure here loses nothing."""
-        model.save(self.model)
-        write_json(self._record, asdict(self._settings))
-        self.checkpoint.unlink(missing_ok=True)
-
-    def _saved_state(self) -> TrainingState:
-        self._state = self._state or TrainingState.load(self.checkpoint)
-        return self._state
+    def _is_a_run_s(self, name: str) -> bool:
+        if not (self.path / name).is_file():
+            return False
+        with (self.path / name).open("rb") as file:
+            return bool(re.match(_BEGINNINGS[name], file.read(8192), re.DOTALL))
 
     def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-        """A setting that only one side has is from another release, unless the run depends on it."""
-        for key in (key for key in earlier if key in now and not _is_free(key) and earlier[key] != now[key]):
+        if differing := [key for key in earlier if key in now and earlier[key] != now[key]]:
+            key = differing[0]
+            cure = " ".join(as_override(key, earlier[key]) for key in differing if key != _PROCESSES)
             raise ConfigError(
                 f"The run in {self.path} had another {key}: {earlier[key]}, not {now[key]}. Resume it as it was "
-                "started, or choose another out=DIR."
+                f"started{cure and ', with '}{cure}, or choose another out=DIR."
             )
+
+
+@contextmanager
+def run_folder(settings: TrainSettings) -> Iterator[RunFolder]:
+    """Hold `settings.out` for a training run."""
+    with claimed(Path(settings.out).expanduser(), "train", settings.overwrite) as outputs:
+        yield RunFolder(settings, outputs)
+
+
+def check_run_folder(settings: TrainSettings) -> None:
+    """Raise what training would, where the run's folder holds earlier work or files of the user's."""
+    with run_folder(settings):
+        pass
+
+
+def _what_is_learnt(settings: TrainSettings | dict[str, Any]) -> dict[str, Any]:
+    flat = without_folders(flatten(settings))
+    return {key: value for key, value in flat.items() if key not in _FREE and not key.startswith("logger.")}
+
+
+def _fingerprint(splits: TrainingSplits) -> str:
+    names = ([frame.name for frame in part.frames] for part in (splits.frames, splits.held_out))
+    return hashlib.sha256(json.dumps([splits.frames.classes, *names]).encode()).hexdigest()[:12]

@@ -2,26 +2,26 @@
 
 from pathlib import Path
 
-from vision_uq.model_file.loading import load_for_command, new_model_file
-from vision_uq.runtime.errors import warn
+from vision_uq.model_file.loading import load_for_command
+from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.outputs import new_file
 from vision_uq.settings.commands import CalibrateSettings
-from vision_uq.tasks.labelled import frames_for
-from vision_uq.tasks.registry import TASKS
+from vision_uq.workflows.labelled_frames import frames_for, is_training_folder
+from vision_uq.workflows.registry import TASKS
 
 
 def calibrate(settings: CalibrateSettings) -> Path:
     """Write the new file, and return its path."""
-    out = new_model_file(settings.checkpoint, settings.out, settings.overwrite)
+    out = new_file(settings.out, settings.overwrite)
     model = load_for_command(settings, settings.device)
     frames = frames_for(model, settings.data, settings.split)
-    trained_on = model.description.trained_on
-    # With a split record, the model itself leaves such frames out.
-    if (
-        not trained_on.record.trained
-        and settings.split in ("train", "all")
-        and str(frames.root.resolve()) == trained_on.root
-    ):
-        warn("The model was trained on these frames, so this calibration will make it too sure.")
+    # With a manifest, the model itself leaves such frames out.
+    knows_its_frames = bool(model.description.trained_on.manifest.digests("trained"))
+    if not knows_its_frames and settings.split in ("train", "all") and is_training_folder(model, frames.root):
+        raise ConfigError(
+            "The model was trained on these frames, so a calibration on them would make it too sure. Use split=val, "
+            "or other frames."
+        )
     TASKS[model.task].recalibrate(model, frames, settings.samples)
     model.save(out)
     return out

@@ -11,7 +11,7 @@ from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.files import write_csv, write_text
 from vision_uq.runtime.outputs import claimed
 from vision_uq.settings.commands import CompareSettings
-from vision_uq.tasks.registry import TASKS
+from vision_uq.workflows.registry import TASKS
 
 
 def compare(settings: CompareSettings) -> Path:
@@ -19,7 +19,8 @@ def compare(settings: CompareSettings) -> Path:
     if len(settings.runs) < 2 or not settings.out:
         raise ConfigError("Name at least two evaluations and where to write, with runs=[DIR,DIR] out=DIR.")
     folders = [_evaluation_in(Path(run).expanduser()) for run in settings.runs]
-    names, out = settings.names or _names(folders), Path(settings.out).expanduser()
+    names = settings.names or _names(folders)
+    out = Path(settings.out).expanduser()
     if len(set(folders)) < len(folders) or not len(folders) == len(names) == len(set(names)):
         raise ConfigError("Each run must be another folder, with a name of its own.")
     page, table = out / "report.html", out / "comparison.csv"
@@ -32,20 +33,18 @@ def compare(settings: CompareSettings) -> Path:
         raise DataError(f"The runs are of different tasks ({', '.join(sorted(tasks))}), and cannot be compared.")
     task = tasks.pop()
     facts = {
-        name: f"{folder}: {metrics['frames']} {metrics['split']} frames, {metrics['samples']} samples"
-        for folder, (name, metrics) in zip(folders, runs.items(), strict=True)
+        name: f"{metrics['frames']} {metrics['split']} frames, {metrics['samples']} samples"
+        for name, metrics in runs.items()
     }
     if len({_frame_names(folder) for folder in folders}) > 1:
         facts["take care"] = "The runs were scored on different frames, so their figures are not comparable."
         warn(facts["take care"])
     keys = dict.fromkeys(key for found in runs.values() for key, x in found.items() if not isinstance(x, dict | list))
-    with claimed(out, "compare", settings.overwrite) as outputs:
-        if outputs.is_new and table.is_file() and table.read_bytes().startswith(b"run,task,split,"):
-            outputs.adopt([table, page])  # of a release without a ledger
-        outputs.check(table.name, page.name)
-        write_csv(table, ({"run": name} | {key: metrics.get(key) for key in keys} for name, metrics in runs.items()))
+    with claimed(out, "compare", settings.overwrite) as outputs, outputs.staged() as staging:
+        rows = ({"run": name} | {key: metrics.get(key) for key in keys} for name, metrics in runs.items())
+        write_csv(staging / table.name, rows)
         sections = TASKS[task].comparison_sections(runs)
-        write_text(page, render_page(f"{task.capitalize()} runs compared", facts, sections))
+        write_text(staging / page.name, render_page(f"{task.capitalize()} runs compared", facts, sections))
     return page
 
 
@@ -57,13 +56,14 @@ def _evaluation_in(folder: Path) -> Path:
 
 
 def _names(folders: list[Path]) -> list[str]:
-    """The paths without the beginning and the end that they all share."""
-    parts = [folder.parts for folder in folders]
-    start, end = (
-        len([*takewhile(lambda level: len(set(level)) == 1, zip(*paths, strict=False))])
-        for paths in (parts, [own[::-1] for own in parts])
-    )
-    return ["/".join(own[start : len(own) - end]) or own[start - 1] for own in parts]
+    """The fewest levels that tell the paths apart, just above the end that they all share."""
+    upwards = [folder.parts[::-1] for folder in folders]
+    shared = len([*takewhile(lambda level: len(set(level)) == 1, zip(*upwards, strict=False))])
+    for stop in range(shared + 1, max(map(len, upwards)) + 1):
+        names = ["/".join(parts[shared:stop][::-1]) for parts in upwards]
+        if len(set(names)) == len(names):
+            return names
+    return [folder.name for folder in folders]
 
 
 def _metrics(folder: Path) -> dict[str, Any]:

@@ -10,14 +10,17 @@ from vision_uq.data.images import image_files, read_image
 from vision_uq.data.street.writing import UNKNOWNS, film_street, write_street
 from vision_uq.model_file.loading import load
 from vision_uq.report.front_page import write_front_page
+from vision_uq.runtime.outputs import claimed
 from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.settings.commands import EvalSettings, PredictSettings
 from vision_uq.settings.data import DataSettings
 from vision_uq.settings.training import TrainSettings
-from vision_uq.training.run_folder import RunFolder
+from vision_uq.training.run_folder import check_run_folder
 from vision_uq.workflows.evaluate import evaluate, output_folder
 from vision_uq.workflows.predict import predict
 from vision_uq.workflows.train import train
+
+_PICTURE = "demo.png"
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,16 @@ def demo(runs: Mapping[str, TrainSettings]) -> Demo:
         task: replace(settings, out=str(out / task), data=replace(settings.data, root=str(street / task)))
         for task, settings in runs.items()
     }
-    for settings in runs.values():
-        RunFolder(settings)  # refuses to replace a model before any work is done
-    write_street(street)
-    film_street(street / "drive.mp4")
+    with claimed(out, "demo") as outputs:
+        outputs.check(_PICTURE)
+        for settings in runs.values():
+            check_run_folder(settings)
+        write_street(street)
+        film_street(street / "drive.mp4")
+        return _train_and_use(runs, out, street)
+
+
+def _train_and_use(runs: Mapping[str, TrainSettings], out: Path, street: Path) -> Demo:
     metrics, models = {}, {}
     for task, settings in runs.items():
         models[task] = str(train(settings))
@@ -56,7 +65,7 @@ def demo(runs: Mapping[str, TrainSettings]) -> Demo:
     sights = {
         "Review queue": out / SEGMENTATION / "predicted" / "review.html",
         "Tracked path": out / RELOCALISATION / "predicted" / "path.png",
-        "Picture": out / "demo.png",
+        "Picture": out / _PICTURE,
     }
     _draw(sights["Picture"], models[SEGMENTATION], street / UNKNOWNS / "images", sights["Tracked path"])
     return Demo(metrics, sights)

@@ -5,26 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from vision_uq.core.predictor import Frames, Predictor
-from vision_uq.core.task import Evaluation
-from vision_uq.data.dataset import SEGMENTATION
+from vision_uq.data.dataset import SEGMENTATION, Dataset
 from vision_uq.data.pairs import IN_MEMORY
-from vision_uq.data.released_outputs import earlier_evaluation
 from vision_uq.model_file.loading import load_for_command
 from vision_uq.report.page import render_page
 from vision_uq.runtime import processes
-from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError, warn
 from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, write_text
 from vision_uq.runtime.outputs import claimed
 from vision_uq.segmentation.unknown.evaluation import evaluate_unknowns, open_unknowns
 from vision_uq.settings.commands import FALSE_ALARMS, EvalSettings, StressSettings
 from vision_uq.settings.data import DataSettings
-from vision_uq.splits.provenance import ROLES, Screened, count_roles, screen
-from vision_uq.tasks.labelled import frames_for, is_tested_on_val
-from vision_uq.tasks.registry import TASKS
+from vision_uq.splits.choosing import is_tested_on_val
+from vision_uq.splits.manifest import USES, Manifest
+from vision_uq.splits.screening import Screened, count_uses, screen
+from vision_uq.task import Evaluation
+from vision_uq.workflows.labelled_frames import frames_for
+from vision_uq.workflows.registry import TASKS
 
 REPORT_NAME = "report.html"
 # The frames that each split must not hold. `train` and `all` ask for known frames, which are then only named.
-_BARRED = {"test": ROLES, "val": ("trained",), "holdout": ("trained",)}
+_BARRED = {"test": USES, "val": ("trained",), "holdout": ("trained",)}
 
 
 def output_folder(settings: EvalSettings) -> Path:
@@ -36,59 +37,73 @@ def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Fra
     """Write the files, and return the content of `metrics.json`. `model` and `frames` replace those of the settings."""
     if not (settings.checkpoint or (model and settings.out)):
         raise ConfigError("Say which model to evaluate, with checkpoint=FILE. One in memory needs out=DIR.")
-    model, out = model or load_for_command(settings, settings.device), output_folder(settings)
+    model = model or load_for_command(settings, settings.device)
     if model.task != SEGMENTATION and settings.false_alarms != FALSE_ALARMS:
         raise ConfigError("false_alarms is for segmentation models only.")
-    with claimed(out, "eval") as outputs:
-        if outputs.is_new:
-            outputs.adopt(earlier_evaluation(out), removable=lambda name: "/" not in name)
+    with claimed(output_folder(settings), "eval") as outputs:
         outputs.check("metrics.json", "frames.csv", REPORT_NAME)
-        metrics = _evaluate(replace(settings, out=str(out)), model, frames)
-        outputs.remove_stale()
-    return metrics
+        with outputs.staged() as staging:
+            return _evaluate(settings, model, frames, staging)
 
 
-def _evaluate(settings: EvalSettings, model: Predictor, frames: Frames | None) -> dict[str, Any]:
-    out = output_folder(settings)
+def _evaluate(settings: EvalSettings, model: Predictor, frames: Frames | None, out: Path) -> dict[str, Any]:
     unknowns = model.with_own_tones(open_unknowns(model, settings.unknowns)) if settings.unknowns else None
     if unknowns and not settings.data.root and frames is None:
         if (settings.split, settings.data, settings.stress) != (EvalSettings.split, DataSettings(), StressSettings()):
             raise ConfigError(
                 "split, data.* and stress.* are for labelled frames. Beside unknowns=, add data.root=DIR."
             )
-        return _write(
-            settings, model, Screened(unknowns, {}, {}), "unknowns", evaluate_unknowns(model, unknowns, settings, out)
-        )
+        evaluation = evaluate_unknowns(model, unknowns, settings, out)
+        return _write(replace(settings, split="unknowns"), model, Screened(unknowns, {}, {}), evaluation, out)
     data = frames_for(model, settings.data, settings.split) if frames is None else model.as_dataset(frames)
     if frames is None and settings.split == "test" and is_tested_on_val(data):
         settings = replace(settings, split="val")
     model = model.scorer_of(data)
-    screened = screen(data, model.description.trained_on.record, _BARRED.get(settings.split, ()), "evaluation")
+    screened, split = _screened(data, model.description.trained_on.manifest, settings.split)
+    settings = replace(settings, split=split)
     evaluation = TASKS[model.task].evaluate(model, screened.frames, settings, out)
     if unknowns:
-        extra, (first, *rest) = evaluate_unknowns(model, unknowns, settings, out), evaluation.sections
+        extra = evaluate_unknowns(model, unknowns, settings, out)
+        first, *rest = evaluation.sections
         evaluation = Evaluation(extra.metrics | evaluation.metrics, evaluation.rows, [first, *extra.sections, *rest])
         if processes.is_first():
             write_csv(out / "unknowns.csv", extra.rows)
-    return _write(settings, model, screened, settings.split, evaluation)
+    return _write(settings, model, screened, evaluation, out)
+
+
+def _screened(data: Dataset, manifest: Manifest, split: str) -> tuple[Screened, str]:
+    """The frames to score, and the split to report them as. Frames that the model knows are never called a test."""
+    screened = screen(data, manifest, _BARRED.get(split, ()), "evaluation")
+    if not screened.frames:
+        split = "train" if "trained" in screened.left_out else "val"
+        screened = Screened(data, {}, screened.left_out)
+    elif "trained" not in screened.kept:
+        return screened, split
+    warn(
+        f"The model knows {sum(screened.kept.values())} of the {len(screened.frames)} frames: "
+        f"{count_uses(screened.kept)}. They are reported as '{split}', and say nothing of new photos."
+    )
+    return screened, split
 
 
 def _write(
-    settings: EvalSettings, model: Predictor, screened: Screened, split: str, evaluation: Evaluation
+    settings: EvalSettings, model: Predictor, screened: Screened, evaluation: Evaluation, out: Path
 ) -> dict[str, Any]:
-    data, out = screened.frames, output_folder(settings)
+    data, split = screened.frames, settings.split
     run = {"task": model.task, "split": split, "frames": len(data), "samples": None, "seed": settings.seed}
     known = {"left_out": screened.left_out, "scored": screened.kept}
     metrics = undefined_as_none({**run, "fast": model.fast, "known_frames": known, **evaluation.metrics})
-    if verdict := TASKS[model.task].verdict(metrics):
+    # A verdict speaks of new photos, of which the training frames say nothing.
+    if verdict := None if "trained" in screened.kept else TASKS[model.task].verdict(metrics):
         metrics["verdict"] = asdict(verdict)
-    members, precision = model.description.model.members, str(model.precision).removeprefix("torch.")
+    members = model.description.model.members
+    precision = str(model.precision).removeprefix("torch.")
     kind = model.description.model.architecture + (f", an ensemble of {members}" if members > 1 else "")
     facts = {
-        "model": f"{settings.checkpoint or 'in memory'} ({kind})",
-        "data": f"{'in memory' if data.format == IN_MEMORY else data.root}, {len(data)} {split} frames",
-        "left out, as not new": screened.left_out and count_roles(screened.left_out),
-        "scored, though not new": screened.kept and count_roles(screened.kept),
+        "model": f"{Path(settings.checkpoint or 'in memory').name} ({kind})",
+        "data": f"{'in memory' if data.format == IN_MEMORY else data.root.resolve().name}, {len(data)} {split} frames",
+        "left out, as not new": screened.left_out and count_uses(screened.left_out),
+        "scored, though not new": screened.kept and count_uses(screened.kept),
         "sampling": f"{metrics['samples']} samples, seed {settings.seed}, {precision} on {model.device}"
         + (", fast" if model.fast else ""),
     }

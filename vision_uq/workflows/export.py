@@ -11,7 +11,7 @@ from vision_uq.model_file.loading import load_for_command
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.files import write_bytes
 from vision_uq.settings.commands import ExportSettings
-from vision_uq.tasks.registry import TASKS
+from vision_uq.workflows.registry import TASKS
 
 logger = logging.getLogger(__name__)
 

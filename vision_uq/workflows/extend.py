@@ -13,7 +13,7 @@ from vision_uq.data.formats import READERS
 from vision_uq.data.opening import read_folder, require_split
 from vision_uq.data.readers.reading import Reading
 from vision_uq.geometry.cameras import Camera
-from vision_uq.model_file.loading import load, new_model_file
+from vision_uq.model_file.loading import load
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.mapping.capture import Capture
 from vision_uq.relocalisation.mapping.extension import place_in_map, require_same_frame
@@ -21,8 +21,9 @@ from vision_uq.relocalisation.mapping.settings import ExtendSettings
 from vision_uq.relocalisation.mapping.structure import read_shots, require_pycolmap
 from vision_uq.relocalisation.mapping.tables import HOW_TO_FILM, UNPLACED
 from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.outputs import new_file
 from vision_uq.settings.data import DataSettings
-from vision_uq.splits.provenance import digests_of
+from vision_uq.splits.manifest import digests_of
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _POSED = ("seven_scenes", "cambridge", "posenet_list", "colmap", "nerfstudio", "
 
 def extend(settings: ExtendSettings) -> Path:
     """Write the new file, and return its path."""
-    out = new_model_file(settings.checkpoint, settings.out, settings.overwrite)
+    out = new_file(settings.out, settings.overwrite)
     if not settings.input:
         raise ConfigError("Say what to add, with input=VIDEO|FOLDER.")
     model, source = load(settings.checkpoint or "", settings.device), Path(settings.input).expanduser()
@@ -50,7 +51,7 @@ def extend(settings: ExtendSettings) -> Path:
 
 def _posed_frames(model: GeometricRelocaliser, folder: Path, camera: Camera | None) -> Dataset:
     """Its training split, if it has splits."""
-    data = read_folder(reading := Reading(folder), None, camera, None, model.tones)
+    data = read_folder(reading := Reading(folder), None, camera, None, model.intensity)
     reading.problems.raise_first()
     frames = data if data.made_splits else require_split(data, "train")
     require_same_frame(model, frames)
@@ -61,8 +62,8 @@ def _placed_frames(
     model: GeometricRelocaliser, source: Path, camera: Camera | None, scratch: Path, settings: ExtendSettings
 ) -> Dataset:
     require_pycolmap()
-    chosen = Capture(source, None, model.tones).keep_frames(folder := scratch / "images", settings.spacing)
-    shots = read_shots(folder, [name for name in chosen if not chosen[name]], camera, model.camera, model.tones)
+    chosen = Capture(source, None, model.intensity).keep_frames(folder := scratch / "images", settings.spacing)
+    shots = read_shots(folder, [name for name in chosen if not chosen[name]], camera, model.camera, model.intensity)
     if not (piece := place_in_map(model, shots, scratch, settings.seed) if shots else {}):
         raise DataError(f"No frame of {source} connects with the map. Begin where it has views. {HOW_TO_FILM}")
     reasons = {name: reason or UNPLACED for name, reason in chosen.items() if name not in piece}
@@ -74,7 +75,7 @@ def _placed_frames(
 
 def _add(model: GeometricRelocaliser, frames: Dataset) -> None:
     frames, trained_on = model.as_dataset(frames), model.description.trained_on
-    known = set(trained_on.record.trained)
+    known = trained_on.manifest.digests("trained")
     new = {
         content: frame for content, frame in zip(digests_of(frames), frames.frames, strict=True) if content not in known
     }
@@ -87,6 +88,6 @@ def _add(model: GeometricRelocaliser, frames: Dataset) -> None:
     else:
         warn("No new photo could be localised without its neighbours, so the calibration is unchanged.")
     # An older file's record is empty, and half a record would pass for a whole one.
-    record = replace(trained_on.record, trained=(*trained_on.record.trained, *new)) if known else trained_on.record
-    trained_on = replace(trained_on, frames=len(model.map), record=record)
+    manifest = trained_on.manifest.adding("trained", new) if known else trained_on.manifest
+    trained_on = replace(trained_on, frames=len(model.map), manifest=manifest)
     model.description = replace(model.description, trained_on=trained_on)

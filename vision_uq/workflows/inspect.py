@@ -9,7 +9,10 @@ from vision_uq.data.readers.reading import Problems
 from vision_uq.report.inspection import describe_data, picture_of_data
 from vision_uq.runtime.errors import VisionUQWarning
 from vision_uq.runtime.files import write_bytes
+from vision_uq.runtime.outputs import claimed
 from vision_uq.settings.commands import InspectSettings
+
+_PICTURE = "inspection.png"
 
 
 @dataclass(frozen=True)
@@ -24,14 +27,16 @@ class Inspection:
 
 def inspect(settings: InspectSettings) -> Inspection:
     problems = Problems()
-    with warnings.catch_warnings(record=True) as caught:
+    out = Path(settings.out).expanduser()
+    with claimed(out, "inspect") as outputs, warnings.catch_warnings(record=True) as caught:
+        outputs.check(_PICTURE)
         warnings.simplefilter("always", VisionUQWarning)
         data = read_data(settings.data, problems)
         findings = check_frames(data, problems)
         report_duplicates(findings.digests)
-        data, picture = data.with_frames(findings.frames), None
-        if data:
-            picture = Path(settings.out).expanduser() / "inspection.png"
+        data = data.with_frames(findings.frames)
+        picture = out / _PICTURE if data else None
+        if picture:
             write_bytes(picture, picture_of_data(data))
     notes = [str(warning.message) for warning in caught if warning.category is VisionUQWarning]
     notes += [f"Left out, one of the frames {why}: {at}" for why, places in problems.left_out.items() for at in places]

@@ -93,7 +93,7 @@ class _Stages:
         return True
 
     def restart(self) -> None:
-        self.outputs.remove(self.outputs.names)
+        self.outputs.remove_stale()
         self.done = {}
 
     def note(self, **facts: Any) -> None:

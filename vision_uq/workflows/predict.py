@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +11,33 @@ import numpy as np
 
 from vision_uq.core.pipeline import Arrays, Job, run
 from vision_uq.core.predictor import Predictor
-from vision_uq.core.task import Prediction
 from vision_uq.data.dataset import Sample
 from vision_uq.data.images import IMAGE_SUFFIXES, write_image
 from vision_uq.data.unlabelled import find_inputs, paths_of
 from vision_uq.data.videos import VIDEO_SUFFIXES, Video, writing_video
 from vision_uq.model_file.loading import load_for_command
+from vision_uq.prediction.drift_column import DriftColumn
+from vision_uq.prediction.journal import NOTE, TABLE, Journal, describe_run, require_same_run
+from vision_uq.prediction.reading import Failures, Outcome, read_photos
 from vision_uq.runtime import processes
-from vision_uq.runtime.background import prefetched
+from vision_uq.runtime.background import in_threads, prefetched
 from vision_uq.runtime.errors import DataError
-from vision_uq.runtime.files import replacing, write_csv
-from vision_uq.runtime.outputs import Outputs, claimed
+from vision_uq.runtime.files import replacing, write_csv, write_json
+from vision_uq.runtime.outputs import claimed
 from vision_uq.runtime.progress import track
 from vision_uq.settings.commands import PredictSettings
-from vision_uq.tasks.drifting import DriftWatch
-from vision_uq.tasks.journal import NOTE, TABLE, Journal, claim, comes_from
-from vision_uq.tasks.registry import TASKS
-from vision_uq.tasks.unlabelled import Failures, Outcome, read_photos
+from vision_uq.task import Prediction
+from vision_uq.workflows.registry import TASKS
 
-# From frames to their names and predictions, of which the maps are written by then.
-Predict = Callable[[Iterable[Sample]], Iterator[tuple[str, Prediction]]]
+
+@dataclass(frozen=True)
+class _Written:
+    """A frame whose `files` are in place. The `overlay` of a video's frame is left for its film."""
+
+    name: str
+    row: dict[str, Any]
+    files: list[str]
+    overlay: np.ndarray | None
 
 
 def predict(settings: PredictSettings) -> Outcome:
@@ -40,95 +46,135 @@ def predict(settings: PredictSettings) -> Outcome:
     inputs = find_inputs(source, out, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
     model = load_for_command(settings, settings.device)
     job = TASKS[model.task].prediction_job(model, settings)
+    origin = describe_run(checkpoint, source, settings)
     with claimed(out, "predict", settings.overwrite) as outputs:
-        outcome = _predict(model, job, inputs.files, outputs, claim(outputs, checkpoint, source, settings), settings)
-    return replace(outcome, failures=[*inputs.unreadable, *outcome.failures], passed_over=len(inputs.passed_over))
+        outputs.check(NOTE, TABLE)
+        if settings.overwrite and outputs.names:
+            with outputs.staged() as staging:
+                outcome, _ = _predict(model, job, inputs.files, staging, origin, settings)
+        else:
+            # Results take their places one by one, so that an interrupted run can go on.
+            require_same_run(outputs, origin)
+            outcome, current = _predict(model, job, inputs.files, out, origin, settings)
+            if processes.is_first():
+                # The photos of a folder that cannot be read may still be there, so their results stay.
+                outputs.remove_stale(keep=lambda name: name in current or bool(inputs.unreadable and "/" in name))
+    failures = [*inputs.unreadable, *outcome.failures]
+    return replace(outcome, table=out / TABLE, failures=failures, passed_over=len(inputs.passed_over))
 
 
 def _predict(
     model: Predictor,
     job: Job[Prediction],
     inputs: dict[str, Path],
-    outputs: Outputs,
+    out: Path,
     origin: dict[str, Any],
     settings: PredictSettings,
-) -> Outcome:
-    out, failures, journals = outputs.folder, Failures(), {}
-    for name, path in inputs.items():
-        try:
-            journals[name] = Journal(out, name, path, origin)
-        except DataError as error:
-            failures.note(name, path, error)
-    wanted = {name: journal for name, journal in journals.items() if settings.overwrite or not journal.is_finished}
+) -> tuple[Outcome, set[str]]:
+    """Bring `out` up to date. Beside the outcome, return the files there that belong to the present inputs."""
+    failures = Failures()
+    journals = _open_journals(inputs, out, origin, failures)
+    wanted = [name for name, journal in journals.items() if not journal.is_finished]
     processes.wait()  # until all have seen the same files as unfinished
-    for journal in wanted.values() if processes.is_first() else ():
-        journal.forget()
-    # A changed video may have fewer frames than before, and a changed photo may no longer be readable.
-    outputs.remove(name for name in outputs.names if comes_from(name, wanted))
-    stills, videos = (
-        [x for x in wanted if (inputs[x].suffix.lower() in VIDEO_SUFFIXES) == kind] for kind in (False, True)
-    )
+    if processes.is_first():
+        write_json(out / NOTE, origin)
+
+    def predicting(samples: Iterable[Sample], are_photos: bool = False) -> Iterator[_Written]:
+        return run(_writing(job, out, journals if are_photos else {}), samples, model.device, settings.batch_size)
+
+    videos = [name for name in wanted if inputs[name].suffix.lower() in VIDEO_SUFFIXES]
+    stills = [name for name in wanted if inputs[name].suffix.lower() not in VIDEO_SUFFIXES]
     photos = {name: inputs[name] for name in stills[processes.share()]}
-
-    def predicting(are_photos: bool) -> Predict:
-        return partial(run, _writing(job, out, are_photos), device=model.device, size=settings.batch_size)
-
-    for name, found in track(predicting(True)(read_photos(model, photos, failures)), "Predicting", len(photos)):
-        journals[name].write([{"name": name, "frame": None, "time_s": None, **found.row}])
+    for found in track(predicting(read_photos(model, photos, failures), are_photos=True), "Predicting", len(photos)):
+        row = {"name": found.name, "frame": None, "time_s": None, **found.row}
+        journals[found.name].write([{"row": row, "files": found.files}])
     for name in videos[processes.share()]:
         try:
-            video = Video(inputs[name], model.tones)
-            journals[name].write(_video_rows(predicting(False), video, name, out, settings.overlays))
-            if video.damage:
-                journals[name].note_damage(video.damage)
+            journals[name].forget()
+            journals[name].write(_video_lines(predicting, model, inputs[name], name, out, settings.overlays))
         except DataError as error:
             failures.note(name, inputs[name], error)
-    failed, drift = failures.of_all_processes(inputs), DriftWatch(model)
+    failed = failures.of_all_processes(inputs)
     finished = [journal for name, journal in journals.items() if name not in failed]
+    if not finished:
+        raise DataError(f"No input could be read. The first: {next(iter(failed.values()))}")
+    drift = DriftColumn(model)
     if processes.is_first():
         write_csv(out / TABLE, drift.follow(_rows(finished)))
         TASKS[model.task].conclude_prediction(model, settings, _rows(finished), out)
-    # What stands in the folder itself speaks of all inputs, and so is out of date unless it was written again.
-    outputs.remove_stale(keep=lambda name: "/" in name or name == NOTE)
+    damage = [message for journal in finished for message in journal.read("damage")]
     done, skipped = len({*wanted} - {*failed}), len(journals) - len(wanted)
-    damage = filter(None, (journal.damage for journal in finished))
-    return Outcome(out / TABLE, done, skipped, [*failed.values(), *damage], drift.verdict)
+    outcome = Outcome(out / TABLE, done, skipped, [*failed.values(), *damage], drift.verdict)
+    return outcome, {name for journal in finished for name in journal.files()}
+
+
+def _open_journals(
+    inputs: dict[str, Path], out: Path, origin: dict[str, Any], failures: Failures
+) -> dict[str, Journal]:
+    def open_journal(name: str) -> Journal | None:
+        try:
+            return Journal(out, name, inputs[name], origin)
+        except DataError as error:
+            failures.note(name, inputs[name], error)
+            return None
+
+    journals = track(in_threads(open_journal, list(inputs)), "Recognising the files", len(inputs))
+    return {name: journal for name, journal in zip(inputs, journals, strict=True) if journal}
 
 
 def _rows(journals: Iterable[Journal]) -> Iterator[dict[str, Any]]:
-    return (row for journal in journals for row in journal.rows())
+    return (row for journal in journals for row in journal.read("row"))
 
 
-def _writing(job: Job[Prediction], out: Path, are_photos: bool) -> Job[tuple[str, Prediction]]:
-    """The job, which also writes each frame's files. The overlays of a video's frames are left for its film."""
+def _writing(job: Job[Prediction], out: Path, photo_journals: dict[str, Journal]) -> Job[_Written]:
+    """The job, which also writes each frame's files. A frame that has no journal of its own is a video's."""
 
-    def finish(sample: Sample, arrays: Arrays) -> tuple[str, Prediction]:
-        found, name = job.finish(sample, arrays), sample.name
-        if found.labels is not None:
-            write_image(out / "labels" / f"{name}.png", found.labels)
-        for kind, mask in found.masks.items():
-            write_image(out / kind / f"{name}.png", mask)
+    def finish(sample: Sample, arrays: Arrays) -> _Written:
+        found = job.finish(sample, arrays)
+        pictures = {"labels": found.labels, **found.masks}
+        if journal := photo_journals.get(sample.name):
+            journal.forget()  # it no longer describes the files
+            pictures["overlays"] = found.overlay
+        files = []
+        for kind, picture in pictures.items():
+            if picture is not None:
+                files.append(f"{kind}/{sample.name}.png")
+                write_image(out / files[-1], picture)
         if found.raw:
-            with replacing(out / "raw" / f"{name}.npz") as temporary:
+            files.append(f"raw/{sample.name}.npz")
+            with replacing(out / files[-1]) as temporary:
                 np.savez(temporary, **found.raw)  # type: ignore[arg-type]
-        if are_photos and found.overlay is not None:
-            write_image(out / "overlays" / f"{name}.png", found.overlay)
-        return name, replace(found, labels=None, raw={}, masks={})
+        return _Written(sample.name, found.row, files, found.overlay)
 
     return Job(job.compute, finish, job.batch_size)
 
 
-def _video_rows(predict: Predict, video: Video, name: str, out: Path, overlays: bool) -> Iterator[dict[str, Any]]:
+def _video_lines(
+    predicting: Callable[[Iterable[Sample]], Iterator[_Written]],
+    model: Predictor,
+    path: Path,
+    name: str,
+    out: Path,
+    overlays: bool,
+) -> Iterator[dict[str, Any]]:
+    """The lines of a video's journal."""
+    video = Video(path, model.intensity)
     times = deque[float]()
+    film = f"overlays/{name}.mp4"
 
     def frames() -> Iterator[Sample]:
         for index, (seconds, frame) in enumerate(prefetched(video)):
             times.append(seconds)
             yield Sample(f"{name}/{index:06d}", frame, time=seconds)
 
-    with writing_video(out / "overlays" / f"{name}.mp4", video.rate) if overlays else nullcontext() as append:
-        for index, (_, found) in enumerate(track(predict(frames()), name, video.length)):
+    with writing_video(out / film, video.rate) if overlays else nullcontext() as append:
+        for index, found in enumerate(track(predicting(frames()), name, video.length)):
             seconds = times.popleft()
             if append and found.overlay is not None:
                 append(found.overlay, seconds)
-            yield {"name": name, "frame": index, "time_s": round(seconds, 6), **found.row}
+            row = {"name": name, "frame": index, "time_s": round(seconds, 6), **found.row}
+            yield {"row": row, "files": found.files}
+    if overlays:
+        yield {"files": [film]}
+    if video.damage:
+        yield {"damage": video.damage.replace(str(path), name)}

@@ -12,22 +12,22 @@ from vision_uq.core.folds import Fold
 from vision_uq.core.network import Network, spare_head
 from vision_uq.core.predictor import Predictor
 from vision_uq.data.dataset import SEGMENTATION, Dataset
-from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.data.shapes import input_size
-from vision_uq.encoders.encoder import normalisation
-from vision_uq.encoders.settings import EncoderSettings
+from vision_uq.data.street.writing import write_street
+from vision_uq.model_file.loading import load
 from vision_uq.runtime import processes
 from vision_uq.runtime.devices import choose_device
-from vision_uq.runtime.errors import ConfigError, TrainingError
-from vision_uq.runtime.outputs import locked
+from vision_uq.runtime.errors import ConfigError, TrainingError, warn
+from vision_uq.runtime.outputs import claimed
 from vision_uq.settings.training import TrainSettings
-from vision_uq.tasks.fine_tuning import create_from_saved
-from vision_uq.tasks.registry import MODEL_TASKS, TASKS
+from vision_uq.splits.roles import Roles
+from vision_uq.splits.screening import screen
+from vision_uq.splits.training import TrainingSplits, read_training_data, training_splits
+from vision_uq.training.fine_tuning import create_from_saved
 from vision_uq.training.learner import Diverged
 from vision_uq.training.loop import fit
-from vision_uq.training.roles import Roles
-from vision_uq.training.run_folder import RunFolder
-from vision_uq.training.splits import training_splits
+from vision_uq.training.preparation import preprocessing_for, seed_generators
+from vision_uq.training.run_folder import RunFolder, run_folder
+from vision_uq.workflows.registry import MODEL_TASKS, TASKS
 
 logger = logging.getLogger(__name__)
 
@@ -37,48 +37,45 @@ def train(settings: TrainSettings, loggers: Sequence[Any] = ()) -> Path:
 
     `loggers` are Lightning's, beside those that the settings name.
     """
-    with locked(Path(settings.out).expanduser()):
-        return _train(settings, loggers)
+    with run_folder(settings) as folder:
+        if folder.finished:
+            logger.info("The run in %s is finished already.", folder.path)
+        else:
+            _train(folder.settings, folder, loggers)
+    return folder.model
 
 
-def _train(settings: TrainSettings, loggers: Sequence[Any]) -> Path:
-    folder = RunFolder(settings)
-    if folder.finished:
-        logger.info("The run in %s is finished already.", folder.path)
-        return folder.model
-    device, task_name = choose_device(settings.device), MODEL_TASKS[type(settings.model)]
-    if not isinstance(settings.loss, TASKS[task_name].LossSettings):
+def _train(settings: TrainSettings, folder: RunFolder, loggers: Sequence[Any]) -> None:
+    device = choose_device(settings.device)
+    task_name = MODEL_TASKS[type(settings.model)]
+    task = TASKS[task_name]
+    if not isinstance(settings.loss, task.LossSettings):
         raise ConfigError(f"The model is for {task_name}, but the experiment is not. Try experiment={task_name}.")
     if settings.input.tiled is not False and task_name != SEGMENTATION:
         raise ConfigError("input.tiled is for segmentation models only.")
-    if folder.predates_folds and task_name == SEGMENTATION:  # such a run did not turn its masks
-        settings = replace(settings, augment=replace(settings.augment, turn_degrees=0.0))
-    data = settings.data
-    if data.folds and (settings.init or folder.predates_folds):
-        logger.info("The weights to start from may know any fold, so frames are held out instead of cross-validating.")
-        data = replace(data, folds=0)
-    roles = _roles(settings) if task_name == SEGMENTATION and not folder.predates_folds else None
-    task = TASKS[task_name]
-    splits = training_splits(data, task_name, folder.path, folder.sorts_by_number, roles, folder.predates_windows)
-    frames, held_out, provenance = splits.frames, splits.held_out, splits.provenance
-    checks = f"in {max(provenance.folds) + 1} folds" if provenance.folds else f"on {len(held_out)}"
+    saved = _model_to_start_from(settings.init, task_name) if settings.init else None
+    splits = _splits(settings, task_name, folder)
+    frames, provenance = splits.frames, splits.provenance
+    dealt = provenance.manifest.folds
+    checks = f"in {max(dealt) + 1} folds" if dealt else f"on {len(splits.held_out)}"
     logger.info("Training on %d frames of %s, validating %s, on %s.", len(frames), frames.root, checks, device)
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        _seed(settings.seed, device)
-        if settings.init:
-            model, objective = create_from_saved(task_name, settings, frames, provenance)
+        seed_generators(settings.seed, device)
+        if saved:
+            model, objective = create_from_saved(saved, task.create, settings, frames, provenance)
         else:
-            model, objective = task.create(settings, frames, _preprocessing(settings, frames), provenance)
+            model, objective = task.create(settings, frames, preprocessing_for(settings, frames), provenance)
         model.to(device)
         if not processes.is_first():  # the same weights, but dropout of its own
-            _seed(settings.seed + processes.rank(), device)
-        state = folder.begin(frames, held_out)
+            seed_generators(settings.seed + processes.rank(), device)
+        state = folder.begin(splits)
+        calibrating = _new_to(model, splits.calibrating)
         folds = _folds(model, frames)
         heads = [fold.head for fold in folds if fold.head]
         try:
             if _has_weights(model):
-                watched, picks = splits.picking or held_out, bool(splits.picking)
-                fit(model, objective, frames, watched, settings, state, folder, loggers, heads, picks)
+                watched = splits.picking or splits.held_out
+                fit(model, objective, frames, watched, settings, state, folder, loggers, heads, bool(splits.picking))
         except Diverged as error:
             if processes.is_first():
                 model.holdout_head = heads[0].state_dict() if heads else {}
@@ -92,10 +89,43 @@ def _train(settings: TrainSettings, loggers: Sequence[Any]) -> Path:
             ) from None
         if processes.is_first():
             model.holdout_head = heads[0].state_dict() if heads else {}
-            task.finish(model, settings, frames, splits.calibrating, folds)
-            folder.conclude(model)
-        processes.wait()
-    return folder.model
+            task.finish(model, settings, frames, calibrating, folds)
+        folder.conclude(model, state, frames.root)
+
+
+def _model_to_start_from(path: str, task: str) -> Predictor:
+    try:
+        saved = load(path, "cpu")
+    except ConfigError as error:
+        raise ConfigError(f"{path} wraps your own network. Fine-tune that with your own code.") from error
+    if saved.task != task:
+        raise ConfigError(f"{path} is a {saved.task} model, and cannot be fine-tuned for {task}.")
+    return saved
+
+
+def _splits(settings: TrainSettings, task: str, folder: RunFolder) -> TrainingSplits:
+    source = settings.data
+    if source.folds and settings.init:
+        logger.info("The weights to start from may know any fold, so frames are held out instead of cross-validating.")
+        source = replace(source, folds=0)
+    if source.root is None and source.street:
+        with claimed(folder.path / "street", "street"):
+            if processes.is_first():
+                write_street(folder.path / "street")
+        source = replace(source, root=str(folder.path / "street" / task))
+    roles = _roles(settings) if task == SEGMENTATION else None
+    return folder.split(read_training_data(source, task), lambda data: training_splits(data, source, roles))
+
+
+def _new_to(model: Predictor, calibrating: Dataset) -> Dataset:
+    """The calibration frames that have not trained the model, as a copy of one or through `init` they may have."""
+    new = screen(calibrating, model.description.trained_on.manifest, ["trained"], "calibration").frames
+    if calibrating and not new and not model.description.trained_on.manifest.folds:
+        warn(
+            "Every held-out frame has trained the model or the one that it starts from, so it will have no "
+            "calibration. Run vision-uq calibrate on new frames afterwards."
+        )
+    return new
 
 
 def _roles(settings: TrainSettings) -> Roles:
@@ -111,7 +141,7 @@ def _has_weights(model: Predictor) -> bool:
 def _folds(model: Predictor, frames: Dataset) -> list[Fold]:
     """Those of cross-validation, with untrained heads."""
     assert isinstance(model.network, Network)
-    dealt = model.description.trained_on.folds
+    dealt = model.description.trained_on.manifest.folds
     return [
         Fold(
             number,
@@ -121,18 +151,3 @@ def _folds(model: Predictor, frames: Dataset) -> list[Fold]:
         )
         for number in sorted(set(dealt))
     ]
-
-
-def _seed(seed: int, device: torch.device) -> None:
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        torch.cuda.default_generators[device.index].manual_seed(seed)
-    elif device.type == "mps":
-        torch.mps.manual_seed(seed)
-
-
-def _preprocessing(settings: TrainSettings, frames: Dataset) -> Preprocessing:
-    central = settings.input.crop if frames.task != SEGMENTATION else None
-    crop = (central, central) if central else None
-    colours = normalisation(getattr(settings.model, "encoder", None) or EncoderSettings())
-    return Preprocessing(input_size(frames.typical().image.shape, settings.input.short_side, central), crop, *colours)

@@ -1,8 +1,14 @@
 """The parts that the files of both tasks have: the model's settings, preprocessing and the training data."""
 
+from dataclasses import asdict
+from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
+
+from vision_uq.splits.manifest import Entry, Manifest
+from vision_uq.splits.provenance import folder_digest
 
 
 def fill(part: dict[str, Any], **values: Any) -> None:
@@ -22,4 +28,20 @@ def from_version_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Only the checksum has changed."""
+    """The data's path leaves the description, and five records of the frames become one manifest."""
+    trained_on = header["trained_on"]
+    root = trained_on.pop("root")
+    header["data_folder"] = Path(root) if root else None
+    trained_on["folder_digest"] = root and folder_digest(Path(root))
+    trained_on["masks"] = None
+    trained_on["binary"] = False if header["task"] == "segmentation" else None
+    # Frames were recorded by digest or by name, and which digest belongs to which name is not known.
+    record = trained_on.pop("record")
+    folds = trained_on.pop("folds")
+    entries = [Entry(digest, None, ("trained",), fold) for digest, fold in zip_longest(record["trained"], folds)]
+    entries += [Entry(None, name, ("holdout",)) for name in trained_on.pop("held_out")]
+    entries += [Entry(None, name, ("test",)) for name in trained_on.pop("test_frames")]
+    manifest = Manifest(tuple(entries))
+    for role in ("validated", "calibrated"):
+        manifest = manifest.adding(role, record[role])
+    trained_on["manifest"] = asdict(manifest)

@@ -8,7 +8,6 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from vision_uq.core.pipeline import run
-from vision_uq.core.task import Evaluation
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.stress import CorruptedFrames
 from vision_uq.geometry.poses import mean_pose
@@ -23,6 +22,7 @@ from vision_uq.relocalisation.uncertainty.trust import default_tolerance
 from vision_uq.runtime import processes
 from vision_uq.runtime.background import read_ahead
 from vision_uq.settings.commands import EvalSettings
+from vision_uq.task import Evaluation
 
 
 def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:

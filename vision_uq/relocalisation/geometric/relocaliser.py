@@ -79,7 +79,10 @@ class GeometricRelocaliser(Relocaliser):
         views = [self.view_keypoints(view) for view in range(first)]
         views += [self.keypoints(sample.image, sample.camera) for sample in read_ahead(frames, "Finding keypoints")]
         sightings = find_sightings(views, references.poses.numpy(), settings.partners, settings.mapping_pixels, first)
-        folds, most = self.description.trained_on.folds, settings.most_points and settings.most_points // len(views)
+        folds, most = (
+            self.description.trained_on.manifest.folds,
+            settings.most_points and settings.most_points // len(views),
+        )
         holdout = np.array(folds) == 0 if len(folds) == len(views) else None
         added = [own.view(np.ones(len(views), bool), most, holdout) for own in sightings]
         if max(len(view.points) for view in added) < settings.least_inliers:

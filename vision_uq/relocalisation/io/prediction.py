@@ -9,7 +9,6 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from vision_uq.core.pipeline import Arrays, Batch, Job
-from vision_uq.core.task import Prediction
 from vision_uq.data.dataset import Sample
 from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.relocaliser import Relocaliser
@@ -19,6 +18,7 @@ from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
 from vision_uq.runtime.errors import ConfigError, warn
 from vision_uq.settings.commands import FALSE_ALARMS, PredictSettings
 from vision_uq.settings.data import DataSettings
+from vision_uq.task import Prediction
 
 POSE_COLUMNS = ("x", "y", "z", "qx", "qy", "qz", "qw")
 COVARIANCE_COLUMNS = tuple(f"covariance_{i}{j}" for i, j in np.ndindex(6, 6))

@@ -7,7 +7,6 @@ import numpy as np
 from torch import Tensor
 
 from vision_uq.core.pipeline import Arrays, Batch, Job, run
-from vision_uq.core.task import Evaluation
 from vision_uq.data.checks import read_data
 from vision_uq.data.dataset import SEGMENTATION, Dataset, Sample
 from vision_uq.data.images import write_image
@@ -25,6 +24,7 @@ from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.segmentation.unknown.metrics import Detection
 from vision_uq.settings.commands import EvalSettings
 from vision_uq.settings.data import DataSettings
+from vision_uq.task import Evaluation
 
 SHOWN_FRAMES = 6
 

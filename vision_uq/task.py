@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,15 +12,13 @@ from vision_uq.core.pipeline import Job
 from vision_uq.core.predictor import Predictor
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.exporting.stages import Stages
+from vision_uq.report.page import Section
+from vision_uq.report.verdict import Verdict
 from vision_uq.settings.commands import EvalSettings, PredictSettings
 from vision_uq.settings.training import TrainSettings
 from vision_uq.splits.provenance import Provenance
-
-if TYPE_CHECKING:
-    from vision_uq.exporting.stages import Stages
-    from vision_uq.report.page import Section
-    from vision_uq.report.verdict import Verdict
-    from vision_uq.training.objective import Objective
+from vision_uq.training.objective import Objective
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Evaluation:
 
     metrics: dict[str, Any]
     rows: list[dict[str, Any]]
-    sections: "list[Section]"
+    sections: list[Section]
 
 
 @dataclass(frozen=True)
@@ -58,11 +56,11 @@ class Task(Protocol):
     def LossSettings(self) -> type: ...
 
     @property
-    def ExportStages(self) -> "Callable[[Any, int], Stages]": ...
+    def ExportStages(self) -> Callable[[Any, int], Stages]: ...
 
     def create(
         self, settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
-    ) -> "tuple[Predictor, Objective]":
+    ) -> tuple[Predictor, Objective]:
         """An untrained model for these training frames, and what to train it towards."""
 
     def finish(
@@ -87,8 +85,8 @@ class Task(Protocol):
     ) -> None:
         """Write into `out` whatever needs all rows of `frames.csv`. Those of one video come together, in order."""
 
-    def verdict(self, metrics: Mapping[str, Any]) -> "Verdict | None":
+    def verdict(self, metrics: Mapping[str, Any]) -> Verdict | None:
         """From the content of `metrics.json`."""
 
-    def comparison_sections(self, runs: Mapping[str, Mapping[str, Any]]) -> "list[Section]":
+    def comparison_sections(self, runs: Mapping[str, Mapping[str, Any]]) -> list[Section]:
         """From the content of each named run's `metrics.json`."""

@@ -14,13 +14,16 @@ from vision_uq.runtime.errors import ConfigError
 VIDEO_SECONDS = 1.0
 
 
-class DriftWatch:
+class DriftColumn:
     """Follows the rows of `frames.csv` in their order. It leaves those of a model without novelty as they are."""
 
     def __init__(self, model: Predictor) -> None:
-        self._monitor, self._frames, self._unfamiliar, self._alarm = None, 0, 0, ""
+        self._monitor = None
+        self._frames = self._unfamiliar = 0
+        self._alarm = ""
         with suppress(ConfigError):
-            self._monitor, self._threshold = DriftMonitor(model), model.novelty_limit().threshold
+            self._monitor = DriftMonitor(model)
+            self._threshold = self._monitor.limit.threshold
 
     def follow(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """The rows, with the column `drifted`."""
