@@ -15,7 +15,7 @@ import vision_uq
 from vision_uq.data.videos import writing_video
 from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors
-from vision_uq.relocalisation.mapping.structure import Placed
+from vision_uq.relocalisation.mapping.records import PosedCamera
 from vision_uq.relocalisation.mapping.tables import write_poses
 from vision_uq.runtime.files import write_csv
 from vision_uq.runtime.progress import track
@@ -64,7 +64,7 @@ def extend(scene, out):
         name = f"{number:06d}{frame.image_path.suffix}"
         shutil.copyfile(frame.image_path, out / ("posed/images" if frame.name in first_half else "unposed") / name)
         if frame.name in first_half:
-            posed[name] = Placed(frame.camera_to_world, training[number].camera)
+            posed[name] = PosedCamera(frame.camera_to_world, training[number].camera)
     write_poses(out / "posed/poses.csv", posed, scene.units)
     before = vision_uq.train("geometric", out / "posed", out / "half")
     after = vision_uq.extend_map(before, out / "unposed", out / "model.safetensors")

@@ -25,7 +25,7 @@ def query(folder: Path) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiment", default="seven_scenes_best")
+    parser.add_argument("--experiment", default="geometric")
     parser.add_argument("--frames", nargs="+", type=int, default=[200, 2000])
     options = parser.parse_args()
     print(f"{options.experiment}, rendered frames of 192x144, {hardware()}\n")

@@ -18,7 +18,7 @@ from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import CLASSES, build_street, camera_pose
 from vision_uq.data.street.writing import write_posed_frame
 from vision_uq.data.videos import writing_video
-from vision_uq.relocalisation.geometric import leaving_out
+from vision_uq.relocalisation.geometric import cross_validation
 
 ROOT = Path(__file__).parents[1]
 SMALL_ENCODER = ["model.pretrained=false", "model.encoder.name=small", "model.encoder.outputs=[layer3]"]
@@ -76,7 +76,7 @@ def test_the_snippets_run_and_write_what_the_page_names(page, inputs, street, tm
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
     text, names = (ROOT / page).read_text("utf-8"), own_objects(street)
     text = text.partition("<!-- not run: ")[0]
-    with patch.object(leaving_out, "LEAST_TRIALS", 20):
+    with patch.object(cross_validation, "LEAST_TRIALS", 20):
         for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
             if language == "python":
                 exec(block, names)

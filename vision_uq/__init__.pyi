@@ -8,10 +8,10 @@ from .core.drift import DriftMonitor as DriftMonitor
 from .data.opening import open_dataset as open_dataset
 from .geometry.cameras import Camera as Camera
 from .model_file.loading import load as load
+from .relocalisation.learned.wrapping import wrap_relocaliser as wrap_relocaliser
 from .relocalisation.recognition import recognise_scene as recognise_scene
 from .relocalisation.relocaliser import Relocaliser as Relocaliser
 from .relocalisation.tracking.tracker import Tracker as Tracker
-from .relocalisation.wrapping import wrap_relocaliser as wrap_relocaliser
 from .runtime.errors import ConfigError as ConfigError
 from .runtime.errors import DataError as DataError
 from .runtime.errors import ModelFileError as ModelFileError

@@ -19,8 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from vision_uq.relocalisation.mapping.settings import ExtendSettings, MapSettings
-from vision_uq.relocalisation.settings import ModelSettings as PoseModel
-from vision_uq.relocalisation.settings import PoseCalibrationSettings, PoseLossSettings
+from vision_uq.relocalisation.settings import POSE_MODELS, PoseCalibrationSettings, PoseLossSettings
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.settings import ModelSettings as SegmentationModel
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
@@ -71,7 +70,7 @@ SCHEMAS: dict[str, Any] = {
     "segmentation_loss": SegmentationLossSettings,
     "pose_loss": PoseLossSettings,
     "pose_calibration": PoseCalibrationSettings,
-    **{vars(model)["architecture"]: model for model in get_args(SegmentationModel | PoseModel)},
+    **{vars(model)["architecture"]: model for model in get_args(SegmentationModel)},
 }
 
 
@@ -186,7 +185,7 @@ def _keys(node: Any, prefix: str = "") -> Iterator[str]:
 @contextmanager
 def own_hydra() -> Iterator[Any]:
     """Yield a Hydra on our configs, whose errors become one line. It is a singleton, which the caller may use too."""
-    for name, schema in SCHEMAS.items():
+    for name, schema in (SCHEMAS | POSE_MODELS).items():
         ConfigStore.instance().store(name=name, group="vision_uq_schema", node=schema)
     callers = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()

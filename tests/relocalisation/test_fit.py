@@ -4,9 +4,9 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq import Camera
 from vision_uq.relocalisation.features.keypoints import Keypoints
-from vision_uq.relocalisation.geometric.fit import Fit
+from vision_uq.relocalisation.geometric.fit import PoseFit
 from vision_uq.relocalisation.geometric.locating import locate
-from vision_uq.relocalisation.geometric.solver import Matches
+from vision_uq.relocalisation.geometric.matches import Matches
 from vision_uq.relocalisation.intrinsics import Intrinsics
 from vision_uq.relocalisation.settings import GeometricSettings
 from vision_uq.relocalisation.tracking.filter import offset
@@ -30,13 +30,13 @@ def matches(noise, rng, zoom=1.0, field=1.0):
 @pytest.mark.parametrize("free_focal", [False, True])
 def test_the_covariance_is_that_of_fits_to_noisy_keypoints(free_focal):
     rng = np.random.default_rng(1)
-    fits = [Fit(matches(0.1, rng), POSE, 8).refined(free_focal) for _ in range(150)]
+    fits = [PoseFit(matches(0.1, rng), POSE, 8).refined(free_focal) for _ in range(150)]
     errors, covariance = np.array([offset(fit.pose, POSE) for fit in fits]), 0.1**2 * fits[0].covariance()[:6, :6]
     assert np.mean((errors @ np.linalg.inv(covariance) * errors).sum(axis=1)) == pytest.approx(6, rel=0.15)
 
 
 def test_bunched_inliers_fix_the_pose_less_well():
-    wide, bunched = (Fit(matches(0, np.random.default_rng(0), field=x), POSE, 8).covariance() for x in (1, 0.1))
+    wide, bunched = (PoseFit(matches(0, np.random.default_rng(0), field=x), POSE, 8).covariance() for x in (1, 0.1))
     assert bunched[:3, :3].trace() > 10 * wide[:3, :3].trace()
 
 
@@ -46,7 +46,7 @@ def test_bunched_inliers_fix_the_pose_less_well():
 )
 def test_another_focal_length_is_found(zoom, focal_std, doubt):
     seen = matches(0.3, np.random.default_rng(1), zoom)
-    found = locate(seen, Intrinsics((CAMERA,), focal_std), GeometricSettings(refit=True), 20, 0)
+    found = locate(seen, Intrinsics((CAMERA,), focal_std), GeometricSettings(), 20, 0)
     assert (found.doubt, found.fit.zoom) == (doubt, pytest.approx(zoom, rel=0.005))
     assert np.linalg.norm(found.pose[:3, 3] - POSE[:3, 3]) < 0.02
-    assert found.by_intrinsics.any() == bool(focal_std)
+    assert found.intrinsics_covariance.any() == bool(focal_std)

@@ -19,10 +19,12 @@ from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_street
 from vision_uq.data.videos import Video, writing_video
+from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors
-from vision_uq.relocalisation.features.keypoints import RATIO, match
-from vision_uq.relocalisation.geometric import leaving_out
-from vision_uq.relocalisation.geometric.depths import find_sightings
+from vision_uq.relocalisation.features.mutual_nearest import RATIO, MutualNearest
+from vision_uq.relocalisation.fitting import add_views
+from vision_uq.relocalisation.geometric import cross_validation
+from vision_uq.relocalisation.geometric.depths import triangulate_views
 
 # An untrained encoder is enough to find similar views in so small a scene.
 OFFLINE = ["device=cpu", "model.pretrained=false", "model.encoder.name=small", "model.encoder.outputs=[layer3]"]
@@ -41,7 +43,7 @@ def scene(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def path(scene):
-    with patch.object(leaving_out, "LEAST_TRIALS", 1):
+    with patch.object(cross_validation, "LEAST_TRIALS", 1):
         return vision_uq.train("geometric", scene, scene.parent / "model", [*QUICK, "data.holdout_run=2"])
 
 
@@ -67,7 +69,7 @@ def test_matching_is_that_of_a_plain_loop():
     for row, (best, runner_up) in enumerate(distances.argsort(axis=1)[:, :2]):
         if distances[:, best].argmin() == row and distances[row, best] < RATIO * distances[row, runner_up]:
             expected.append((row, best))
-    assert list(zip(*match(first, second), strict=True)) == expected
+    assert list(zip(*MutualNearest().match(first, second), strict=True)) == expected
     assert 20 <= len(expected) < 25
 
 
@@ -75,27 +77,33 @@ def test_new_views_are_found_far_closer_than_any_training_view(model):
     found = errors(model.predict([render(pose) for pose in POSES], samples=10))
     assert found.position.max() < 0.15
     assert found.rotation.max() < 0.7
-    assert model.references.distance_to_nearest(torch.tensor(np.array(POSES)[:, :3, 3])).mean() > 0.3
+    assert model.estimator.references.distance_to_nearest(torch.tensor(np.array(POSES)[:, :3, 3])).mean() > 0.3
 
 
 def test_every_frame_is_in_the_map_and_the_holdout_frames_are_scored_without_themselves(model, scene):
     frames, held = vision_uq.open_dataset(scene), model.description.trained_on.manifest.names("holdout")
     twin = model.scorer_of(frames.with_frames(frame for frame in frames.frames if frame.name in held))
-    assert (len(model.map), len(model.references), len(twin.map), len(twin.references)) == (96, 96, 84, 84)
+    assert (
+        len(model.estimator.map),
+        len(model.estimator.references),
+        len(twin.estimator.map),
+        len(twin.estimator.references),
+    ) == (96, 96, 84, 84)
     assert len(model.description.calibration.position.ratios) > 70
     kept = np.array(model.description.trained_on.manifest.folds) != 0
-    assert 0.5 < len(twin.map.points) / np.diff(model.map.starts)[kept].sum() < 1
+    assert 0.5 < len(twin.estimator.map.points) / np.diff(model.estimator.map.starts)[kept].sum() < 1
 
 
 def test_leaving_a_view_out_gives_the_depths_of_a_map_that_never_had_it(model, scene):
     frames = vision_uq.open_dataset(scene)[:4]
-    views, usable = [model.keypoints(sample.image) for sample in frames], np.array([True, False, True, True])
-    sightings = find_sightings(views, frames.poses, 14, 12)[0]
-    never = find_sightings([views[0], *views[2:]], frames.poses[usable], 14, 12)[0].view(np.ones(3, bool))
-    np.testing.assert_allclose(sightings.view(usable).points, never.points)
-    stored = sightings.view(np.ones(4, bool), holdout=~usable).without_holdout()
+    views, usable = [model.estimator.keypoints(sample.image) for sample in frames], np.array([True, False, True, True])
+    matching = (model.estimator.features.matcher, model.estimator.options)
+    depths = triangulate_views(views, frames.poses, 0, *matching)[0]
+    never = triangulate_views([views[0], *views[2:]], frames.poses[usable], 0, *matching)[0].view(np.ones(3, bool))
+    np.testing.assert_allclose(depths.view(usable).points, never.points)
+    stored = depths.view(np.ones(4, bool), holdout=~usable).without_holdout()
     np.testing.assert_allclose(np.sort(stored.points[:, 2]), np.sort(never.points[:, 2]), rtol=1e-5)
-    assert 10 < len(never.points) < len(sightings.view(np.ones(4, bool)).points)
+    assert 10 < len(never.points) < len(depths.view(np.ones(4, bool)).points)
 
 
 @pytest.mark.parametrize(
@@ -103,7 +111,7 @@ def test_leaving_a_view_out_gives_the_depths_of_a_map_that_never_had_it(model, s
     [("abc", [[100, 199], [100, 199], [80, 199], [10, 210]]), ("aaa", [[107, 113], [100, 120], [80, 140], [10, 210]])],
 )
 def test_a_trial_leaves_out_its_neighbours_and_its_run(runs, expected):
-    masks = (leaving_out.left_out(np.repeat(list(runs), 100), 110, gap) for gap in range(4))
+    masks = (cross_validation.left_out(np.repeat(list(runs), 100), 110, gap) for gap in range(4))
     assert [np.flatnonzero(mask)[[0, -1]].tolist() for mask in masks] == expected
 
 
@@ -114,12 +122,12 @@ def test_a_small_capture_without_splits_is_all_mapped_and_gets_radii(scene, tmp_
         shutil.copy(frame.image_path, tmp_path / f"{len(rows)}.png")
         rows.append(",".join(map(str, [f"{len(rows)}.png", *frame.camera_to_world[:3, 3], *quaternion])))
     (tmp_path / "poses.csv").write_text("\n".join(rows))
-    with patch.object(leaving_out, "LEAST_TRIALS", 1):
+    with patch.object(cross_validation, "LEAST_TRIALS", 1):
         path = vision_uq.train(
             "geometric", tmp_path, tmp_path / "run", [*QUICK, "data.camera=[256,192,210,210,127.5,95.5]"]
         )
     model = vision_uq.load(path, "cpu")
-    assert len(model.map) == 24
+    assert len(model.estimator.map) == 24
     assert model.predict(render(POSES[0]), samples=10).position_radius(0.9) < 1
     metrics = vision_uq.evaluate(path, tmp_path / "test", samples=10)
     assert metrics["baselines"]["nearest_image"]["median_position_m"] > 0.3  # so the test frames were not in that map
@@ -215,13 +223,13 @@ def test_a_failure_says_so(model, photo):
 
 def test_map_coordinates_lose_nothing(model, path):
     far, offset = vision_uq.load(path, "cpu"), np.array([5e6, -5e6, 300])
-    far.references.poses[:, :3, 3] += torch.tensor(offset)
+    far.estimator.references.poses[:, :3, 3] += torch.tensor(offset)
     near, moved = (m.predict(render(POSES[0]), samples=10).position for m in (model, far))
     np.testing.assert_allclose(moved - offset, near, atol=1e-3)
 
 
-def test_the_scene_whose_model_is_surest_is_recognised(model, path, scene, tmp_path):
-    frames, mirrored = vision_uq.open_dataset(scene), vision_uq.load(path, "cpu")
+def test_the_scene_whose_model_is_surest_is_recognised(model, scene, tmp_path):
+    frames, mirrored = vision_uq.open_dataset(scene), build_relocaliser(model.description)
     copies = []
     for index, (frame, sample) in enumerate(zip(frames.frames[:24], frames, strict=False)):
         # The street in a mirror and in negative, which is a scene of its own with true poses of its own.
@@ -230,7 +238,7 @@ def test_the_scene_whose_model_is_surest_is_recognised(model, path, scene, tmp_p
         copies.append(
             replace(frame, image_path=tmp_path / f"{index}.png", camera_to_world=flip @ frame.camera_to_world @ flip)
         )
-    mirrored.fit_references(frames.with_frames(copies))
+    add_views(mirrored, frames.with_frames(copies))
     models, photo = {"street": model, "mirrored": mirrored}, render(POSES[0])
     assert vision_uq.recognise_scene(models, photo, samples=10).scene == "street"
     other = vision_uq.recognise_scene(models, 255 - photo[:, ::-1], samples=10)
@@ -239,15 +247,15 @@ def test_the_scene_whose_model_is_surest_is_recognised(model, path, scene, tmp_p
         vision_uq.recognise_scene([model], photo)
 
 
-def test_photos_from_one_spot_make_no_map(path, scene):
+def test_photos_from_one_spot_make_no_map(model, scene):
     frames = vision_uq.open_dataset(scene)
     with pytest.raises(DataError, match="different places"):
-        vision_uq.load(path, "cpu").remember(frames.with_frames(frames.frames[:1] * 3))
+        add_views(build_relocaliser(model.description), frames.with_frames(frames.frames[:1] * 3))
 
 
 def test_intrinsics_are_required(model):
     with pytest.raises(ConfigError, match=r"data\.camera"):
-        type(model)(replace(model.description, camera=None))
+        build_relocaliser(replace(model.description, camera=None))
 
 
 def test_evaluation_beats_the_nearest_image(path, tmp_path):

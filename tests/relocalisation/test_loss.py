@@ -6,7 +6,7 @@ import torch
 
 from vision_uq.data.street.scene import camera_pose
 from vision_uq.relocalisation.learned.loss import PoseObjective
-from vision_uq.relocalisation.learned.scene import SceneFrame
+from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import PoseLossSettings
 
 SCENE = SceneFrame(tuple(map(tuple, np.eye(4))), radius=2.0)

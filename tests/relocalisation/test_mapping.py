@@ -13,21 +13,25 @@ from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_posed_frame
 from vision_uq.data.videos import writing_video
+from vision_uq.geometry.geodesy import look_like_degrees
 from vision_uq.geometry.similarity import Similarity
-from vision_uq.relocalisation.geometric import leaving_out
-from vision_uq.relocalisation.mapping.selection import ALIKE, BLANK, choose_frames
-from vision_uq.relocalisation.mapping.structure import read_shots, reconstruct, write_matches
-from vision_uq.relocalisation.mapping.world import Survey
+from vision_uq.relocalisation.features.registry import LocalFeatures
+from vision_uq.relocalisation.geometric import cross_validation
+from vision_uq.relocalisation.mapping.control import GroundControl
+from vision_uq.relocalisation.mapping.matching import match_photos, read_photos
+from vision_uq.relocalisation.mapping.reconstruction import reconstruct
+from vision_uq.relocalisation.mapping.selection import ALIKE, BLANK, select_frames
 
 CAMERA = vision_uq.Camera.centred(320, 240, 260)
 OFFLINE = ["device=cpu", "model.pretrained=false", "model.encoder.name=small", "model.encoder.outputs=[layer3]"]
 WALK = [camera_pose(2 + 0.5 * step, np.sin(step / 2), 40 + 6 * np.cos(step)) for step in range(18)]
 FILMED = 11
+GIVEN_CAMERA = "camera=[320,240,260,260,159.5,119.5]"
 
 
 @pytest.fixture(scope="module", autouse=True)
 def few_trials():
-    with patch.object(leaving_out, "LEAST_TRIALS", 20):
+    with patch.object(cross_validation, "LEAST_TRIALS", 20):
         yield
 
 
@@ -56,9 +60,9 @@ def miss(model, photo, pose):
 def test_a_video_becomes_a_calibrated_model_in_metres(mapped, render):
     model, frames = vision_uq.load(mapped, "cpu"), vision_uq.open_dataset(mapped.parent)
     truth = np.array([WALK[int(frame.image_path.stem)] for frame in frames.frames])
-    assert (len(frames), len(model.map), model.units) == (FILMED, FILMED, "metres")
+    assert (len(frames), len(model.estimator.map), model.units) == (FILMED, FILMED, "metres")
     assert np.abs(frames.poses - truth).max() < 0.1
-    assert model.camera.fx == pytest.approx(CAMERA.fx, rel=0.05)
+    assert model.estimator.camera.fx == pytest.approx(CAMERA.fx, rel=0.05)
     assert miss(model, render(pose := camera_pose(4.2, 0.2, 38)), pose) < 0.1
     assert 0 < model.predict(render(pose)).position_radius(0.8) < 0.5
     with (mapped.parent / "left_out.csv").open() as file:
@@ -69,8 +73,9 @@ def test_a_given_camera_places_photos_that_show_mostly_one_wall(render, tmp_path
     names = [f"{number}.png" for number in range(10, 18)]
     for name, pose in zip(names, WALK[10:], strict=True):
         write_image(tmp_path / name, render(pose))
-    write_matches(tmp_path / "matches.db", shots := read_shots(tmp_path, names, CAMERA), seed=0)
-    (piece,) = reconstruct(tmp_path / "matches.db", shots, seed=0)
+    features = LocalFeatures.named("sift", "mutual_nearest")
+    photos = read_photos({name: tmp_path / name for name in names}, features.extractor, CAMERA)
+    (piece,) = reconstruct(photos, match_photos(photos, features.matcher), seed=0)
     poses, truth = np.array([piece[name].pose for name in names]), np.array(WALK[10:])
     assert np.abs(Similarity.between_poses(poses, truth).poses(poses) - truth).max() < 0.03
     assert {placed.camera for placed in piece.values()} == {CAMERA}
@@ -83,7 +88,7 @@ def test_the_ply_holds_the_points_and_then_the_cameras(mapped):
     )
     count = int(header.split(b"element vertex ")[1].split()[0])
     places = np.frombuffer(body, "3<f8,3u1", count)["f0"]
-    np.testing.assert_allclose(places[len(model.map.points) :: 5], model.references.poses[:, :3, 3])
+    np.testing.assert_allclose(places[len(model.estimator.map.points) :: 5], model.estimator.references.poses[:, :3, 3])
     assert np.quantile(places[:, 2], 0.02) > -0.5  # nothing lies under the road
 
 
@@ -92,7 +97,7 @@ def test_finished_stages_are_kept_and_another_map_is_not_replaced_unasked(mapped
     other = [*OFFLINE, "spacing=0.01", f"distance=[0, 10, {2 * np.linalg.norm(WALK[0][:3, 3] - WALK[10][:3, 3])}]"]
     with pytest.raises(ConfigError, match="overwrite=true"):
         vision_uq.make_map(video, out, overrides=other)
-    with patch("vision_uq.workflows.map.read_shots", side_effect=AssertionError):
+    with patch("vision_uq.relocalisation.mapping.stages.read_photos", side_effect=AssertionError):
         vision_uq.make_map(video, out, overrides=[*other, "overwrite=true"])
     doubled = vision_uq.open_dataset(out).poses[:, :3, 3]
     expected = 2 * np.linalg.norm(np.array(WALK)[:FILMED, :3, 3] - WALK[0][:3, 3], axis=1)
@@ -104,8 +109,10 @@ def test_unposed_photos_extend_a_map_in_its_own_frame(mapped, render, tmp_path):
     for number in range(FILMED, len(WALK)):
         write_image(tmp_path / "more" / f"{number}.png", render(WALK[number]))
     model = vision_uq.load(vision_uq.extend_map(mapped, tmp_path / "more", tmp_path / "new.safetensors"), "cpu")
-    np.testing.assert_array_equal(model.references.poses[:FILMED], vision_uq.load(mapped).references.poses)
-    assert np.abs(model.references.poses[FILMED:].numpy() - WALK[FILMED:]).max() < 0.25
+    np.testing.assert_array_equal(
+        model.estimator.references.poses[:FILMED], vision_uq.load(mapped).estimator.references.poses
+    )
+    assert np.abs(model.estimator.references.poses[FILMED:].numpy() - WALK[FILMED:]).max() < 0.25
     assert miss(model, render(pose := camera_pose(10, 0.6, 38)), pose) < 0.25
 
 
@@ -121,13 +128,52 @@ def test_posed_photos_extend_a_map_unless_they_are_in_another_frame(mapped, rend
         for number, pose in enumerate(camera_pose(x, -0.3, 42) for x in (3, 4, 5)):
             write_posed_frame(tmp_path / name / "seq-01", number, render(pose), pose + shift * np.eye(4, k=3))
         (tmp_path / name / "TrainSplit.txt").write_text("sequence1\n")
-    camera = ["camera=[320,240,260,260,159.5,119.5]"]
+    camera = [GIVEN_CAMERA]
     with pytest.raises(DataError, match="use_poses=false"):
         vision_uq.extend_map(mapped, tmp_path / "other", tmp_path / "new.safetensors", camera)
     extended = vision_uq.extend_map(mapped, tmp_path / "same", tmp_path / "new.safetensors", camera)
-    assert len(vision_uq.load(extended).map) == FILMED + 3
+    assert len(vision_uq.load(extended).estimator.map) == FILMED + 3
     with pytest.raises(DataError, match="already"):
         vision_uq.extend_map(extended, tmp_path / "same", tmp_path / "again.safetensors", camera)
+
+
+def test_posed_photos_that_the_map_cannot_confirm_are_added_only_on_request(mapped, render, tmp_path):
+    for number, pose in enumerate(camera_pose(x, -0.3, 42) for x in (3, 4, 5)):
+        write_posed_frame(tmp_path / "more" / "seq-01", number, 255 - render(pose), pose)
+    (tmp_path / "more" / "TrainSplit.txt").write_text("sequence1\n")
+    given = (mapped, tmp_path / "more", tmp_path / "new.safetensors")
+    with pytest.raises(DataError, match=r"nothing confirms.*check_poses=false"):
+        vision_uq.extend_map(*given, [GIVEN_CAMERA])
+    extended = vision_uq.extend_map(*given, [GIVEN_CAMERA, "check_poses=false"])
+    assert len(vision_uq.load(extended).estimator.map) == FILMED + 3
+
+
+def test_a_frame_past_the_end_of_the_video_leaves_the_finished_map_whole(mapped, tmp_path):
+    out = shutil.copytree(mapped.parent, tmp_path / "map")
+    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
+    with pytest.raises(DataError, match="has 12 frames, so there is no frame 000070"):
+        vision_uq.make_map(mapped.parent.with_name("walk.mp4"), out, None, ["distance=[0,70,2.0]", "overwrite=true"])
+    assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
+
+
+def test_positions_that_contradict_the_photos_are_refused_and_the_worst_is_named():
+    poses = {str(number): pose for number, pose in enumerate(WALK)}
+    positions = {name: (pose[:3, 3] + [0, 0, 3 * (name == "7")]).tolist() for name, pose in poses.items()}
+    with pytest.raises(DataError, match="contradict the photos: 7 is missed by 2"):
+        GroundControl(positions).to_world(poses)
+
+
+def test_latitude_and_longitude_become_metres_east_north_and_up(tmp_path):
+    rows = ["Image,Longitude,Latitude,Altitude (m)", "a,9,52,33", "b,9.0001,52,33", "c,9,52.0001,35"]
+    (tmp_path / "gps.csv").write_text("\n".join(rows))
+    positions = GroundControl.read(str(tmp_path / "gps.csv"), None, str).positions
+    # At 52 degrees on WGS 84, a degree of longitude is 68,678 m and one of latitude 111,267 m.
+    np.testing.assert_allclose(list(positions.values()), [[0, 0, 0], [6.8678, 0, 0], [0, 11.1267, 2]], atol=1e-3)
+
+
+@pytest.mark.parametrize(("origin", "size"), [((0, 0), 0.03), ((9, 52), 2), ((500_000, 5_760_000), 0.05)])
+def test_small_or_distant_scenes_in_metres_are_not_taken_for_degrees(origin, size):
+    assert not look_like_degrees(np.array([*origin, 0]) + size * np.eye(3))
 
 
 @pytest.mark.parametrize(("kind", "cause"), [("pan", "from different places"), ("wall", "only 0 of its frames")])
@@ -144,7 +190,7 @@ def test_the_sharpest_frame_of_each_stretch_is_kept(render):
     wide = np.tile(render(WALK[0]), (1, 2, 1))
     frames = [wide[:, 3 * number : 3 * number + 320] for number in range(12)]  # 3 pixels a frame, 11 a stretch
     frames = [x if number % 4 == 2 else cv2.blur(x, (3, 1)) for number, x in enumerate(frames)]
-    chosen = {x.name: x.left_out for x in choose_frames(zip(map(str, range(12)), frames, strict=True), 11 / 320, ["5"])}
+    chosen = {x.name: x.left_out for x in select_frames(zip(map(str, range(12)), frames, strict=True), 11 / 320, ["5"])}
     assert chosen == {str(number): "" if number in (2, 5, 6, 10) else ALIKE for number in range(12)}
 
 
@@ -158,13 +204,17 @@ def test_the_sharpest_frame_of_each_stretch_is_kept(render):
         ("image,x,y,z\na,0,0,0\na,1,0,0\n", "line 3: each photo needs one row"),
         ("image,x,y,z\na,0,n/a,0\n", "column y"),
         ("a,0,0,0\n", "needs a header"),
+        ("image,x,y,z\na,9.00011,52.00002,33\nb,9.00007,52.00004,33\nc,9.00008,52.00007,33\n", "latitude, longitude"),
+        ("image,x,y,z\na,-33.861,151.21,9\nb,-33.868,151.2,41\nc,-33.86,151.22,20\n", "latitude, longitude"),
+        ("image,latitude,longitude\na,52,9\n", "longitude,altitude"),
+        ("image,lat,lon,alt\na,151.2,-33.8,0\n", "line 2: .*latitude from -90 to 90"),
     ],
 )
 def test_a_table_of_positions_is_read_or_its_fault_named(text, cause, tmp_path):
     (path := tmp_path / "positions.csv").write_bytes(text.encode())
     if cause:
         with pytest.raises(DataError, match=cause):
-            Survey.read(str(path), None, str)
+            GroundControl.read(str(path), None, str)
     else:
-        found = {name: x.tolist() for name, x in Survey.read(str(path), None, str).positions.items()}
+        found = GroundControl.read(str(path), None, str).positions
         assert found == {"a": [0, 0, 0], "b": [1.5, 0, 0], "c": [0, 2, 0]}

@@ -1,5 +1,4 @@
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,10 +7,8 @@ from scipy.spatial.transform import Rotation
 
 import vision_uq
 from tests.plain_loop import plain_loop
-from vision_uq import VisionUQWarning
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street
-from vision_uq.relocalisation.settings import PoseCalibrationSettings
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +46,8 @@ def test_calibration_is_from_held_out_training_frames_alone(model, street):
         f for f in training.frames if f.name in model.description.trained_on.manifest.names("holdout")
     )
     assert len(model.description.calibration.position.ratios) == len(held) == 19
-    assert len(model.references.poses) == len(training) - 19
-    assert not any((model.references.poses.numpy() == pose).all((1, 2)).any() for pose in held.poses)
+    assert len(model.estimator.references.poses) == len(training) - 19
+    assert not any((model.estimator.references.poses.numpy() == pose).all((1, 2)).any() for pose in held.poses)
     results = model.predict([sample.image for sample in held])
     inside = [
         np.linalg.norm(r.position - p[:3, 3]) <= r.position_radius(0.8) * 1.0001
@@ -72,24 +69,9 @@ def test_trust_follows_the_tolerance_which_is_saved(relocaliser_file, frames, tm
         model.tolerance = 0.25
 
 
-def test_a_share_of_the_frames_can_be_trusted_instead(relocaliser_file, frames):
-    model = vision_uq.load(relocaliser_file, "cpu")
-    model.calibrate(frames[:10], PoseCalibrationSettings(trusted_share=0.7))
-    assert sum(result.trusted for result in model.predict([sample.image for sample in frames[:10]])) == 7
-
-
-def test_an_older_file_keeps_its_rule_and_names_the_call_that_adds_probabilities():
-    folder = Path(__file__).parents[1] / "released" / "version1"
-    model = vision_uq.load(folder / "votes.safetensors", "cpu")
-    result = model.predict(folder / "photo.png")
-    assert (model.tolerance, result.trusted) == (None, result.score <= model.description.calibration.threshold)
-    with pytest.raises(vision_uq.VisionUQError, match=r"calibrate\(frames\)"):
-        result.probability_within(0.25, 5)
-
-
-def test_one_sample_warns_and_is_never_trusted(model, frames):
-    with pytest.warns(VisionUQWarning, match="40 samples"):
-        result = model.predict(frames[0].image, samples=1)
+def test_one_sample_has_no_error_bars_and_is_never_trusted(model, frames):
+    result = model.predict(frames[0].image, samples=1)
+    assert np.sqrt(np.diag(result.position_covariance)).min() > 14  # the length of the drive
     assert (result.trusted, result.raw_covariance.max(), result.position_radius(0.9)) == (False, 0, math.inf)
 
 

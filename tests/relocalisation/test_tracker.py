@@ -1,5 +1,9 @@
 """The filter, on a model whose results are made up: a true pose with a known error."""
 
+import copy
+import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq import ConfigError, Relocaliser, Tracker
 from vision_uq.relocalisation.tracking.filter import SHARED, moved, offset
-from vision_uq.relocalisation.tracking.motion import wandering
+from vision_uq.relocalisation.tracking.motion import ornstein_uhlenbeck
 
 DEVIATIONS = np.repeat([0.01, 0.005], 3)
 
@@ -17,10 +21,13 @@ DEVIATIONS = np.repeat([0.01, 0.005], 3)
 class Echo(Relocaliser):
     """A photo is the pose to give, or None for a failure."""
 
-    description, scene_size = SimpleNamespace(calibration=SimpleNamespace(samples=40)), None
+    description = SimpleNamespace(calibration=SimpleNamespace(samples=40))
 
     def __init__(self, size=2.0):
-        self.scene_size = size
+        self.estimator = SimpleNamespace(scene_size=size)
+
+    def predict_near(self, pose, *_):
+        return self.predict(pose)
 
     def predict(self, pose, *_):
         found = pose is not None
@@ -53,7 +60,7 @@ def test_the_motion_model_is_that_of_its_differential_equation():
     drift, speed, memory = np.array([[0, 1], [0, -1 / 0.7]]), 2.0, 0.7
     for seconds in (1e-5, 0.03, 2.0):
         noise = integrate.quad_vec(lambda t: np.outer(x := linalg.expm(drift * t)[:, 1], x), 0, seconds)[0]
-        found = wandering(np.array([speed]), np.array([memory]), seconds)
+        found = ornstein_uhlenbeck(np.array([speed]), np.array([memory]), seconds)
         np.testing.assert_allclose(found[0][0], linalg.expm(drift * seconds), atol=1e-12)
         np.testing.assert_allclose(found[1][0], 2 * speed**2 / memory * noise, rtol=1e-3)
 
@@ -88,6 +95,31 @@ def test_one_wild_pose_is_refused_and_a_jump_is_followed():
     assert [index for index, state in enumerate(states) if not state.used] == [10, 20]
     assert np.abs(offset(states[10].camera_to_world, truth[10])).max() < 0.02
     assert np.abs(offset(states[21].camera_to_world, photos[21])).max() < 0.02
+
+
+def test_threads_that_share_a_tracker_leave_the_track_that_one_thread_would():
+    shared, alone, pose = Tracker(Echo()), Tracker(Echo()), walk(1)[0]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            states = sorted(pool.map(shared.update, [pose] * 60), key=lambda state: state.time)
+    finally:
+        sys.setswitchinterval(interval)
+    for state in states:
+        expected = alone.update(pose)
+        assert state.time == expected.time
+        np.testing.assert_array_equal(state.covariance, expected.covariance)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_goes_on_with_the_same_track_and_leaves_the_original_alone(duplicate):
+    tracker, (*first, last) = Tracker(Echo()), walk(6)
+    for pose in first:
+        tracker.update(pose)
+    copied, original = (own.update(last) for own in (duplicate(tracker), tracker))
+    assert copied.time == original.time == pytest.approx(5 / 30)
+    np.testing.assert_array_equal(copied.covariance, original.covariance)
 
 
 def test_driving_ahead_and_turning_left_is_that_in_ros():

@@ -43,7 +43,7 @@ def test_relocalisation(relocaliser_file, street, tmp_path):
     )
     positions = np.array([[float(row[axis]) for axis in "xyz"] for row in table])
     assert metrics["median_position_m"] == pytest.approx(np.median(np.linalg.norm(positions - truth, axis=1)))
-    centre = vision_uq.load(relocaliser_file).references.poses[:, :3, 3].mean(0).numpy()
+    centre = vision_uq.load(relocaliser_file).estimator.references.poses[:, :3, 3].mean(0).numpy()
     constant = metrics["baselines"]["mean_pose"]["median_position_m"]
     assert constant == pytest.approx(np.median(np.linalg.norm(truth - centre, axis=1)))
     for learned in (metrics, metrics["single_pass"], metrics["baselines"]["nearest_image"]):

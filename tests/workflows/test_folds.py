@@ -31,7 +31,7 @@ def test_the_holdout_frames_are_scored_by_the_head_that_never_saw_them(street, t
     holdout = frames.with_frames(x for x in frames.frames if x.name in trained_on.manifest.names("holdout"))
     fold_model = model.scorer_of(holdout)
     assert model.scorer_of(frames) is model
-    assert len(model.references) == len(frames) == len(fold_model.references) + len(holdout)
+    assert len(model.estimator.references) == len(frames) == len(fold_model.estimator.references) + len(holdout)
     assert not torch.equal(*(next(x.network.members[0].voter.parameters()) for x in (model, fold_model)))
 
     metrics = vision_uq.evaluate(model, tmp_path / "holdout", overrides=["split=holdout", "samples=40"])

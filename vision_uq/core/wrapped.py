@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from vision_uq.core.embedding import WidestMap, as_embedding
 from vision_uq.core.sources import EnsembleSource, Members, SampleSource
+from vision_uq.encoders.histograms import histogram_descriptor
 from vision_uq.runtime.devices import choose_precision, computing_in
 from vision_uq.runtime.errors import ConfigError, NoDropout, SamplingError
 from vision_uq.sampling.dropout import DropoutOff, drawing
@@ -81,9 +82,8 @@ class ModuleSource:
             return as_one_batch([DropoutSamples(sampler, sampler.trunk(*part)) for part in prepared.parts([images])])
 
     def describe(self, features: Features) -> Tensor:
-        """The module's own features are unknown, so a thumbnail stands in."""
-        pixels = features[_THUMBNAIL].flatten(1)
-        return F.normalize(pixels - pixels.mean(dim=1, keepdim=True), dim=1)
+        """The module's own features are unknown, so histograms of the photo stand in."""
+        return histogram_descriptor(features[_THUMBNAIL])
 
     def members(self, images: Tensor, embed: bool = False) -> Members:
         split = self._sampler(images, embed)[1].model

@@ -11,9 +11,24 @@ from vision_uq.runtime.errors import ConfigError
 
 @dataclass(frozen=True)
 class Camera:
-    """Intrinsics in pixels of a `width` x `height` image, with the centre of the top left pixel at (0, 0).
+    """The intrinsics of a pinhole camera, in pixels. The centre of the top left pixel is (0, 0).
 
-    `distortion` holds OpenCV's coefficients (k1, k2, p1, p2[, k3[, k4, k5, k6]]), or nothing.
+    Attributes:
+        width: Of the image that the other numbers are for. They are scaled for photos of another size.
+        height: Likewise.
+        fx: The focal length along x.
+        fy: The focal length along y.
+        cx: The principal point's x.
+        cy: The principal point's y.
+        distortion: OpenCV's coefficients (k1, k2, p1, p2[, k3[, k4, k5, k6]]), or nothing.
+
+    Raises:
+        ConfigError: The size or a focal length is not positive, or there is another number of coefficients.
+
+    Example:
+        ```python
+        model.predict(photo, camera=vision_uq.Camera(640, 480, 525.0, 525.0, 319.5, 239.5))
+        ```
     """
 
     width: int
@@ -38,7 +53,25 @@ class Camera:
 
     @classmethod
     def from_matrix(cls, matrix: ArrayLike, width: int, height: int, distortion: ArrayLike = ()) -> "Camera":
-        """From K (3, 3) and the distortion coefficients, as `cv2.calibrateCamera` gives them for this image size."""
+        """Make a camera from what `cv2.calibrateCamera` returns.
+
+        Args:
+            matrix: K (3, 3), in pixels.
+            width: Of the images that K was calibrated on.
+            height: Likewise.
+            distortion: 4, 5 or 8 coefficients in OpenCV's order, in an array of any shape.
+
+        Returns:
+            The camera.
+
+        Raises:
+            ConfigError: `matrix` is not [[fx, 0, cx], [0, fy, cy], [0, 0, 1]].
+
+        Example:
+            ```python
+            camera = vision_uq.Camera.from_matrix(K, 1280, 720, distortion)
+            ```
+        """
         k = np.asarray(matrix, np.float64)
         if k.shape != (3, 3) or not np.allclose([k[0, 1], k[1, 0], *k[2]], [0, 0, 0, 0, 1]):
             raise ConfigError("A camera matrix must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]].")
@@ -70,11 +103,12 @@ class Camera:
 
     def sampling_grid(self, other: "Camera") -> np.ndarray:
         """For each pixel of `other`, where this camera sees the same ray: (H, W, 2) float32, from -1 to 1."""
-        grid, still = np.empty((other.height, other.width, 2), np.float32), np.zeros(3)
+        grid = np.empty((other.height, other.width, 2), np.float32)
+        no_motion = np.zeros(3)
         # Row by row, since OpenCV also returns 30 derivatives for every point.
         for row in range(other.height):
             pixels = np.c_[np.arange(other.width), np.full(other.width, row)]
             rays = np.c_[other.rays(pixels), np.ones(other.width)]
-            seen = cv2.projectPoints(rays, still, still, self.matrix, np.array(self.distortion, np.float64))[0]
+            seen = cv2.projectPoints(rays, no_motion, no_motion, self.matrix, np.array(self.distortion, np.float64))[0]
             grid[row] = (seen[:, 0] + 0.5) / (self.width, self.height) * 2 - 1
         return grid

@@ -15,8 +15,9 @@ from vision_uq.core.predictor import take_group
 from vision_uq.core.wrapped import Modules, WrappedSettings
 from vision_uq.model_file.format import CHECKPOINT, read_model_file
 from vision_uq.relocalisation.building import build_relocaliser
-from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
-from vision_uq.relocalisation.wrapping import wrapped_relocaliser
+from vision_uq.relocalisation.description import RelocaliserDescription
+from vision_uq.relocalisation.learned.wrapping import wrapped_relocaliser
+from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.runtime.devices import choose_device
 from vision_uq.runtime.errors import ConfigError, ModelFileError, warn
 from vision_uq.runtime.importing import call_named

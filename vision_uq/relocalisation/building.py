@@ -1,10 +1,34 @@
-"""The kind of Relocaliser that a description calls for."""
+"""Putting a `Relocaliser` together from its description."""
 
+from functools import partial
+
+from vision_uq.core.network import build_network
+from vision_uq.core.sources import NetworkSource
+from vision_uq.data.dataset import Dataset
+from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.relocalisation.description import RelocaliserDescription
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
-from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
-from vision_uq.relocalisation.settings import GeometricSettings
+from vision_uq.relocalisation.relocaliser import Relocaliser
+from vision_uq.relocalisation.scene import SceneFrame
+from vision_uq.relocalisation.settings import GeometricSettings, PoseModelSettings
+from vision_uq.splits.provenance import Provenance
 
 
 def build_relocaliser(description: RelocaliserDescription, pretrained: bool = False) -> Relocaliser:
-    kind = GeometricRelocaliser if isinstance(description.model, GeometricSettings) else Relocaliser
-    return kind(description, pretrained)
+    """A model that has no views yet. Its network has random weights, or a `pretrained` encoder."""
+    settings = description.model
+    assert isinstance(settings, PoseModelSettings), "a wrapped network is built by its user"
+    estimator = settings.build_estimator(description.scene, description.camera)
+    build = partial(settings.build, description.preprocessing.input_size, pretrained)
+    kind = GeometricRelocaliser if isinstance(settings, GeometricSettings) else Relocaliser
+    return kind(description, NetworkSource(build_network(build, settings.members)), estimator)
+
+
+def new_relocaliser(
+    settings: PoseModelSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
+) -> Relocaliser:
+    """An untrained model for the scene and the camera of these training frames."""
+    scene = SceneFrame.fit(frames.poses)
+    camera = frames.typical().camera
+    description = RelocaliserDescription(settings, preprocessing, provenance, scene, frames.units, camera)
+    return build_relocaliser(description, settings.pretrained)

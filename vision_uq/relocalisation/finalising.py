@@ -1,92 +1,100 @@
-"""From a model's raw estimate to a result: error bars, a score, and whether to trust it."""
+"""From an estimator's raw estimate to a result: error bars, a score, and whether to trust the pose."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from vision_uq.geometry.poses import mean_pose, pose_covariance
-from vision_uq.relocalisation.results import LocalisationBatch
-from vision_uq.relocalisation.uncertainty.calibration import PoseCalibration
-from vision_uq.relocalisation.uncertainty.evidence import Evidence
-from vision_uq.relocalisation.uncertainty.trust import Doubt
+from vision_uq.relocalisation.description import RelocaliserDescription
+from vision_uq.relocalisation.estimator import Estimate
+from vision_uq.relocalisation.io.match_picture import MatchPicture
+from vision_uq.relocalisation.results import Localisation, LocalisationBatch
+from vision_uq.relocalisation.uncertainty.evidence import PoseEvidence
+from vision_uq.relocalisation.uncertainty.trust import REASONS, UNSURE, Doubt
 
-# A failed localisation's standard deviation, in scene radii.
+# The standard deviation of a position about which nothing is known, in scene radii.
 LOST_RADII = 10
+_MATRICES = ("camera_to_world", "covariance", "raw_covariance")
+_NUMBERS = ("score", "localised", "trusted", "novelty", "samples", "probability", "inliers", "focal")
 
 
 @dataclass(frozen=True)
-class Estimate:
-    """Poses (B, 4, 4), their raw covariances (B, 6, 6), whether each was found (B,), and any `doubt` (B,) so far.
+class Appearance:
+    """What photos look like, whatever their poses. All tensors are (B,), on the host.
 
-    A geometric model adds the covariances that come `by_intrinsics`, its fields of `Evidence` as `support`, the `focal`
-    lengths (B,) and a `keypoint_table` for each photo.
+    Attributes:
+        has_contrast: False for a blank photo.
+        similarity: The cosine to the most similar training view, or NaN if that was not looked for.
+        nearest_view: That view's index.
     """
 
-    poses: Tensor
-    covariances: Tensor
-    found: Tensor
-    doubt: Tensor | None = None
-    by_intrinsics: Tensor | None = None
-    support: Mapping[str, Tensor] = field(default_factory=dict)
-    focal: Tensor | None = None
-    keypoints: Tensor | None = None
-
-    @classmethod
-    def of_samples(cls, poses: Tensor) -> "Estimate":
-        """From sampled poses (T, B, 4, 4)."""
-        mean = mean_pose(poses)
-        return cls(mean, pose_covariance(poses, mean), mean.new_ones(len(mean), dtype=torch.bool))
+    has_contrast: Tensor
+    similarity: Tensor
+    nearest_view: Tensor | None = None
 
 
-def reach_verdict(
-    estimate: Estimate,
-    shows_something: Tensor,
-    novelty: Tensor,
-    samples: int,
-    calibration: PoseCalibration | None,
-    tolerance: tuple[float, float] | None,
-    scene_radius: float,
-) -> LocalisationBatch:
-    """For photos (B,) that may be blank, and have this novelty."""
-    localised = estimate.found & shows_something
-    raw = estimate.covariances if samples > 1 else torch.zeros_like(estimate.covariances)
-    evidence = Evidence(raw, novelty, **estimate.support)
-    spread = calibration.spread(evidence) if calibration else raw
-    scaled = calibration.scale(spread) if calibration else raw
-    if estimate.by_intrinsics is not None:
-        scaled = scaled + estimate.by_intrinsics
+def finalise(estimate: Estimate, appearance: Appearance, description: RelocaliserDescription) -> LocalisationBatch:
+    """Calibrate and score an estimate. ONNX traces this, so it does not branch on a tensor's values."""
+    calibration = description.calibration
+    localised = estimate.found & appearance.has_contrast
+    novelty = (1 - appearance.similarity.double()).clamp_min(0)
+    raw = estimate.covariances if estimate.samples > 1 else torch.zeros_like(estimate.covariances)
+    evidence = PoseEvidence(raw, novelty, **estimate.inlier_evidence)
     lost = torch.eye(6, dtype=raw.dtype)
-    lost = torch.cat([lost[:3] * (LOST_RADII * scene_radius) ** 2, lost[3:] * math.pi**2])
-    covariance, raw = (torch.where(localised[:, None, None], matrices, lost) for matrices in (scaled, raw))
+    lost = torch.cat([lost[:3] * (LOST_RADII * description.scene.radius) ** 2, lost[3:] * math.pi**2])
 
-    score, probability = torch.ones_like(novelty), torch.full_like(novelty, math.nan)
-    if calibration and samples > 1:
-        score = torch.where(localised, calibration.score(spread), score)
-    if calibration and calibration.trust and tolerance:
-        probability = calibration.trust.probability(covariance, *tolerance)
-        probability = probability * localised * float(samples > 1 or calibration.samples == 1)
+    covariance = raw
+    score = torch.ones_like(novelty)
+    if calibration:
+        spread = calibration.spread(evidence, estimate.samples)
+        covariance = calibration.scale(spread) if calibration.holds_for(estimate.samples) else lost
+        score = torch.where(localised, calibration.score(spread), score) if estimate.samples > 1 else score
+    if estimate.intrinsics_covariances is not None:
+        covariance = covariance + estimate.intrinsics_covariances
+    covariance = torch.where(localised[:, None, None], covariance, lost)
 
-    doubt = _own_doubt(calibration, samples, score, probability)
-    if estimate.doubt is not None:
-        doubt = torch.where(estimate.doubt > 0, estimate.doubt, doubt)
-    doubt = torch.where(shows_something, doubt, int(Doubt.BLANK))
-    inliers = estimate.support["inliers"].long() if estimate.support else None
-    extras = evidence.tensors() | ({} if estimate.keypoints is None else {"keypoints": estimate.keypoints})
+    probability = torch.full_like(novelty, math.nan)
+    doubt = torch.full_like(estimate.doubt, int(Doubt.UNCALIBRATED))
+    if calibration and description.tolerance:
+        probability = calibration.trust.probability(covariance, *description.tolerance)
+        probability = probability * localised * float(calibration.holds_for(estimate.samples))
+        unsure = (~(probability >= calibration.trust.least_probability)).long() * int(Doubt.UNSURE)
+        doubt = unsure if estimate.samples > 1 else torch.full_like(doubt, int(Doubt.ONE_SAMPLE))
+    doubt = torch.where(estimate.doubt > 0, estimate.doubt, doubt)
+    doubt = torch.where(appearance.has_contrast, doubt, int(Doubt.BLANK))
+
     return LocalisationBatch(
-        estimate.poses, covariance, raw, score, localised, doubt == 0, novelty, samples, probability, doubt, inliers,
-        estimate.focal, extras,
-    )  # fmt: skip
+        camera_to_world=estimate.poses,
+        covariance=covariance,
+        raw_covariance=torch.where(localised[:, None, None], raw, lost),
+        score=score,
+        localised=localised,
+        trusted=doubt == 0,
+        novelty=novelty,
+        samples=estimate.samples,
+        probability=probability,
+        doubt=doubt,
+        inliers=None if evidence.inliers is None else evidence.inliers.long(),
+        focal=estimate.focal,
+        evidence=evidence.tensors() | ({} if estimate.keypoints is None else {"keypoints": estimate.keypoints}),
+    )
 
 
-def _own_doubt(calibration: PoseCalibration | None, samples: int, score: Tensor, probability: Tensor) -> Tensor:
-    """(B,), for photos that were localised with a sound camera."""
-    if calibration is None or samples == 1:
-        return torch.full_like(score, int(Doubt.ONE_SAMPLE if calibration else Doubt.UNCALIBRATED), dtype=torch.int64)
-    if calibration.threshold is None and calibration.trust:
-        sure = probability >= calibration.trust.least_probability
-    else:
-        sure = score <= (calibration.threshold or 0)
-    return (~sure).long() * int(Doubt.UNSURE)
+def as_localisation(
+    found: Mapping[str, np.ndarray], description: RelocaliserDescription, photo: np.ndarray | None = None
+) -> Localisation:
+    """From one row of `LocalisationBatch.tensors`. With the `photo`, its matches can be drawn."""
+    fields: dict[str, Any] = {name: found[name] for name in _MATRICES}
+    fields |= {name: found[name].item() for name in _NUMBERS if name in found}
+    doubt = Doubt(int(found["doubt"]))
+    reason = REASONS.get(doubt)
+    if doubt == Doubt.UNSURE and description.tolerance:
+        length, degrees = description.tolerance
+        percent = math.floor(100 * fields["probability"])
+        reason = f"{UNSURE} {length:g} {description.units} and {degrees:g} degrees is only {percent}%."
+    picture = MatchPicture.of(photo, found["keypoints"]) if photo is not None and "keypoints" in found else None
+    return Localisation(**fields, calibration=description.calibration, reason=reason, _picture=picture)

@@ -22,7 +22,7 @@ class Intrinsics:
     """The `cameras` that may have taken a photo, at any size. There are none if nothing is known.
 
     `focal_std` is the focal length's relative standard deviation, and `axis_std` that of the optical axis in radians.
-    Nothing vouches for cameras that are `guessed`.
+    Cameras are `guessed` if neither the user, EXIF nor the photo's shape supports them.
     """
 
     cameras: tuple[Camera, ...] = ()
@@ -40,10 +40,10 @@ def choose_intrinsics(width: int, height: int, given: Camera | None, exif: Exif,
     if not isinstance(given, Camera | None):
         raise ConfigError("camera must be a vision_uq.Camera, such as Camera.from_matrix(K, width, height).")
     if given:
-        return _as_held(given, width, height, exif.orientation) or Intrinsics((given,))
+        return _turned_to_fit(given, width, height, exif.orientation) or Intrinsics((given,))
     if not known:
         return Intrinsics()
-    own = _as_held(known, width, height, exif.orientation)
+    own = _turned_to_fit(known, width, height, exif.orientation)
     if exif.focal:
         return _by_exif(exif.focal * math.hypot(width, height), width, height, own)
     cropped = Camera.centred(width, height, known.fx * max(width, height) / max(known.width, known.height))
@@ -57,15 +57,16 @@ def _by_exif(focal: float, width: int, height: int, own: Intrinsics | None) -> I
     if (difference := abs(math.log(focal / camera.fx))) < SAME_LENS:
         return Intrinsics(own.cameras, difference if difference > EXIF_FOCAL_STD else 0.0, own.axis_std)
     # A photo of the same shape is most often from the same camera, zoomed.
-    zoom, (x, y) = focal / camera.fx, ((width - 1) / 2, (height - 1) / 2)
+    zoom = focal / camera.fx
+    x, y = (width - 1) / 2, (height - 1) / 2
     zoomed = Camera(width, height, focal, zoom * camera.fy, x + zoom * (camera.cx - x), y + zoom * (camera.cy - y))
     return Intrinsics((zoomed,), EXIF_FOCAL_STD, AXIS_STD)
 
 
-def _as_held(camera: Camera, width: int, height: int, orientation: int) -> Intrinsics | None:
+def _turned_to_fit(camera: Camera, width: int, height: int, orientation: int) -> Intrinsics | None:
     """The camera, upright or on its side, if that gives the photo's shape. Only EXIF can tell on which side."""
-    held = camera_for(camera, (width, height), orientation)
-    if abs(math.log(held.width * height / (held.height * width))) > _SAME_SHAPE:
+    turned = camera_for(camera, (width, height), orientation)
+    if abs(math.log(turned.width * height / (turned.height * width))) > _SAME_SHAPE:
         return None
     off_centre = math.hypot(camera.cx - (camera.width - 1) / 2, camera.cy - (camera.height - 1) / 2) / camera.fx
-    return Intrinsics((held,), axis_std=0.0 if held is camera or orientation in (6, 8) else off_centre)
+    return Intrinsics((turned,), axis_std=0.0 if turned is camera or orientation in (6, 8) else off_centre)

@@ -30,9 +30,28 @@ def recognise_scene(
     seed: int = 0,
     camera: Camera | None = None,
 ) -> Recognition:
-    """Localise a path or an RGB uint8 array (H, W, 3) with each named model, and pick the surest.
+    """Localise a photo with each of several models, and pick the surest.
 
     A score is a percentile among the model's own held-out frames, so scenes of any size and units can be compared.
+
+    Args:
+        models: Calibrated relocalisers, by the name of their scene.
+        image: The photo, as for `Relocaliser.predict`.
+        samples: For each model.
+        seed: For each model.
+        camera: The photo's intrinsics.
+
+    Returns:
+        The winning `scene` and its `result`, and all `results`. Some scene always wins, so check `result.trusted`.
+
+    Raises:
+        ConfigError: `models` is not such a mapping, or `samples` is 1.
+
+    Example:
+        ```python
+        found = vision_uq.recognise_scene({"kitchen": kitchen, "office": office}, "photo.jpg")
+        print(found.scene if found.result.trusted else "somewhere else")
+        ```
     """
     if not (isinstance(models, Mapping) and models and all(isinstance(m, Relocaliser) for m in models.values())):
         raise ConfigError("Give relocalisers by name, such as {'kitchen': vision_uq.load(path)}.")

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -33,6 +34,10 @@ class ReferenceViews:
             return others
         return ReferenceViews(torch.cat([self.poses, others.poses]), torch.cat([self.descriptors, others.descriptors]))
 
+    def take(self, kept: np.ndarray) -> "ReferenceViews":
+        """The views of a mask (N,)."""
+        return ReferenceViews(self.poses[torch.from_numpy(kept)], self.descriptors[torch.from_numpy(kept)])
+
     def most_similar_to(self, view: int) -> tuple[Tensor, Tensor]:
         """`most_similar` for one of the views, with all in order."""
         return self.most_similar(F.normalize(self.descriptors[view : view + 1].float(), dim=1), len(self))
@@ -50,7 +55,8 @@ class ReferenceViews:
 
     def left_out_novelty(self) -> Tensor:
         """For some views (M,), one minus the cosine to the most similar that is in another fold."""
-        folds, step = torch.from_numpy(folds_of(len(self))), math.ceil(len(self) / _MOST_LEFT_OUT)
+        folds = torch.from_numpy(folds_of(len(self)))
+        step = math.ceil(len(self) / _MOST_LEFT_OUT)
         known = F.normalize(self.descriptors.float(), dim=1)
         return 1 - (known[::step] @ known.T).masked_fill(folds[::step, None] == folds, -1).amax(dim=1)
 

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -14,16 +14,9 @@ from vision_uq.drawing.overlays import captioned
 from vision_uq.relocalisation.io.match_picture import MatchPicture
 from vision_uq.relocalisation.ros import ros_message
 from vision_uq.relocalisation.uncertainty.calibration import POSITION, ROTATION, PoseCalibration
-from vision_uq.relocalisation.uncertainty.trust import REASONS, UNSURE, Doubt
 from vision_uq.runtime.errors import ConfigError
 
-if TYPE_CHECKING:
-    from vision_uq.relocalisation.relocaliser import RelocaliserDescription
-
 Array = TypeVar("Array", np.ndarray, Tensor)
-NO_PROBABILITIES = (
-    "The model has no calibration for probabilities. Its calibrate(frames), or vision-uq calibrate, adds one."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +43,23 @@ class _Pose(Generic[Array]):
 @dataclass(frozen=True, eq=False)
 class PoseWithCovariance(_Pose[np.ndarray]):
     def to_ros(self, axes: str = "body", time: float | None = None, frame_id: str = "map") -> dict[str, Any]:
-        """The fields of `geometry_msgs/PoseWithCovarianceStamped`, as nested dicts of plain numbers.
+        """The pose as a ROS message. The world frame stays the map's, and the covariance is about its axes.
 
-        `axes` are the camera's: `body` (x ahead, y left, z up) or `optical` (x right, y down, z ahead). The world frame
-        stays the map's. `time` is the stamp in seconds, by default a tracker's own or 0.
+        Args:
+            axes: The camera's: `body` (x ahead, y left, z up) or `optical` (x right, y down, z ahead).
+            time: The stamp in seconds. By default it is a tracker's own time, or 0.
+            frame_id: The name of the world frame.
+
+        Returns:
+            The fields of `geometry_msgs/PoseWithCovarianceStamped`, as nested dicts of plain numbers.
+
+        Raises:
+            ConfigError: `axes` is neither of the two.
+
+        Example:
+            ```python
+            message = model.predict("photo.jpg").to_ros(time=12.5)
+            ```
         """
         stamp = getattr(self, "time", 0.0) if time is None else time
         return ros_message(self.camera_to_world, self.covariance, axes, stamp, frame_id)
@@ -88,14 +94,20 @@ class LocalisationBatch(_Pose[Tensor]):
 class Localisation(PoseWithCovariance):
     """One photo's pose, in float64. Lengths are in the model's `units`.
 
-    `camera_to_world` (4, 4) is in OpenCV axes. `covariance` (6, 6) is ordered as in ROS: world x, y, z, then d in
-    radians, where R = Exp(d) R_mean. It is calibrated; `raw_covariance` is the samples' own. `score` is in [0, 1],
-    higher for less sure. Where `localised` is false, the pose is a guess and both covariances are very wide.
-    `novelty` is one minus the cosine between the descriptors of the photo and of the most similar training view.
-
-    `probability` is that of being within the model's tolerance, or NaN if it has none. `trusted` says that this is high
-    enough and that nothing else is amiss; otherwise `reason` says why not. A geometric model gives the number of
-    keypoints that agree with the pose, `inliers`, and the `focal` length that it used, in the photo's pixels.
+    Attributes:
+        camera_to_world: (4, 4), in OpenCV axes: x right, y down, z ahead.
+        covariance: (6, 6), calibrated. It is ordered as in ROS: world x, y, z, then d in radians, where
+            R = Exp(d) R_mean.
+        raw_covariance: (6, 6), the samples' own.
+        score: From 0 to 1, higher for less sure: the percentile of the spread among the held-out frames.
+        localised: If false, the pose is a guess, and both covariances are very wide.
+        trusted: Whether `probability` is high enough, and nothing else is amiss.
+        novelty: One minus the cosine between the descriptors of the photo and of the most similar training view.
+        samples: How many samples there were.
+        probability: That the true pose is within the model's tolerance. It is NaN before calibration.
+        reason: Why the pose is not trusted, or None.
+        inliers: Of a geometric model: how many keypoints agree with the pose.
+        focal: Of a geometric model: the focal length that it used, in the photo's pixels.
     """
 
     raw_covariance: np.ndarray = field(repr=False)
@@ -112,29 +124,84 @@ class Localisation(PoseWithCovariance):
     _picture: MatchPicture | None = field(default=None, repr=False)
 
     def probability_within(self, length: float, degrees: float) -> float:
-        """That the true pose is within both limits, the first in the model's units. It is 0 if not `localised`."""
-        if not (self.calibration and self.calibration.trust):
-            raise ConfigError(NO_PROBABILITIES)
+        """The probability that the true pose is within both limits of this one.
+
+        Args:
+            length: The limit on the distance, in the model's units.
+            degrees: The limit on the angle.
+
+        Returns:
+            A probability, which is 0 if the photo was not `localised`.
+
+        Raises:
+            ConfigError: The model has no calibration, or a limit is negative.
+
+        Example:
+            ```python
+            if result.probability_within(0.1, 3.0) > 0.95:
+                print(result.position)
+            ```
+        """
+        trust = self._required_calibration().trust
         if not (length >= 0 and degrees >= 0):
             raise ConfigError(f"The limits are a length and degrees of 0 or more, not {length} and {degrees}.")
         if not self._has_error_bars:
             return 0.0
-        return float(self.calibration.trust.probability(torch.tensor(self.covariance), length, degrees))
+        return float(trust.probability(torch.tensor(self.covariance), length, degrees))
 
     def position_radius(self, level: float = 0.9) -> float:
-        """The distance, in the model's units, within which the true centre lies with probability `level`.
+        """The distance within which the true centre lies, on average over photos like the held-out ones.
 
-        That holds on average over frames that are like the held-out ones. The radius is infinite for a failed
-        localisation, and for one sample of a model that was calibrated on more.
+        Args:
+            level: The probability that it does.
+
+        Returns:
+            The radius in the model's units. It is infinite for a failed localisation, and for one sample of a model
+            that was calibrated on more.
+
+        Raises:
+            ConfigError: The model has no calibration, or too few calibration frames for the level.
+
+        Example:
+            ```python
+            print(f"{result.position} +/- {result.position_radius(0.9):.2f} m")
+            ```
         """
         return self._radius(POSITION, level)
 
     def rotation_radius(self, level: float = 0.9) -> float:
-        """As `position_radius`, for the angle to the true rotation, in degrees. It is at most 180."""
+        """The angle within which the true rotation lies, on average over photos like the held-out ones.
+
+        Args:
+            level: The probability that it does.
+
+        Returns:
+            The angle in degrees. It is 180 where `position_radius` is infinite.
+
+        Raises:
+            ConfigError: The model has no calibration, or too few calibration frames for the level.
+
+        Example:
+            ```python
+            print(f"+/- {result.rotation_radius(0.9):.1f} degrees")
+            ```
+        """
         return min(180.0, math.degrees(self._radius(ROTATION, level)))
 
     def draw_matches(self) -> np.ndarray:
-        """RGB uint8 (H, W, 3): the photo's keypoints as inliers, outliers and unmatched ones, and the verdict below."""
+        """Draw the photo's keypoints as inliers, outliers and unmatched ones, with the verdict below.
+
+        Returns:
+            RGB uint8 (H, W, 3).
+
+        Raises:
+            ConfigError: The result is not from a geometric model's `predict`.
+
+        Example:
+            ```python
+            PIL.Image.fromarray(result.draw_matches()).save("matches.png")
+            ```
+        """
         if self._picture is None:
             raise ConfigError("Only a geometric model's predict gives matches to draw. Train experiment=geometric.")
         return self.drawn([])
@@ -150,40 +217,20 @@ class Localisation(PoseWithCovariance):
 
     @property
     def verdict(self) -> str:
-        """In words."""
+        """Whether the pose is trusted, and if not why, as a sentence."""
         return "Trusted." if self.trusted else f"{'NOT TRUSTED' if self.localised else 'NOT LOCALISED'}. {self.reason}"
 
     @property
     def _has_error_bars(self) -> bool:
-        return self.localised and self.calibration is not None and (self.samples > 1 or self.calibration.samples == 1)
+        return self.localised and self.calibration is not None and self.calibration.holds_for(self.samples)
+
+    def _required_calibration(self) -> PoseCalibration:
+        if self.calibration is None:
+            raise ConfigError("The model holds no calibration, so it has no error bars. Call its calibrate(frames).")
+        return self.calibration
 
     def _radius(self, block: slice, level: float) -> float:
-        if self.calibration is None:
-            raise ConfigError("The model holds no calibration, so it has no radii. Call its calibrate() first.")
-        part = self.calibration.position if block == POSITION else self.calibration.rotation
+        calibration = self._required_calibration()
+        part = calibration.position if block == POSITION else calibration.rotation
         radius = part.radius(self.covariance[block, block], level) / (part.factor or 1)
         return radius if self._has_error_bars else math.inf
-
-
-def as_localisation(
-    found: Mapping[str, np.ndarray],
-    description: "RelocaliserDescription",
-    photo: np.ndarray | None = None,
-) -> Localisation:
-    """From one row of `LocalisationBatch.tensors`. With the `photo`, its matches can be drawn."""
-    calibration, tolerance, units = description.calibration, description.tolerance, description.units
-    matrices: dict[str, Any] = {name: found[name] for name in ("camera_to_world", "covariance", "raw_covariance")}
-    names = ("score", "localised", "trusted", "novelty", "samples", "probability", "focal")
-    numbers = {name: found[name].item() for name in names if name in found}
-    reason = REASONS.get(doubt := Doubt(int(found["doubt"])))
-    if doubt == Doubt.UNSURE and tolerance and calibration and calibration.threshold is None:
-        chance = math.floor(100 * numbers["probability"])
-        reason = f"{UNSURE} {tolerance[0]:g} {units} and {tolerance[1]:g} degrees is only {chance}%."
-    return Localisation(
-        **matrices,
-        **numbers,
-        calibration=calibration,
-        reason=reason,
-        inliers=int(found["inliers"]) if "inliers" in found else None,
-        _picture=MatchPicture.of(photo, found["keypoints"]) if photo is not None and "keypoints" in found else None,
-    )

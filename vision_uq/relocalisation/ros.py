@@ -12,7 +12,8 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq.runtime.errors import ConfigError, needing_extra
 
-TOPIC, MESSAGE = "/camera/pose", "geometry_msgs/msg/PoseWithCovarianceStamped"
+TOPIC = "/camera/pose"
+MESSAGE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 # Columns: the frame's x, y and z in OpenCV's camera axes, which are ROS's optical ones (REP 103).
 AXES = {"body": np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]), "optical": np.eye(3)}
 
@@ -36,7 +37,21 @@ def require_rosbags() -> None:
 
 
 def write_bag(folder: str | Path, messages: Iterable[dict[str, Any]], topic: str = TOPIC) -> None:
-    """A ROS 2 bag of what `to_ros` returns, in a `folder` that does not exist yet."""
+    """Write poses as a ROS 2 bag. It needs the `ros` extra.
+
+    Args:
+        folder: The bag, which must not exist yet.
+        messages: What `to_ros` returns, in the order of their stamps.
+        topic: Their topic.
+
+    Raises:
+        ConfigError: The folder exists, or the extra is missing.
+
+    Example:
+        ```python
+        write_bag("walk_bag", [state.to_ros() for state in states])
+        ```
+    """
     require_rosbags()
     from rosbags.rosbag2 import Writer
     from rosbags.typesys import Stores, get_typestore

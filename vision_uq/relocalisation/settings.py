@@ -5,50 +5,48 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from vision_uq.encoders.settings import EncoderSettings
+from vision_uq.relocalisation.geometric.settings import GeometryOptions
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.settings.training import NetworkSettings
 
 if TYPE_CHECKING:
     from vision_uq.core.network import Network
+    from vision_uq.geometry.cameras import Camera
+    from vision_uq.relocalisation.estimator import PoseEstimator
+    from vision_uq.relocalisation.scene import SceneFrame
 
 
 @dataclass
-class GeometricSettings(NetworkSettings):
-    architecture: str = "geometric"
+class PoseModelSettings(NetworkSettings):
+    """A kind of pose model: a network, and the `PoseEstimator` that uses it. `POSE_MODELS` lists the kinds."""
+
+    architecture: str = ""
+    # Start from an encoder's published weights.
     pretrained: bool = True
+
+    def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
+        """The network, for inputs of this (height, width)."""
+        raise NotImplementedError
+
+    def build_estimator(self, scene: "SceneFrame", camera: "Camera | None") -> "PoseEstimator":
+        from vision_uq.relocalisation.learned.estimator import LearnedEstimator
+
+        return LearnedEstimator(scene, camera)
+
+
+@dataclass
+class RetrievalSettings(PoseModelSettings):
+    """The base of models that train no weights, and whose network is a frozen encoder that finds similar views."""
+
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
-    # Keypoints are found on the photo scaled down to this short side. Thresholds are in pixels of that size.
-    short_side: int = 480
-    keypoints: int = 1500
-    # Each training view is triangulated against this many others.
-    partners: int = 14
-    # How far a match may miss what the training poses predict. It must allow for their own errors.
-    mapping_pixels: float = 12.0
-    # A photo is matched against this many training views.
-    views: int = 12
-    inlier_pixels: float = 8.0
-    # A pose with fewer keypoints in agreement is a failure.
-    least_inliers: int = 12
-    # The shares of those views, and of the photo's regions, that a sample leaves out.
-    view_dropout: float = 0.5
-    region_dropout: float = 0.5
-    # Polish the pose by robust least squares, and refit that in each sample. Otherwise each sample runs RANSAC anew.
-    refit: bool = False
-    # The most points that the map keeps, shared evenly between its views. Each takes 142 bytes.
-    most_points: int | None = None
 
     def __post_init__(self) -> None:
         if self.members != 1:
-            raise ConfigError("A geometric model has no weights to train, so model.members must be 1.")
+            raise ConfigError(f"A {self.architecture} model has no weights to train, so model.members must be 1.")
         if self.encoder.tune_from or self.encoder.dropout_after:
-            raise ConfigError("A geometric model's encoder is frozen. Leave tune_from and dropout_after unset.")
-        for name in ("short_side", "keypoints", "partners", "mapping_pixels", "views", "inlier_pixels"):
-            if not getattr(self, name) > 0:
-                raise ConfigError(f"model.{name} must be positive, not {getattr(self, name)}.")
-        if self.most_points is not None and self.most_points < 1000:
-            raise ConfigError(f"model.most_points must be at least 1000, not {self.most_points}.")
-        if self.least_inliers < 6 or not (0 <= self.view_dropout < 1 and 0 <= self.region_dropout < 1):
-            raise ConfigError("model.least_inliers must be at least 6, and the dropout rates at least 0 and under 1.")
+            raise ConfigError(
+                f"A {self.architecture} model's encoder is frozen. Leave tune_from and dropout_after unset."
+            )
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
         from vision_uq.relocalisation.learned.networks import EncoderPoseNetwork
@@ -57,9 +55,22 @@ class GeometricSettings(NetworkSettings):
 
 
 @dataclass
-class PatchVotesSettings(NetworkSettings):
+class GeometricSettings(GeometryOptions, RetrievalSettings):
+    architecture: str = "geometric"
+
+    def __post_init__(self) -> None:
+        RetrievalSettings.__post_init__(self)
+        GeometryOptions.__post_init__(self)
+
+    def build_estimator(self, scene: "SceneFrame", camera: "Camera | None") -> "PoseEstimator":
+        from vision_uq.relocalisation.geometric.estimator import GeometricEstimator
+
+        return GeometricEstimator(scene, camera, self)
+
+
+@dataclass
+class PatchVotesSettings(PoseModelSettings):
     architecture: str = "patch_votes"
-    pretrained: bool = True
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
     width: int = 384
     # The share of regions that a sample leaves out.
@@ -70,13 +81,12 @@ class PatchVotesSettings(NetworkSettings):
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
         from vision_uq.relocalisation.learned.patch_votes import PatchVotesNet
 
-        return PatchVotesNet(self, size, pretrained)
+        return PatchVotesNet(self.encoder, size, pretrained, self.width, self.dropout, self.training_patches)
 
 
 @dataclass
-class PooledSettings(NetworkSettings):
+class PooledSettings(PoseModelSettings):
     architecture: str = "pooled"
-    pretrained: bool = True
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
     width: int = 1024
     # After the hidden layer.
@@ -85,14 +95,12 @@ class PooledSettings(NetworkSettings):
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
         from vision_uq.relocalisation.learned.pooled import PooledNet
 
-        return PooledNet(self, size, pretrained)
+        return PooledNet(self.encoder, size, pretrained, self.width, self.dropout)
 
 
 @dataclass
-class PoseNetSettings(NetworkSettings):
+class PoseNetSettings(PoseModelSettings):
     architecture: str = "posenet"
-    # Start from torchvision's ImageNet weights.
-    pretrained: bool = True
     dropout: float = 0.5
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
@@ -101,7 +109,10 @@ class PoseNetSettings(NetworkSettings):
         return PoseNet(size, self.dropout, pretrained)
 
 
-ModelSettings = GeometricSettings | PatchVotesSettings | PooledSettings | PoseNetSettings
+# Every kind of pose model, by the `architecture` that configs and model files name.
+POSE_MODELS: dict[str, type[PoseModelSettings]] = {
+    kind.architecture: kind for kind in (GeometricSettings, PatchVotesSettings, PooledSettings, PoseNetSettings)
+}
 
 
 @dataclass
@@ -120,8 +131,6 @@ class PoseLossSettings:
 @dataclass
 class PoseCalibrationSettings:
     samples: int = 40
-    # Trust this share of the held-out frames, by their score, instead of going by the tolerance.
-    trusted_share: float | None = None
     # Widen the covariance of a photo by how unlike every training view it looks.
     by_novelty: bool = False
     # [length, degrees] within which a trusted pose lies. The default follows the scene's size and units.
@@ -130,11 +139,9 @@ class PoseCalibrationSettings:
     trusted_probability: float = 0.9
 
     def __post_init__(self) -> None:
-        if self.samples < 4 or not (self.trusted_share is None or 0 < self.trusted_share <= 1):
-            raise ConfigError("calibration.samples must be at least 4, and calibration.trusted_share in (0, 1].")
-        if not 0 < self.trusted_probability < 1 or (
-            self.tolerance and not all(0 < x < math.inf for x in self.tolerance)
-        ):
-            raise ConfigError("calibration.trusted_probability must be in (0, 1), and calibration.tolerance positive.")
-        if self.tolerance and self.trusted_share:
-            raise ConfigError("calibration.tolerance and calibration.trusted_share are two rules of trust. Give one.")
+        if self.samples < 4:
+            raise ConfigError(f"calibration.samples must be at least 4, not {self.samples}.")
+        if not 0 < self.trusted_probability < 1:
+            raise ConfigError(f"calibration.trusted_probability must be in (0, 1), not {self.trusted_probability}.")
+        if self.tolerance and not all(0 < limit < math.inf for limit in self.tolerance):
+            raise ConfigError(f"calibration.tolerance is a positive length and degrees, not {self.tolerance}.")

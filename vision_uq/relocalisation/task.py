@@ -5,24 +5,29 @@ from collections.abc import Sequence
 import torch
 
 from vision_uq.core.folds import Fold
-from vision_uq.core.wrapped import WrappedSettings
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.relocalisation.building import build_relocaliser
+from vision_uq.relocalisation.building import new_relocaliser
 from vision_uq.relocalisation.evaluation.scoring import evaluate
 from vision_uq.relocalisation.evaluation.sections import (
     comparison_sections,
 )
 from vision_uq.relocalisation.evaluation.verdict import verdict
-from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
+from vision_uq.relocalisation.fitting import (
+    NO_ERROR_BARS,
+    NothingLocalised,
+    add_views,
+    fit_error_bars,
+    last_calibration_settings,
+    measure_errors,
+)
 from vision_uq.relocalisation.io.exporting import RelocaliserStages
 from vision_uq.relocalisation.io.paths import conclude_prediction
 from vision_uq.relocalisation.io.prediction import prediction_job
 from vision_uq.relocalisation.learned.loss import PoseObjective
-from vision_uq.relocalisation.learned.scene import SceneFrame
-from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
+from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.settings import GeometricSettings, PoseLossSettings
-from vision_uq.relocalisation.uncertainty.evidence import Trials
+from vision_uq.relocalisation.uncertainty.evidence import HeldOutErrors
 from vision_uq.runtime.errors import warn
 from vision_uq.settings.training import TrainSettings
 from vision_uq.splits.provenance import Provenance
@@ -43,50 +48,47 @@ ExportStages = RelocaliserStages
 def create(
     settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
 ) -> tuple[Relocaliser, PoseObjective]:
-    scene, camera = SceneFrame.fit(frames.poses), frames.typical().camera
-    if settings.augment.turn_degrees and camera is None:
+    model = new_relocaliser(settings.model, frames, preprocessing, provenance)
+    if settings.augment.turn_degrees and model.description.camera is None:
         warn("The camera's intrinsics are unknown, so augment.turn_degrees has no effect. Give them as data.camera.")
     if isinstance(settings.model, GeometricSettings) and settings.init:
         warn(f"The map of {settings.init} is not kept: init= makes a new one. vision-uq extend adds to a map.")
-    description = RelocaliserDescription(settings.model, preprocessing, provenance, scene, frames.units, camera)
-    return build_relocaliser(description, settings.model.pretrained), PoseObjective(settings.loss, scene)
+    return model, PoseObjective(settings.loss, model.description.scene)
 
 
 def finish(
     model: Relocaliser, settings: TrainSettings, frames: Dataset, held_out: Dataset | None, folds: Sequence[Fold] = ()
 ) -> None:
-    samples, trials = settings.calibration.samples, []
+    samples = settings.calibration.samples
     model.to(model.device, precision=settings.train.precision)
-    if isinstance(model, GeometricRelocaliser):
-        trials.append(model.add_views(frames, samples if folds else None))
-    else:
-        model.fit_references(frames)
-        trials += [fold.model.trials(fold.frames, samples) for fold in folds]
+    errors = [add_views(model, frames, samples if folds else None)]
+    if not model.estimator.cross_validates:
+        errors += [measure_errors(fold.model, fold.frames, samples) for fold in folds]
     model.to(model.device, precision="float32")
-    if held_out and not folds:
-        model.calibrate(held_out, settings.calibration)
-    elif folds:
-        trials.append(model.trials(held_out, samples) if held_out else None)
-        if joined := Trials.join([part for part in trials if part]):
-            model.fit_error_bars(joined, settings.calibration)
-        else:
-            warn("No training frame could be localised without its neighbours, so the model has no error bars.")
+    try:
+        if folds:
+            errors.append(measure_errors(model, held_out, samples) if held_out else None)
+            fit_error_bars(model, HeldOutErrors.join(errors), frames, settings.calibration)
+        elif held_out:
+            model.calibrate(held_out, settings.calibration)
+    except NothingLocalised:
+        warn(NO_ERROR_BARS)
 
 
 def recalibrate(model: Relocaliser, frames: Dataset, samples: int) -> None:
-    model.calibrate(frames, model.calibration_settings(samples))
+    model.calibrate(frames, last_calibration_settings(model, samples))
 
 
 def adapt_data(model: Relocaliser, data: Dataset) -> Dataset:
     """Data of the same scene shares training poses with the model or, if it has none, lies near them."""
     data = model.as_dataset(data)
-    if isinstance(model.description.model, WrappedSettings):  # the size of its scene is not known
+    if model.estimator.scene_size is None:
         return data
-    training, radius = data.split("train"), model.description.scene.radius
-    distances = model.references.distance_to_nearest(torch.from_numpy((training or data).poses[:, :3, 3]))
-    if distances.quantile(0.25) > (1e-4 if training else 1) * radius:
+    training = data.split("train")
+    distances = model.estimator.references.distance_to_nearest(torch.from_numpy((training or data).poses[:, :3, 3]))
+    if distances.quantile(0.25) > (1e-4 if training else 1) * model.description.scene.radius:
         warn(
-            f"{data.root} seems to be another scene than the model's, or another "
-            "walk through it. The figures hold only if both are in one world frame."
+            f"{data.root} seems to be another scene than the model's, or another walk through it. The figures hold "
+            "only if both are in one world frame."
         )
     return data

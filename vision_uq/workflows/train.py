@@ -27,7 +27,7 @@ from vision_uq.training.learner import Diverged
 from vision_uq.training.loop import fit
 from vision_uq.training.preparation import preprocessing_for, seed_generators
 from vision_uq.training.run_folder import RunFolder, run_folder
-from vision_uq.workflows.registry import MODEL_TASKS, TASKS
+from vision_uq.workflows.registry import TASKS, task_of
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def train(settings: TrainSettings, loggers: Sequence[Any] = ()) -> Path:
 
 def _train(settings: TrainSettings, folder: RunFolder, loggers: Sequence[Any]) -> None:
     device = choose_device(settings.device)
-    task_name = MODEL_TASKS[type(settings.model)]
+    task_name = task_of(settings.model)
     task = TASKS[task_name]
     if not isinstance(settings.loss, task.LossSettings):
         raise ConfigError(f"The model is for {task_name}, but the experiment is not. Try experiment={task_name}.")

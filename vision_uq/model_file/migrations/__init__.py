@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vision_uq.model_file.migrations import checkpoint, common, segmenter
+from vision_uq.model_file.migrations import checkpoint, common, relocaliser, segmenter
 
 # By a file's `task`, the modules whose steps it takes, in this order.
 _MODULES = {
     "segmentation": (common, segmenter),
-    "relocalisation": (common,),
+    "relocalisation": (common, relocaliser),
     "checkpoint": (checkpoint,),
 }
 

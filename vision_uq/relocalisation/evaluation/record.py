@@ -29,10 +29,6 @@ class PoseRecord:
     # Good poses are within it.
     tolerance: tuple[float, float] = (DEFAULT_METRES, DEFAULT_DEGREES)
 
-    @property
-    def has_probabilities(self) -> bool:
-        return bool((calibration := self.results[0].calibration) and calibration.trust)
-
     def column(self, field: str) -> np.ndarray:
         """One field of every result, (N, ...)."""
         return np.array([getattr(result, field) for result in self.results])

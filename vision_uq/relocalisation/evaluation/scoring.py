@@ -11,12 +11,15 @@ from vision_uq.core.pipeline import run
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.stress import CorruptedFrames
 from vision_uq.geometry.poses import mean_pose
+from vision_uq.relocalisation.evaluation.baselines import baselines_job
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors, spearman
 from vision_uq.relocalisation.evaluation.record import PARTS, PoseRecord
 from vision_uq.relocalisation.evaluation.sections import extreme_frames_section, relocalisation_sections
 from vision_uq.relocalisation.evaluation.stress import pose_stress_section
+from vision_uq.relocalisation.inference import localisation_job
 from vision_uq.relocalisation.io.prediction import RESULT_COLUMNS, TRUST_COLUMNS
 from vision_uq.relocalisation.relocaliser import Relocaliser
+from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.trajectories import hloc_names, write_hloc, write_tum
 from vision_uq.relocalisation.uncertainty.trust import default_tolerance
 from vision_uq.runtime import processes
@@ -27,11 +30,12 @@ from vision_uq.task import Evaluation
 
 def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
     stress = CorruptedFrames(frames, settings)
-    job = model.comparison_job(settings.samples, settings.seed)
+    job = baselines_job(model, settings.samples, settings.seed)
     own = read_ahead(frames[processes.share()], "Evaluating")
     comparisons = processes.reassemble(list(run(job, own, model.device, settings.batch_size)))
     runs = np.array([frame.run for frame in frames.frames])
-    tolerance = model.tolerance or default_tolerance(model.scene_size, model.units)
+    scene_size = model.estimator.scene_size or SceneFrame.fit(frames.poses).radius
+    tolerance = model.tolerance or default_tolerance(scene_size, model.units)
     record = PoseRecord([comparison.sampled for comparison in comparisons], frames.poses, runs, model.units, tolerance)
 
     def figures_of(poses: Any, localised: np.ndarray | bool = True) -> dict[str, float]:
@@ -47,12 +51,12 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
         "baselines": {},
     }
     distances = np.full(len(frames), np.nan)
-    if model.references:
+    if references := model.estimator.references:
         metrics["baselines"] = {
             "nearest_image": figures_of([comparison.nearest_image for comparison in comparisons]),
-            "mean_pose": figures_of(mean_pose(model.references.poses).numpy()),
+            "mean_pose": figures_of(mean_pose(references.poses).numpy()),
         }
-        distances = model.references.distance_to_nearest(torch.from_numpy(record.truth[:, :3, 3])).numpy()
+        distances = references.distance_to_nearest(torch.from_numpy(record.truth[:, :3, 3])).numpy()
     sections = relocalisation_sections(record, metrics, model, distances)
     sections.append(extreme_frames_section(record, frames))
     if settings.stress.kinds:
@@ -64,19 +68,19 @@ def evaluate(model: Relocaliser, frames: Dataset, settings: EvalSettings, out: P
 
 
 def _stress(model: Relocaliser, frames: CorruptedFrames, clean: PoseRecord, settings: EvalSettings) -> dict[str, Any]:
-    """By kind: figures at each amount, and Spearman over clean and spoilt frames together, weighing both alike."""
+    """By kind: figures at each amount, and Spearman over clean and corrupted frames together, weighing both alike."""
 
     def record(kind: str, amount: float) -> PoseRecord:
-        job = model.job(settings.samples, settings.seed)
+        job = localisation_job(model, settings.samples, settings.seed)
         results = list(run(job, frames.under(kind, amount), model.device, settings.batch_size))
         return PoseRecord(processes.reassemble(results), clean.truth, clean.runs, clean.units)
 
     figures = {}
     for kind, amounts in frames.amounts.items():
-        spoilt = {amount: record(kind, amount) for amount in amounts}
-        pooled = [*[clean] * len(spoilt), *spoilt.values()]
+        corrupted = {amount: record(kind, amount) for amount in amounts}
+        pooled = [*[clean] * len(corrupted), *corrupted.values()]
         figures[kind] = {
-            "levels": [_level(amount, record) for amount, record in {0.0: clean, **spoilt}.items()],
+            "levels": [_level(amount, record) for amount, record in {0.0: clean, **corrupted}.items()],
             **{
                 f"spearman_{part}": spearman(
                     np.concatenate([record.trace(part) for record in pooled]),

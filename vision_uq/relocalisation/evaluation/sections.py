@@ -68,7 +68,7 @@ def relocalisation_sections(
                 plots.uncertainty_against_error(record),
                 plots.error_against_share_kept(record),
                 plots.promised_against_observed(record),
-                *([plots.uncertainty_against_distance(record, distances)] if model.references else []),
+                *([plots.uncertainty_against_distance(record, distances)] if model.estimator.references else []),
             ],
         ),
         _trust_section(record, metrics),
@@ -87,7 +87,7 @@ def _trust_section(record: PoseRecord, metrics: Mapping[str, Any]) -> Section:
         "Can a trusted pose be acted on?",
         text,
         [*tables, *([Table(["why frames are not trusted", "frames"], rows)] if rows else [])],
-        [plots.reliability(record)] if record.has_probabilities else [],
+        [plots.reliability(record)] if record.results[0].calibration else [],
     )
 
 

@@ -9,12 +9,12 @@ from scipy import stats
 from vision_uq.geometry.ground import ground_plane
 from vision_uq.relocalisation.evaluation.plots import TRUSTED, UNTRUSTED
 from vision_uq.relocalisation.evaluation.record import PoseRecord
-from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.uncertainty.calibration import ELLIPSOID_LEVEL
 from vision_uq.report.page import Picture, new_plot
 
-MOST_ELLIPSES, MOST_POINTS = 30, 20_000
+MOST_ELLIPSES = 30
+MOST_POINTS = 20_000
 
 
 def covariance_ellipse(centre: np.ndarray, covariance: np.ndarray, level: float) -> Ellipse:
@@ -28,15 +28,15 @@ class _FromAbove:
     """A figure of the model's map and training views. Where it has none, `poses` set the plane."""
 
     def __init__(self, model: Relocaliser, poses: np.ndarray) -> None:
-        training = model.references.poses.numpy()
+        training = model.estimator.references.poses.numpy()
         scene = training if len(training) else poses
-        self.plane, self.origin = ground_plane(scene), scene[:, :3, 3].mean(axis=0)
+        self.plane = ground_plane(scene)
+        self.origin = scene[:, :3, 3].mean(axis=0)
         length, width = np.ptp(self.flat(scene[:, :3, 3]), axis=0)
-        is_map = isinstance(model, GeometricRelocaliser)
-        self.figure = new_plot(height=6 if is_map else float(np.clip(1.3 + 9 * width / max(length, 1e-9), 3, 6)))
+        points = model.estimator.map_points(MOST_POINTS)
+        self.figure = new_plot(height=6 if len(points) else float(np.clip(1.3 + 9 * width / max(length, 1e-9), 3, 6)))
         self.axes = self.figure.axes[0]
-        if isinstance(model, GeometricRelocaliser):
-            points = model.map.world_points(training, MOST_POINTS)
+        if len(points):
             # The farthest would leave no room for the path.
             distances = np.linalg.norm(points - self.origin, axis=1)
             self.dots(points[distances <= np.quantile(distances, 0.8)], "#d9cdb4", "map", size=1.5)
@@ -79,7 +79,9 @@ def path_figure(
 
 
 def trajectory_plot(record: PoseRecord, model: Relocaliser) -> Picture:
-    view, truth, found = _FromAbove(model, record.truth), record.truth[:, :3, 3], record.column("localised")
+    view = _FromAbove(model, record.truth)
+    truth = record.truth[:, :3, 3]
+    found = record.column("localised")
     positions, covariances, trusted = (record.column(name)[found] for name in ("position", "covariance", "trusted"))
     view.dots(truth, "black", "truth")
     view.dots(truth[~found], UNTRUSTED, "not localised", size=6, marker="x")

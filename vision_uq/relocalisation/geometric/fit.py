@@ -9,15 +9,15 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from vision_uq.relocalisation.geometric.solver import Matches
+from vision_uq.relocalisation.geometric.matches import Matches
 
 STEPS = 8
-# An inlier that misses by this share of the tolerance has half the say of a perfect one.
+# An inlier that residuals by this share of the tolerance has half the weight of a perfect one.
 HALF_WEIGHT = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class PoseFit:
     """A camera-to-world `pose` (4, 4), at `zoom` times the focal length of the photo's camera.
 
     Inliers miss by less than `inlier_pixels`. With `free_focal`, the zoom is among the unknowns.
@@ -30,35 +30,37 @@ class Fit:
     free_focal: bool = False
 
     @cached_property
-    def seen(self) -> np.ndarray:
+    def in_camera(self) -> np.ndarray:
         """Every match's point in the camera's axes, (M, 3)."""
         return (self.matches.points - (self.pose[:3, 3] - self.matches.origin)) @ self.pose[:3, :3]
 
     @cached_property
-    def misses(self) -> np.ndarray:
+    def residuals(self) -> np.ndarray:
         """From where each point should appear to its keypoint, (M, 2), in pixels; huge behind the camera."""
-        photo, depths = self.matches.photo, self.seen[:, 2:].clip(min=1e-12)
-        return (photo.rays[self.matches.keypoint] - self.zoom * self.seen[:, :2] / depths) / photo.pixel
+        photo = self.matches.photo
+        depths = self.in_camera[:, 2:].clip(min=1e-12)
+        return (photo.rays[self.matches.keypoint] - self.zoom * self.in_camera[:, :2] / depths) / photo.pixel_size
 
     @cached_property
-    def rows(self) -> np.ndarray:
+    def inlier_rows(self) -> np.ndarray:
         """The matches that are inliers."""
-        return np.flatnonzero((np.linalg.norm(self.misses, axis=1) < self.inlier_pixels) & (self.seen[:, 2] > 0))
+        is_close = np.linalg.norm(self.residuals, axis=1) < self.inlier_pixels
+        return np.flatnonzero(is_close & (self.in_camera[:, 2] > 0))
 
     @property
     def inliers(self) -> int:
         """Each keypoint counts once, however many views it is matched in."""
-        return len(np.unique(self.matches.keypoint[self.rows]))
+        return len(np.unique(self.matches.keypoint[self.inlier_rows]))
 
     @property
-    def support(self) -> float:
+    def total_weight(self) -> float:
         """The inliers, each counted by how well it fits."""
         return float(self._weights.sum())
 
     @property
     def depth(self) -> float:
         """The inliers' median, in the map's units."""
-        return float(np.median(self.seen[self.rows, 2]))
+        return float(np.median(self.in_camera[self.inlier_rows, 2]))
 
     @property
     def viewpoint_change(self) -> float:
@@ -66,49 +68,53 @@ class Fit:
         poses = self.matches.poses
         baselines = np.linalg.norm(poses[:, :3, 3] - self.pose[:3, 3], axis=1) / self.depth
         turns = np.linalg.norm(poses[:, :3, 2] - self.pose[:3, 2], axis=1)
-        return float(np.sqrt(np.mean((baselines**2 + turns**2)[self.matches.view[self.rows]])))
+        return float(np.sqrt(np.mean((baselines**2 + turns**2)[self.matches.view[self.inlier_rows]])))
 
-    def refined(self, free_focal: bool) -> "Fit":
+    def refined(self, free_focal: bool) -> "PoseFit":
         """After Gauss-Newton steps, each on the inliers of the last."""
-        fit = Fit(self.matches, self.pose, self.inlier_pixels, self.zoom, free_focal)
+        fit = PoseFit(self.matches, self.pose, self.inlier_pixels, self.zoom, free_focal)
         for _ in range(STEPS):
-            step, pose = fit.steps(np.ones((1, len(fit.rows)), bool))[0], fit.pose.copy()
+            step = fit.steps(np.ones((1, len(fit.inlier_rows)), bool))[0]
+            pose = fit.pose.copy()
             pose[:3, 3] += step[:3]
             pose[:3, :3] = cv2.Rodrigues(step[3:6])[0] @ pose[:3, :3]
-            fit = Fit(self.matches, pose, self.inlier_pixels, fit.zoom * np.exp(step[6].clip(-1, 1)), free_focal)
+            fit = PoseFit(self.matches, pose, self.inlier_pixels, fit.zoom * np.exp(step[6].clip(-1, 1)), free_focal)
         return fit
 
     def steps(self, kept: np.ndarray) -> np.ndarray:
         """How the parameters move, (T, 7), when fitted to each subset (T, inliers) of the inliers alone."""
-        jacobians, weights = self._jacobians, kept * self._weights
-        curvatures = (weights @ (jacobians.swapaxes(1, 2) @ jacobians).reshape(-1, 49)).reshape(-1, 7, 7)
-        slopes = weights @ np.einsum("mij,mi->mj", jacobians, self.misses[self.rows])
-        return np.einsum("tij,tj->ti", _inverse(curvatures), slopes)
+        jacobians = self._jacobians
+        weights = kept * self._weights
+        hessians = (weights @ (jacobians.swapaxes(1, 2) @ jacobians).reshape(-1, 49)).reshape(-1, 7, 7)
+        gradients = weights @ np.einsum("mij,mi->mj", jacobians, self.residuals[self.inlier_rows])
+        return np.einsum("tij,tj->ti", _inverse(hessians), gradients)
 
     def covariance(self) -> np.ndarray:
         """(7, 7), if each keypoint erred on its own by one pixel. It is wide where they are few or bunched."""
-        keypoint = self.matches.keypoint[self.rows]
+        keypoint = self.matches.keypoint[self.inlier_rows]
         jacobians = (self._jacobians / np.sqrt(np.bincount(keypoint)[keypoint])[:, None, None]).reshape(-1, 7)
         return _inverse(jacobians.T @ jacobians)
 
     @cached_property
     def _weights(self) -> np.ndarray:
-        """Cauchy's, so that an inlier at the edge of the tolerance has little say."""
-        return 1 / (1 + np.square(self.misses[self.rows] / (HALF_WEIGHT * self.inlier_pixels)).sum(axis=1))
+        """Cauchy's, so that an inlier at the edge of the tolerance has little weight."""
+        return 1 / (1 + np.square(self.residuals[self.inlier_rows] / (HALF_WEIGHT * self.inlier_pixels)).sum(axis=1))
 
     @cached_property
     def _jacobians(self) -> np.ndarray:
         """(inliers, 2, 7), in pixels."""
-        rotation, seen = self.pose[:3, :3], self.seen[self.rows]
-        rays, lever = seen[:, :2] / seen[:, 2:], seen @ rotation.T
-        by_point = (rotation.T[:2] - rays[:, :, None] * rotation.T[2]) / seen[:, 2, None, None]
-        columns = [-by_point, np.cross(by_point, lever[:, None]), self.free_focal * rays[:, :, None]]
-        return np.concatenate(columns, axis=2) * (self.zoom / self.matches.photo.pixel)
+        rotation = self.pose[:3, :3]
+        in_camera = self.in_camera[self.inlier_rows]
+        rays = in_camera[:, :2] / in_camera[:, 2:]
+        arms = in_camera @ rotation.T
+        by_point = (rotation.T[:2] - rays[:, :, None] * rotation.T[2]) / in_camera[:, 2, None, None]
+        columns = [-by_point, np.cross(by_point, arms[:, None]), self.free_focal * rays[:, :, None]]
+        return np.concatenate(columns, axis=2) * (self.zoom / self.matches.photo.pixel_size)
 
 
-def _inverse(curvatures: np.ndarray) -> np.ndarray:
-    """Of (..., 7, 7). A parameter that nothing depends on stays put, and one that is barely fixed is very unsure."""
-    diagonal = curvatures.diagonal(axis1=-2, axis2=-1)
+def _inverse(hessians: np.ndarray) -> np.ndarray:
+    """Of (..., 7, 7). A parameter that nothing depends on gets 0, and a barely constrained one a huge value."""
+    diagonal = hessians.diagonal(axis1=-2, axis2=-1)
     scales = np.divide(1, np.sqrt(diagonal), out=np.zeros_like(diagonal), where=diagonal > 0)
     scales = scales[..., :, None] * scales[..., None, :]
-    return np.linalg.inv(curvatures * scales + 1e-9 * np.eye(7)) * scales
+    return np.linalg.inv(hessians * scales + 1e-9 * np.eye(7)) * scales

@@ -1,11 +1,11 @@
 """The map: each training view's keypoints, as points in space.
 
 A point stays on the ray of the view that owns it. An error in its depth then matters only in proportion to how far a
-photo is from that view, and each view gives its own opinion of a photo's pose, which sampling can drop.
+photo is from that view, and each view is a separate source of matches, which a sample can leave out.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,7 +14,7 @@ import numpy as np
 class View:
     """`points` (M, 3) are in the view's own camera axes, so float32 holds them wherever the world's origin is.
 
-    They come best first, with their `descriptors` (M, 128). A point's depth would be `holdout_scales` (M,) times as
+    They come best first, with their `descriptors` (M, D). A point's depth would be `holdout_scales` (M,) times as
     large had the holdout frames not been there, and 0 stands for no depth.
     """
 
@@ -34,14 +34,14 @@ class View:
 class SceneMap:
     """View v owns the rows `starts[v]:starts[v + 1]` of the other arrays, which are those of `View`."""
 
-    points: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.float32))
-    descriptors: np.ndarray = field(default_factory=lambda: np.zeros((0, 128), np.uint8))
-    starts: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
-    holdout_scales: np.ndarray = field(default_factory=lambda: np.zeros(0, np.float16))
+    points: np.ndarray
+    descriptors: np.ndarray
+    starts: np.ndarray
+    holdout_scales: np.ndarray
 
-    def __post_init__(self) -> None:
-        if not len(self.holdout_scales):  # as in files of format version 1
-            object.__setattr__(self, "holdout_scales", np.ones(len(self.points), np.float16))
+    @classmethod
+    def empty(cls) -> "SceneMap":
+        return cls(np.zeros((0, 3), np.float32), np.zeros((0, 0)), np.zeros(1, np.int64), np.zeros(0, np.float16))
 
     @classmethod
     def of(cls, views: Iterable[View]) -> "SceneMap":

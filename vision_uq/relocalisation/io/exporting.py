@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from vision_uq.exporting.stages import Stages, photo_as_batch
-from vision_uq.relocalisation.finalising import Estimate
-from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
+from vision_uq.relocalisation.estimator import Estimate
+from vision_uq.relocalisation.finalising import finalise
+from vision_uq.relocalisation.inference import appearance_of
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.sampler import Features
@@ -21,15 +22,16 @@ class RelocaliserStages(Stages):
     model: Relocaliser
 
     def __init__(self, model: Relocaliser, samples: int) -> None:
-        if isinstance(model, GeometricRelocaliser):
+        if not model.estimator.exportable:
             raise ConfigError(
-                "The geometric model cannot be exported: it runs SIFT, matching and RANSAC in OpenCV, which ONNX "
-                "lacks. Use it through the library, or train experiment=relocalisation."
+                f"A {model.description.model.architecture} model cannot be exported: its poses come from code outside "
+                "its network, which ONNX cannot hold. Use it through the library, or train experiment=relocalisation."
             )
         super().__init__(model, samples)
         self.facts = {"units": model.units}
         if model.tolerance and model.description.calibration:
-            self.outputs, self.facts = (*self.outputs, "probability"), self.facts | {"tolerance": model.tolerance}
+            self.outputs += ("probability",)
+            self.facts["tolerance"] = model.tolerance
 
     def start(self, output: Tensor) -> list[Tensor]:
         return [output.new_zeros(self.samples, *output.shape)]
@@ -39,5 +41,7 @@ class RelocaliserStages(Stages):
         return [torch.cat([statistics[0][1:], output[None]])]
 
     def after(self, photo: Tensor, features: Features, statistics: list[Tensor]) -> Any:
-        estimate = Estimate.of_samples(self.model.description.scene.to_world(statistics[0]))
-        return self.model.summarise(estimate, photo_as_batch(photo), features, self.samples)
+        model = self.model
+        estimate = Estimate.from_samples(model.estimator.scene.to_world(statistics[0]))
+        appearance = appearance_of(photo_as_batch(photo), model.source.describe(features), model.estimator.references)
+        return finalise(estimate, appearance, model.description)

@@ -7,27 +7,18 @@ import cv2
 import numpy as np
 
 from vision_uq.drawing.overlays import captioned
-from vision_uq.relocalisation.geometric.fit import Fit
-from vision_uq.relocalisation.geometric.solver import Matches
 
 NONE, UNMATCHED, OUTLIER, INLIER = range(4)
 COLOURS = {UNMATCHED: (200, 200, 200), OUTLIER: (240, 60, 40), INLIER: (40, 230, 80)}
 LONG_SIDE = 800
 
 
-def keypoint_table(matches: Matches, fit: Fit | None, rows: int) -> np.ndarray:
-    """(rows, 3) float32: x and y as shares of the photo, and what became of the keypoint. Spare rows are zero."""
-    kinds = np.full(len(matches.photo.places), UNMATCHED)
-    kinds[matches.keypoint] = OUTLIER
-    if fit:
-        kinds[matches.keypoint[fit.rows]] = INLIER
-    table = np.c_[matches.photo.places, kinds][np.argsort(kinds)][-rows:].astype(np.float32)
-    return np.pad(table, [(rows - len(table), 0), (0, 0)])
-
-
 @dataclass(frozen=True, eq=False)
 class MatchPicture:
-    """The photo is kept small and as JPEG, since users keep results by the thousand."""
+    """The photo is kept small and as JPEG, since users keep results by the thousand.
+
+    Each row of `table` (N, 3) is a keypoint: its x and y as shares of the photo, and its kind.
+    """
 
     jpeg: np.ndarray
     table: np.ndarray

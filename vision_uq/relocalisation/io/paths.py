@@ -23,11 +23,12 @@ def conclude_prediction(
     model: Relocaliser, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path
 ) -> None:
     """Photos count as one path, whose times are their rows. Each video of a folder gets a folder of its own."""
-    photos, is_one = [], not Path(settings.input or "").expanduser().is_dir()
+    is_one_file = not Path(settings.input or "").expanduser().is_dir()
+    photos = []
     for name, own in groupby(enumerate(rows), lambda entry: entry[1]["frame"] is not None and entry[1]["name"]):
         if name:
             numbers = np.array([_numbers(row["time_s"], row) for _, row in own])
-            _write_path(model, settings, numbers, out if is_one else out / "trajectories" / name)
+            _write_path(model, settings, numbers, out if is_one_file else out / "trajectories" / name)
         else:
             photos += [_numbers(number, row) for number, row in own]
     if photos:
@@ -35,14 +36,17 @@ def conclude_prediction(
 
 
 def _numbers(time: float, row: dict[str, Any]) -> Sequence[float]:
-    placed, trusted = row.get("tracking", row["localised"]), row["trusted"] and row.get("used", True)
+    placed = row.get("tracking", row["localised"])
+    trusted = row["trusted"] and row.get("used", True)
     return [time, placed, trusted, *(row[key] for key in (*POSE_COLUMNS, *COVARIANCE_COLUMNS))]
 
 
 def _write_path(model: Relocaliser, settings: PredictSettings, numbers: np.ndarray, folder: Path) -> None:
     """Neither a trajectory nor a bag can mark a failure, so frames without a pose are left out."""
     numbers = numbers[numbers[:, 1] > 0]
-    times, trusted, covariances = numbers[:, 0], numbers[:, 2] > 0, numbers[:, 10:].reshape(-1, 6, 6)
+    times = numbers[:, 0]
+    trusted = numbers[:, 2] > 0
+    covariances = numbers[:, 10:].reshape(-1, 6, 6)
     poses = np.tile(np.eye(4), (len(numbers), 1, 1))
     if len(poses):
         poses[:, :3, 3], poses[:, :3, :3] = numbers[:, 3:6], Rotation.from_quat(numbers[:, 6:10]).as_matrix()

@@ -4,10 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from vision_uq.geometry.cameras import Camera
+from vision_uq.relocalisation.estimator import PoseEstimator
 from vision_uq.runtime.files import write_bytes
 
-POINT_COLOUR, CAMERA_COLOUR = (150, 150, 150), (220, 40, 40)
+POINT_COLOUR = (150, 150, 150)
+CAMERA_COLOUR = (220, 40, 40)
+# As a share of the scene's size.
+PYRAMID_DEPTH = 0.03
 _VERTEX = np.dtype([("place", "<f8", 3), ("colour", "u1", 3)])
 _HEADER = """\
 ply
@@ -27,8 +30,13 @@ end_header
 _PYRAMID_EDGES = np.array([(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 3), (3, 4), (4, 1)])
 
 
-def write_ply(path: Path, points: np.ndarray, poses: np.ndarray, camera: Camera, depth: float) -> None:
-    """`points` (M, 3), and for each camera-to-world pose (N, 4, 4) its centre and its photo's corners at `depth`."""
+def write_ply(path: Path, estimator: PoseEstimator) -> None:
+    """The points of the estimator's map, and for each of its views the camera's centre and the photo's corners."""
+    camera = estimator.camera
+    assert camera is not None, "a map is made with intrinsics"
+    points = estimator.map_points()
+    poses = estimator.references.poses.numpy()
+    depth = PYRAMID_DEPTH * (estimator.scene_size or 1)
     corners = camera.rays(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (camera.width, camera.height) - 0.5)
     pyramid = np.r_[np.zeros((1, 3)), depth * np.c_[corners, np.ones(4)]]
     cameras = (pyramid @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]).reshape(-1, 3)

@@ -11,11 +11,12 @@ from torch import Tensor
 from vision_uq.core.pipeline import Arrays, Batch, Job
 from vision_uq.data.dataset import Sample
 from vision_uq.geometry.cameras import Camera
+from vision_uq.relocalisation.inference import localisation_job
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
 from vision_uq.relocalisation.ros import AXES, require_rosbags
 from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
-from vision_uq.runtime.errors import ConfigError, warn
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.settings.commands import FALSE_ALARMS, PredictSettings
 from vision_uq.settings.data import DataSettings
 from vision_uq.task import Prediction
@@ -39,24 +40,25 @@ def prediction_job(model: Relocaliser, settings: PredictSettings) -> Job[Predict
         require_rosbags()
     camera = DataSettings(camera=settings.camera).parsed_camera()
     if camera and not model.description.camera:
-        warn("The model does not know its training camera, so camera= has no effect.")
+        raise ConfigError(
+            "The model does not know its training camera, so it cannot adapt to another. Leave camera= out, or train "
+            "it with data.camera."
+        )
     if settings.track:
         return _tracking_job(model, settings, camera)
-    job = model.job(settings.samples, settings.seed, pictures=settings.overlays)
-
-    def compute(batch: Batch) -> Mapping[str, Tensor]:
-        return job.compute(replace(batch, samples=[replace(sample, camera=camera) for sample in batch.samples]))
+    job = localisation_job(model, settings.samples, settings.seed, settings.overlays, camera)
 
     def finish(sample: Sample, found: Arrays) -> Prediction:
         result = job.finish(sample, found)
         return _prediction(sample, result, result, model.units, settings)
 
-    return Job(compute, finish)
+    return Job(job.compute, finish)
 
 
 def _tracking_job(model: Relocaliser, settings: PredictSettings, camera: Camera | None) -> Job[Prediction]:
     """Each frame needs the last one's pose, so they go one by one."""
-    tracker, states = Tracker(model, settings.samples, settings.seed, camera), dict[Sample, TrackState]()
+    tracker = Tracker(model, settings.samples, settings.seed, camera)
+    states: dict[Sample, TrackState] = {}
 
     def compute(batch: Batch) -> Mapping[str, Tensor]:
         (sample,) = batch.samples

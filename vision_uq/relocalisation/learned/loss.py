@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from vision_uq.data.dataset import Sample
 from vision_uq.geometry.poses import pose_errors
-from vision_uq.relocalisation.learned.scene import SceneFrame
+from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import PoseLossSettings
 from vision_uq.runtime.devices import to_device
 from vision_uq.sampling.sampler import Features
 from vision_uq.training.objective import Objective, Validation
 
-SURPRISE_WEIGHT = 0.02
+# Of the negative log-likelihood of each vote's error, under the scale that its patch predicts.
+SCALE_LOSS_WEIGHT = 0.02
 
 
 class PoseObjective(Objective):
@@ -23,7 +24,8 @@ class PoseObjective(Objective):
 
     def __init__(self, settings: PoseLossSettings, scene: SceneFrame) -> None:
         super().__init__()
-        self._settings, self._scene = settings, scene
+        self._settings = settings
+        self._scene = scene
         self.log_variances = nn.Parameter(torch.tensor([0.0, -3.0]), requires_grad=settings.learn_weights)
         self.observed: list[Tensor] = []
 
@@ -42,9 +44,9 @@ class PoseObjective(Objective):
         if "votes" in outputs:
             poses, log_scales = outputs["votes"][..., :-2], outputs["votes"][..., -2:]
             errors = _distances(poses, position, rotation)
-            # The expected error learns to follow the error, but must not excuse it.
-            surprise = errors.detach() * torch.exp(-log_scales) + log_scales
-            loss = loss + self._settings.vote_weight * (errors + SURPRISE_WEIGHT * surprise).sum(dim=-1).mean()
+            # The error is detached here, so that a patch cannot lower its pose's loss by expecting a large error.
+            scale_loss = errors.detach() * torch.exp(-log_scales) + log_scales
+            loss = loss + self._settings.vote_weight * (errors + SCALE_LOSS_WEIGHT * scale_loss).sum(dim=-1).mean()
         return loss
 
     def _weigh(self, distances: Tensor) -> Tensor:
@@ -72,7 +74,7 @@ def _distances(poses: Tensor, position: Tensor, rotation: Tensor) -> Tensor:
     numbers = poses[..., 3:]
     if numbers.shape[-1] == 4:
         quaternion = roma.rotmat_to_unitquat(rotation)  # q and -q are one rotation
-        turn = torch.minimum((numbers - quaternion).norm(dim=-1), (numbers + quaternion).norm(dim=-1))
+        rotation_distance = torch.minimum((numbers - quaternion).norm(dim=-1), (numbers + quaternion).norm(dim=-1))
     else:
-        turn = (numbers - rotation.flatten(-2)).norm(dim=-1)
-    return torch.stack([(poses[..., :3] - position).norm(dim=-1), turn], dim=-1)
+        rotation_distance = (numbers - rotation.flatten(-2)).norm(dim=-1)
+    return torch.stack([(poses[..., :3] - position).norm(dim=-1), rotation_distance], dim=-1)

@@ -1,6 +1,5 @@
 """What pose networks have in common."""
 
-import roma
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,12 +7,8 @@ from torch import Tensor, nn
 from vision_uq.core.network import Network
 from vision_uq.encoders.encoder import build_encoder
 from vision_uq.encoders.settings import EncoderSettings
-from vision_uq.geometry.poses import nearest_rotation
 from vision_uq.runtime.devices import computing_in
 from vision_uq.sampling.sampler import Features
-
-# Evidence that lies close together errs together, so a sample drops it by regions: this many rows and columns.
-REGIONS = (3, 4)
 
 
 class PoseNetwork(Network):
@@ -76,10 +71,3 @@ def pool_descriptor(feature_map: Tensor) -> Tensor:
     rows, columns = ((slice(-(-side // 2)), slice(side // 2, None)) for side in feature_map.shape[2:])
     quarters = [feature_map[:, :, down, across].float().mean(dim=(2, 3)) for down in rows for across in columns]
     return F.normalize(torch.stack(quarters, dim=2).flatten(1), dim=1)
-
-
-def as_rotation(numbers: Tensor) -> Tensor:
-    """The rotation (..., 3, 3) that a network's 4 or 9 numbers stand for."""
-    if numbers.shape[-1] == 4:
-        return roma.unitquat_to_rotmat(F.normalize(numbers, dim=-1))
-    return nearest_rotation(numbers.unflatten(-1, (3, 3)))

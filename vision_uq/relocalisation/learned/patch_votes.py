@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.relocalisation.learned.networks import (
     IDENTITY_AS_MATRIX,
-    REGIONS,
     EncoderPoseNetwork,
     PoseOutput,
     pool_descriptor,
 )
-from vision_uq.relocalisation.settings import PatchVotesSettings
+from vision_uq.relocalisation.uncertainty.evidence import REGIONS
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
@@ -25,16 +25,25 @@ LOG_SCALE_LIMIT = 10.0
 class PatchVotesNet(EncoderPoseNetwork):
     """A vote is 14 numbers: a pose, and the logs of the position and rotation errors that the patch expects."""
 
-    def __init__(self, settings: PatchVotesSettings, size: tuple[int, int], pretrained: bool) -> None:
-        super().__init__(settings.encoder, size, pretrained)
-        width, self._training_patches = settings.width, settings.training_patches
-        self.appearance, self.place = nn.Linear(self.channels, width), nn.Linear(2, width)
+    def __init__(
+        self,
+        encoder: EncoderSettings,
+        size: tuple[int, int],
+        pretrained: bool,
+        width: int,
+        dropout: float,
+        training_patches: int,
+    ) -> None:
+        super().__init__(encoder, size, pretrained)
+        self._training_patches = training_patches
+        self.appearance = nn.Linear(self.channels, width)
+        self.place = nn.Linear(2, width)
         self.voter = nn.Sequential(
             *(layer for _ in range(2) for layer in (nn.GELU(), nn.Linear(width, width))),
             nn.GELU(),
             PoseOutput(width, [*IDENTITY_AS_MATRIX, 0.0, 0.0]),
         )
-        self.dropout = Dropout(settings.dropout, "positions")
+        self.dropout = Dropout(dropout, "positions")
 
     def shared(self, features: Features) -> Features:
         features = self.encoder.shared(features)
@@ -47,7 +56,7 @@ class PatchVotesNet(EncoderPoseNetwork):
         """The mean of the votes that dropout keeps, each weighted by one over the square of its expected error."""
         votes = features["votes"] if "votes" in features else self._vote_map(self.deepest_map(features))
         kept = F.interpolate(self.dropout(votes.new_ones(len(votes), 1, *REGIONS)), votes.shape[2:])
-        # A trace of every vote keeps the mean defined when all regions are dropped.
+        # A tiny weight on every vote keeps the mean defined when all regions are dropped.
         weights = (kept + 1e-6) * torch.exp(-2 * votes[:, -2:])
         weights = weights / weights.sum(dim=(2, 3), keepdim=True)
         return torch.cat([votes[:, :3] * weights[:, :1], votes[:, 3:-2] * weights[:, 1:]], dim=1).sum(dim=(2, 3))
@@ -57,7 +66,7 @@ class PatchVotesNet(EncoderPoseNetwork):
         chosen = torch.rand(patches.shape[:2], device=patches.device).argsort()[:, : self._training_patches]
         views = torch.arange(len(patches), device=patches.device).unsqueeze(1)
         votes = self._vote(patches[views, chosen], places[chosen])
-        # Unweighted, or the patches that know little would stop trying, and their disagreement would mean nothing.
+        # The mean is unweighted. Otherwise unsure patches would get no gradient, and their spread would mean nothing.
         return {"pose": votes[..., :-2].mean(dim=1), "votes": votes}
 
     def describe(self, features: Features) -> Tensor:

@@ -2,16 +2,15 @@
 
 from torch import Tensor, nn
 
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.relocalisation.learned.networks import IDENTITY_AS_MATRIX, EncoderPoseNetwork, PoseOutput
-from vision_uq.relocalisation.settings import PooledSettings
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 
 
 class PooledNet(EncoderPoseNetwork):
-    def __init__(self, settings: PooledSettings, size: tuple[int, int], pretrained: bool) -> None:
-        super().__init__(settings.encoder, size, pretrained)
-        width, p = settings.width, settings.dropout
+    def __init__(self, encoder: EncoderSettings, size: tuple[int, int], pretrained: bool, width: int, p: float) -> None:
+        super().__init__(encoder, size, pretrained)
         self.regressor = nn.Sequential(
             nn.Linear(self.channels, width), nn.ReLU(), Dropout(p), PoseOutput(width, IDENTITY_AS_MATRIX)
         )

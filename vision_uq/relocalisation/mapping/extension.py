@@ -1,83 +1,97 @@
-"""Poses in a map's own frame for photos that have none.
+"""Poses in a map's own frame for new photos: finding them, and checking those that come with the photos.
 
-The map's views that look like them, whose keypoints it holds, start a reconstruction at their own poses, and the photos
-grow it. Localising each photo instead would reach no farther than the map does.
+Structure from motion starts from the map's views that look like the new photos, at their own poses, and adds the photos
+to those. Localising each photo instead would reach no farther than the map does.
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors
-from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
-from vision_uq.relocalisation.mapping.pairs import summarise
-from vision_uq.relocalisation.mapping.structure import Piece, Placed, Shot, reconstruct, write_matches
-from vision_uq.runtime.errors import DataError, warn
+from vision_uq.relocalisation.geometric.estimator import GeometricEstimator
+from vision_uq.relocalisation.mapping.matching import match_photos
+from vision_uq.relocalisation.mapping.pairs import vlad
+from vision_uq.relocalisation.mapping.reconstruction import reconstruct
+from vision_uq.relocalisation.mapping.records import Piece, PosedCamera, UnposedPhoto
+from vision_uq.relocalisation.relocaliser import Relocaliser
+from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.progress import track
 
 # The most of the map's views that take part, and how many each new photo proposes.
-MOST_ANCHORS, PROPOSED = 80, 60
-# About so many posed photos are localised, to check their world frame.
-CHECKED = 24
+MOST_ANCHORS = 80
+PROPOSED = 60
+# A given pose agrees with the map if it is within this share of the scene's size, and these degrees.
+AGREEING_SHARE = 0.15
+AGREEING_DEGREES = 10
+# The check of given poses ends when this many trusted photos disagree, and none has agreed.
+MOST_DISAGREEING = 24
 # No file has such a name.
-_VIEW = "/view/{}"
+_ANCHOR_NAME = "/view/{}"
 
 
-def place_in_map(model: GeometricRelocaliser, shots: Sequence[Shot], folder: Path, seed: int) -> Piece:
-    """Those of the shots that hang together with the map. `folder` is for scratch files."""
-    anchors = {_VIEW.format(view): view for view in _anchors(model, shots)}
-    views = {name: model.view_keypoints(view) for name, view in anchors.items()}
-    every = [*(Shot(name, own, own.camera, exact=True) for name, own in views.items()), *shots]
-    write_matches(folder / "matches.db", every, seed)
-    known = model.references.poses.numpy()[list(anchors.values())]
-    centred = known.copy()  # map coordinates would spoil the adjustment
+def place_in_map(estimator: GeometricEstimator, photos: Sequence[UnposedPhoto], seed: int) -> Piece:
+    """Those of the photos that connect with the estimator's map, in its world frame."""
+    anchors = {_ANCHOR_NAME.format(view): view for view in _choose_anchors(estimator, photos)}
+    keypoints = {name: estimator.view_keypoints(view) for name, view in anchors.items()}
+    every = [*(UnposedPhoto(name, own, own.camera, exact=True) for name, own in keypoints.items()), *photos]
+    known = estimator.references.poses.numpy()[list(anchors.values())]
+    centred = known.copy()  # coordinates far from the origin would spoil the adjustment
     centred[:, :3, 3] -= known[:, :3, 3].mean(axis=0)
-    if not (pieces := reconstruct(folder / "matches.db", every, seed, dict(zip(anchors, centred, strict=True)))):
+    matches = match_photos(every, estimator.features.matcher)
+    pieces = reconstruct(every, matches, seed, dict(zip(anchors, centred, strict=True)))
+    if not pieces:
         return {}
     piece = pieces[0]
-    kept = [name in piece for name in anchors]
-    to_world = Similarity.between_poses(np.array([piece[x].pose for x in anchors if x in piece]), known[kept])
-    return {
-        name: Placed(to_world.poses(np.array(placed.pose)).tolist(), placed.camera)
-        for name, placed in piece.items()
-        if name not in anchors
-    }
+    placed_anchors = np.array([piece[name].pose for name in anchors if name in piece])
+    to_world = Similarity.between_poses(placed_anchors, known[[name in piece for name in anchors]])
+    return moved({name: placed for name, placed in piece.items() if name not in anchors}, to_world)
 
 
-def _anchors(model: GeometricRelocaliser, shots: Sequence[Shot]) -> list[int]:
-    """Views that look like the shots, as far apart as can be: a long baseline fixes the scale."""
-    count = len(model.map)
-    summaries = summarise(
-        [*(model.map.view(v).descriptors for v in range(count)), *(x.keypoints.descriptors for x in shots)]
-    )
-    proposed = np.unique(np.argsort(-summaries[count:] @ summaries[:count].T)[:, :PROPOSED])
-    places = _places(model.references.poses.numpy()[proposed], model)
-    chosen, distances = [], np.full(len(proposed), np.inf)
+def moved(piece: Piece, similarity: Similarity) -> Piece:
+    """The piece in another frame."""
+    return {name: PosedCamera(similarity.poses(np.array(x.pose)).tolist(), x.camera) for name, x in piece.items()}
+
+
+def _choose_anchors(estimator: GeometricEstimator, photos: Sequence[UnposedPhoto]) -> list[int]:
+    """Views that look like the photos, as far apart as can be: a long baseline fixes the scale."""
+    views = [estimator.map.view(view).descriptors for view in range(len(estimator.map))]
+    vectors = vlad([*views, *(photo.keypoints.descriptors for photo in photos)])
+    proposed = np.unique(np.argsort(-vectors[len(views) :] @ vectors[: len(views)].T)[:, :PROPOSED])
+    poses = estimator.references.poses.numpy()[proposed]
+    # Where the cameras stand and which way they look, both as lengths.
+    places = np.c_[poses[:, :3, 3], estimator.scene_size * poses[:, :3, 2]]
+    distances = np.full(len(proposed), np.inf)
+    chosen = []
     for _ in range(min(MOST_ANCHORS, len(proposed))):
-        chosen.append(farthest := int(distances.argmax()))
-        distances = np.minimum(distances, np.linalg.norm(places - places[farthest], axis=1))
+        chosen.append(int(distances.argmax()))
+        distances = np.minimum(distances, np.linalg.norm(places - places[chosen[-1]], axis=1))
     return sorted(set(proposed[chosen].tolist()))
 
 
-def _places(poses: np.ndarray, model: GeometricRelocaliser) -> np.ndarray:
-    """(N, 6): where the cameras stand and which way they look, both as lengths."""
-    return np.c_[poses[:, :3, 3], model.scene_size * poses[:, :3, 2]]
-
-
-def require_same_frame(model: GeometricRelocaliser, frames: Dataset) -> None:
-    """It is an error if the map places posed photos far from their own poses. That is judged on some that it trusts."""
-    some = frames[:: 1 + len(frames) // CHECKED]
-    results = [model.predict(sample.image, camera=sample.camera) for sample in track(some, "Checking the poses")]
-    if not (rows := [row for row, result in enumerate(results) if result.trusted]):
-        warn("The map trusts none of the new photos, so nothing confirms that their poses are in its world frame.")
-        return
-    errors = PoseErrors.between(np.array([results[row].camera_to_world for row in rows]), some.poses[rows])
-    if not errors.within(0.15 * model.scene_size, 10).any():
+def require_same_frame(model: Relocaliser, frames: Dataset, scene_size: float) -> None:
+    """It is an error unless the map localises some posed photo near its given pose, which chance would not do."""
+    stride = 1 + len(frames) // MOST_DISAGREEING
+    disagreeing = []
+    for row in track(sorted(range(len(frames)), key=lambda row: row % stride), "Checking the poses"):
+        sample = frames[row]
+        result = model.predict(sample.image, camera=sample.camera)
+        error = PoseErrors.between(result.camera_to_world, np.asarray(sample.camera_to_world), result.localised)
+        if error.within(AGREEING_SHARE * scene_size, AGREEING_DEGREES):
+            return
+        if result.trusted:
+            disagreeing.append((error.position, error.rotation))
+        if len(disagreeing) == MOST_DISAGREEING:
+            break
+    if not disagreeing:
         raise DataError(
-            f"The poses in {frames.root} are not in the map's world frame: it places those photos "
-            f"{np.median(errors.position):.2f} {model.units} and {np.median(errors.rotation):.0f} degrees away. "
-            "Add use_poses=false to find their poses anew."
+            f"The map recognises no photo of {frames.root}, so nothing confirms that their poses are in its world "
+            "frame. Include some that show the mapped place. If you know that they are, add check_poses=false."
         )
+    distance, degrees = np.median(disagreeing, axis=0)
+    raise DataError(
+        f"The poses in {frames.root} are not in the map's world frame: it places those photos {distance:.2f} "
+        f"{model.units} and {degrees:.0f} degrees away. Add use_poses=false to find their poses anew."
+    )

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 LONG_SIDE = 320
-CORNERS, LEAST_CORNERS = 150, 10
-# With a smaller share of its corners still followed, the picture has moved on, however little those have.
+CORNERS = 150
+LEAST_CORNERS = 10
+# A stretch ends when a smaller share of its corners can still be followed, even if those have hardly moved.
 LEAST_FOLLOWED = 0.5
 BLANK = "it shows almost no texture"
 ALIKE = "a neighbour shows the same view, as sharp or sharper"
@@ -27,23 +28,27 @@ class _Stretch:
     """Frames that show much the same. Corners are followed from the first, and the sharpest frame is held."""
 
     def __init__(self, grey: np.ndarray, corners: np.ndarray) -> None:
-        self._grey, self._start, self._now, self._count = grey, corners, corners, len(corners)
+        self._grey = grey
+        self._start = self._now = corners
+        self._count = len(corners)
         self.best: Choice | None = None
         self.sharpness = -1.0
 
     def reaches(self, grey: np.ndarray, spacing: float) -> bool:
+        """Follow the corners into the next frame, and say whether that still belongs to the stretch."""
         if grey.shape != self._grey.shape:
             return False
         there, found, _ = cv2.calcOpticalFlowPyrLK(self._grey, grey, self._now, self._now.copy())
         back = cv2.calcOpticalFlowPyrLK(grey, self._grey, there, there.copy())[0]
         followed = found[:, 0].astype(bool) & (np.linalg.norm(back - self._now, axis=2)[:, 0] < 1)
-        self._grey, self._start, self._now = grey, self._start[followed], there[followed]
+        self._grey = grey
+        self._start, self._now = self._start[followed], there[followed]
         if len(self._now) < LEAST_FOLLOWED * self._count:
             return False
         return bool(np.median(np.linalg.norm(self._now - self._start, axis=2)) < spacing * LONG_SIDE)
 
 
-def choose_frames(frames: Iterable[tuple[str, np.ndarray]], spacing: float, wanted: Container[str]) -> Iterator[Choice]:
+def select_frames(frames: Iterable[tuple[str, np.ndarray]], spacing: float, wanted: Container[str]) -> Iterator[Choice]:
     """A choice for each named RGB frame, not in order. `spacing` is a share of the long side; `wanted` ones stay."""
     stretch = None
     for name, image in frames:

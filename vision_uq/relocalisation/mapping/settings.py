@@ -26,7 +26,8 @@ class CaptureSettings:
 
 @dataclass
 class MapSettings(CaptureSettings):
-    # A table of image, x, y and z in metres, for three or more photos. A video's frames go by number, from 0.
+    # A table of image,x,y,z in metres, or of image,latitude,longitude,altitude, for three or more photos. A video's
+    # frames go by number, from 0.
     positions: str | None = None
     # Or [IMAGE, IMAGE, METRES]: how far apart two photos were taken.
     distance: list[str] | None = None
@@ -46,3 +47,5 @@ class ExtendSettings(CaptureSettings):
     checkpoint: str | None = None
     # Whether to use the poses of a folder that has some.
     use_poses: bool = True
+    # Whether the map must confirm that those poses are in its world frame. It cannot for a place that it does not show.
+    check_poses: bool = True

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from vision_uq.relocalisation.mapping.structure import Piece
+from vision_uq.relocalisation.mapping.records import Piece
 from vision_uq.runtime.files import write_csv, write_text
 
 logger = logging.getLogger(__name__)
@@ -25,7 +25,8 @@ def write_poses(path: Path, piece: Piece, units: str) -> None:
     """In the format that `open_dataset` reads, with all photos in the training split."""
     rows = []
     for name, placed in piece.items():
-        pose, camera = np.array(placed.pose), placed.camera
+        pose = np.array(placed.pose)
+        camera = placed.camera
         numbers = [*pose[:3, 3].tolist(), *np.roll(Rotation.from_matrix(pose[:3, :3]).as_quat(), 1).tolist()]
         rows.append(
             # A name that begins like a formula would be marked as text, and then name no file.
@@ -38,18 +39,22 @@ def write_poses(path: Path, piece: Piece, units: str) -> None:
     write_csv(path, rows)
 
 
-def report_left_out(path: Path, chosen: Mapping[str, str], pieces: Sequence[Piece]) -> None:
-    """`chosen` is what `Capture.keep_frames` returned, and the first of the `pieces` is the map."""
+def explain_left_out(chosen: Mapping[str, str], pieces: Sequence[Piece]) -> dict[str, str]:
+    """Why each frame that is not in the first piece is left out. `chosen` is from `Capture.choose_frames`."""
     others = {name for piece in pieces[1:] for name in piece}
     reasons = {
         name: reason or (OTHER_PIECE if name in others else UNPLACED)
         for name, reason in chosen.items()
         if not (pieces and name in pieces[0])
     }
+    logger.info("%d of %d frames are placed.", len(chosen) - len(reasons), len(chosen))
+    for reason, count in Counter(reasons.values()).most_common():
+        logger.info("  %d left out, such as %s: %s.", count, next(x for x in reasons if reasons[x] == reason), reason)
+    return reasons
+
+
+def write_left_out(path: Path, reasons: Mapping[str, str]) -> None:
     if reasons:
         write_csv(path, ({"image": name, "reason": reason} for name, reason in reasons.items()))
     else:
         write_text(path, "image,reason\n")
-    logger.info("%d of %d frames are placed. %s lists the others.", len(chosen) - len(reasons), len(chosen), path)
-    for reason, count in Counter(reasons.values()).most_common():
-        logger.info("  %d left out: %s.", count, reason)

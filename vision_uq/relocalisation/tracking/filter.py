@@ -10,7 +10,8 @@ from scipy.spatial.transform import Rotation
 
 # As multiples of a measurement's covariance: its own error, and the one that it shares with its neighbours. The second
 # is above 1 since a whole stretch of frames may be worse than the covariances are on average.
-OWN, SHARED = 0.3, 1.5
+INDEPENDENT = 0.3
+SHARED = 1.5
 POSE, RATE = slice(0, 6), slice(6, 12)
 
 
@@ -31,9 +32,10 @@ class PoseFilter:
     """It starts from one measured `pose` (4, 4) and its `covariance` (6, 6)."""
 
     def __init__(self, pose: np.ndarray, covariance: np.ndarray, rate_variances: np.ndarray) -> None:
-        self.pose, self._rate = pose, np.zeros(6)
+        self.pose = pose
+        self._rate = np.zeros(6)
         self._covariance = np.diag(np.r_[np.zeros(6), rate_variances])
-        self._covariance[POSE, POSE] = OWN * covariance
+        self._covariance[POSE, POSE] = INDEPENDENT * covariance
         # How the state moves with each of the six standard normal numbers that make the shared error.
         self._shared = np.r_[_shared_root(covariance), np.zeros((6, 6))]
 
@@ -51,28 +53,33 @@ class PoseFilter:
 
     def follow(self, odometry: np.ndarray, covariance: np.ndarray, seconds: float, rate_variances: np.ndarray) -> None:
         """Move by `odometry` (4, 4), whose `covariance` (6, 6) is in the axes of the camera before the move."""
-        step, axes = offset(self.pose @ odometry, self.pose), np.kron(np.eye(2), self.pose[:3, :3])
-        transition, noise = np.diag(np.repeat([1.0, 0.0], 6)), np.diag(np.r_[np.zeros(6), rate_variances])
+        step = offset(self.pose @ odometry, self.pose)
+        axes = np.kron(np.eye(2), self.pose[:3, :3])
+        transition = np.diag(np.repeat([1.0, 0.0], 6))
+        noise = np.diag(np.r_[np.zeros(6), rate_variances])
         transition[:3, 3:6] = np.cross(np.eye(3), step[:3]).T
         noise[POSE, POSE] = axes @ covariance @ axes.T
         self._rate = step / seconds if seconds else self._rate
         self._advance(step, transition, noise)
 
-    def surprise(self, pose: np.ndarray, covariance: np.ndarray) -> float:
-        """The squared Mahalanobis distance of a measurement, were its error wholly its own."""
-        miss = offset(pose, self.pose)
-        return float(miss @ np.linalg.solve(self.covariance + covariance, miss))
+    def squared_distance(self, pose: np.ndarray, covariance: np.ndarray) -> float:
+        """The squared Mahalanobis distance of a measurement, if its error were independent of the track's."""
+        innovation = offset(pose, self.pose)
+        return float(innovation @ np.linalg.solve(self.covariance + covariance, innovation))
 
     def correct(self, pose: np.ndarray, covariance: np.ndarray) -> None:
-        noise = OWN * covariance
+        noise = INDEPENDENT * covariance
         gain = np.linalg.solve(self._covariance[POSE, POSE] + noise, self._covariance[POSE]).T
-        change, kept = gain @ offset(pose, self.pose), np.eye(12) - gain @ np.eye(6, 12)
-        self.pose, self._rate = moved(self.pose, change[POSE]), self._rate + change[RATE]
+        change = gain @ offset(pose, self.pose)
+        kept = np.eye(12) - gain @ np.eye(6, 12)
+        self.pose = moved(self.pose, change[POSE])
+        self._rate = self._rate + change[RATE]
         self._covariance = kept @ self._covariance @ kept.T + gain @ noise @ gain.T
         self._shared = kept @ self._shared + gain @ _shared_root(covariance)
 
     def _advance(self, step: np.ndarray, transition: np.ndarray, noise: np.ndarray) -> None:
-        self.pose, self._shared = moved(self.pose, step), transition @ self._shared
+        self.pose = moved(self.pose, step)
+        self._shared = transition @ self._shared
         self._covariance = transition @ self._covariance @ transition.T + noise
 
 

@@ -1,4 +1,4 @@
-"""How briskly a camera moves, learnt from the stream itself, since a hand and a car differ a thousandfold.
+"""How fast a camera moves, learnt from the stream itself, since a hand and a car differ a thousandfold.
 
 A velocity is taken to wander about zero, and to forget itself over some seconds: an Ornstein-Uhlenbeck process. A bank
 of small Kalman filters, one for each speed and memory, follows the measurements, and their likelihoods weigh them.
@@ -9,11 +9,11 @@ import numpy as np
 MEMORY_SECONDS = np.array([0.3, 1.0, 3.0, 10.0])
 # In the scale's unit a second.
 SPEEDS = np.geomspace(0.002, 50, 23)
-# The share of the evidence that is kept from one measurement to the next.
+# The share of the log-likelihood that is kept from one measurement to the next.
 RETAINED = 0.98
 
 
-def wandering(speed: np.ndarray, memory: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray]:
+def ornstein_uhlenbeck(speed: np.ndarray, memory: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray]:
     """The transition and the noise (..., 2, 2) of one axis's place and velocity, at this typical `speed`."""
     x = seconds / memory
     lost = -np.expm1(-x)
@@ -30,7 +30,7 @@ class Motion:
     def __init__(self, scale: float) -> None:
         self._speed, self._memory = (x.ravel() for x in np.meshgrid(SPEEDS * scale, MEMORY_SECONDS))
         self._prior = -0.5 * (np.log(self._speed / (0.3 * scale)) / 1.5) ** 2 - 0.5 * np.log(self._memory) ** 2
-        self._evidence = np.zeros_like(self._prior)
+        self._log_likelihood = np.zeros_like(self._prior)
         self.restart(0.0)
 
     def restart(self, variance: float) -> None:
@@ -40,15 +40,14 @@ class Motion:
 
     def observe(self, step: np.ndarray, variance: float, seconds: float) -> None:
         """A measurement that lies `step` (3,) from the last one, `seconds` later, with this variance on each axis."""
-        transition, noise = wandering(self._speed, self._memory, seconds)
+        transition, noise = ornstein_uhlenbeck(self._speed, self._memory, seconds)
         state = transition @ self._state
         covariance = transition @ self._covariance @ transition.swapaxes(1, 2) + noise
         state[:, 0] -= step
-        spread = covariance[:, 0, 0] + variance
-        gain = covariance[:, :, 0] / spread[:, None]
-        self._evidence = (
-            RETAINED * self._evidence - (np.square(state[:, 0]).sum(axis=1) / spread + 3 * np.log(spread)) / 2
-        )
+        innovation_variance = covariance[:, 0, 0] + variance
+        gain = covariance[:, :, 0] / innovation_variance[:, None]
+        misfit = np.square(state[:, 0]).sum(axis=1) / innovation_variance + 3 * np.log(innovation_variance)
+        self._log_likelihood = RETAINED * self._log_likelihood - misfit / 2
         self._state = state - gain[:, :, None] * state[:, :1]
         self._covariance = covariance - gain[:, :, None] * covariance[:, :1]
 
@@ -58,10 +57,10 @@ class Motion:
 
     def step(self, seconds: float) -> tuple[np.ndarray, np.ndarray]:
         """The transition and the noise (2, 2) over this time, averaged over the bank."""
-        transition, noise = wandering(self._speed, self._memory, seconds)
+        transition, noise = ornstein_uhlenbeck(self._speed, self._memory, seconds)
         return np.tensordot(self._weights(), transition, 1), np.tensordot(self._weights(), noise, 1)
 
     def _weights(self) -> np.ndarray:
-        score = self._prior + self._evidence
+        score = self._prior + self._log_likelihood
         weights = np.exp(score - score.max())
         return weights / weights.sum()

@@ -1,8 +1,11 @@
 """A camera's pose at every frame, from the frames that localise, its own motion and, if there is any, odometry."""
 
+import copy
 import math
+import threading
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,10 +13,9 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq.data.photos import ImageSource
 from vision_uq.geometry.cameras import Camera
-from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
-from vision_uq.relocalisation.tracking.filter import OWN, PoseFilter, offset
+from vision_uq.relocalisation.tracking.filter import INDEPENDENT, PoseFilter, offset
 from vision_uq.relocalisation.tracking.motion import Motion
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import check_samples
@@ -24,15 +26,21 @@ GATE = 30.0
 VOTES_TO_JUMP = 3
 DEFAULT_SECONDS = 1 / 30
 # Without a covariance, odometry is taken to err by this share of its step, and a little even at rest.
-ODOMETRY_SHARE, ODOMETRY_AT_REST = 0.1, 0.001
+ODOMETRY_SHARE = 0.1
+ODOMETRY_AT_REST = 0.001
 
 
 @dataclass(frozen=True, eq=False)
 class TrackState(PoseWithCovariance):
-    """The fused `camera_to_world` (4, 4) and `covariance` (6, 6), as in a `Localisation`, at `time` in seconds.
+    """A tracker's belief after one photo.
 
-    `used` says that the photo's own pose, which `result` holds, passed the gate. Until some photo has localised,
-    `tracking` is false, and the pose is a guess with a very wide covariance.
+    Attributes:
+        camera_to_world: The fused pose (4, 4), as in a `Localisation`.
+        covariance: Its covariance (6, 6), likewise.
+        time: In seconds.
+        used: Whether the photo's own pose agreed with the track, and went into it.
+        tracking: False until some photo has localised. The pose is then a guess, with a very wide covariance.
+        result: The photo's own result.
     """
 
     time: float
@@ -44,7 +52,23 @@ class TrackState(PoseWithCovariance):
 class Tracker:
     """A Kalman filter over the results of a calibrated relocaliser, for one camera's stream of photos.
 
-    `camera` holds the intrinsics, where they are not those of the model's own camera.
+    Threads may share a tracker: their updates run one at a time. A copy or a pickle of it goes on with the same track.
+
+    Args:
+        model: Any calibrated relocaliser.
+        samples: For each photo, as in `Relocaliser.predict`.
+        seed: Likewise.
+        camera: The intrinsics, where they are not those of the model's own camera.
+
+    Raises:
+        ConfigError: The model is not a calibrated relocaliser, or `samples` is 1.
+
+    Example:
+        ```python
+        tracker = vision_uq.Tracker(model)
+        for seconds, photo in stream:
+            print(tracker.update(photo, time=seconds).position)
+        ```
     """
 
     def __init__(self, model: Relocaliser, samples: int = 40, seed: int = 0, camera: Camera | None = None) -> None:
@@ -55,16 +79,31 @@ class Tracker:
         check_samples(samples)
         if samples == 1 < model.description.calibration.samples:
             raise ConfigError("One sample has no spread, and a tracker weighs poses by theirs. Use about 40.")
-        self.model, self._options, self._size = model, (samples, seed, camera), model.scene_size
+        self.model = model
+        self._options = (samples, seed, camera)
+        self._scene_size = model.estimator.scene_size or model.description.scene.radius
+        self._lock = threading.Lock()
         self.reset()
 
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            track = {name: x for name, x in vars(self).items() if name not in ("model", "_lock")}
+            return copy.deepcopy(track) | {"model": self.model}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def reset(self) -> None:
-        """Forget the stream so far."""
-        self._filter: PoseFilter | None = None
-        self._rival: PoseFilter | None = None
-        self._motions, self._votes = (Motion(self._size), Motion(1.0)), 0
-        self._time: float | None = None
-        self._last_used: tuple[np.ndarray, float] | None = None
+        """Forget the stream so far, so that another can begin."""
+        with self._lock:
+            self._filter: PoseFilter | None = None
+            # A second track, of poses that the first refused. It takes over once it has enough votes.
+            self._candidate: PoseFilter | None = None
+            self._votes = 0
+            # Of the position, and of the rotation.
+            self._motions = (Motion(self._scene_size), Motion(1.0))
+            self._time: float | None = None
+            self._last_used: tuple[np.ndarray, float] | None = None
 
     def update(
         self,
@@ -73,56 +112,81 @@ class Tracker:
         odometry: ArrayLike | None = None,
         odometry_covariance: ArrayLike | None = None,
     ) -> TrackState:
-        """Take the next photo, at `time` in seconds. Without times, there are 30 photos a second.
+        """Take the next photo.
 
-        `odometry` (4, 4) is this camera's pose in the previous camera's frame, in the model's units and OpenCV's axes.
-        Its covariance (6, 6) is in that frame too: translation first, then rotation in radians.
+        Args:
+            photo: As for `Relocaliser.predict`.
+            time: In seconds, and never before the last photo's. Without times, there are 30 photos a second.
+            odometry: This camera's pose (4, 4) in the previous camera's frame, in OpenCV's axes and the model's units.
+            odometry_covariance: (6, 6), in that frame too: translation first, then rotation in radians. By default the
+                standard deviations are a tenth of the step.
+
+        Returns:
+            The fused pose at that time, with the photo's own result.
+
+        Raises:
+            ConfigError: The time went back, or the odometry is not a rigid motion. The track is then as it was.
+            DataError: The photo cannot be read. The track is then as it was.
+
+        Example:
+            ```python
+            state = tracker.update(photo, time=0.1, odometry=step)
+            state.camera_to_world, state.covariance, state.used
+            ```
         """
-        time, seconds = self._clock(time)
         step = self._checked_odometry(odometry, odometry_covariance)
-        if self._filter and isinstance(self.model, GeometricRelocaliser):
-            expected = self._filter.pose if step is None else self._filter.pose @ step[0]
-            result = self.model.predict_near(photo, expected, *self._options)
-        else:
-            result = self.model.predict(photo, *self._options)
-        for own in filter(None, (self._filter, self._rival)):
-            if step is None:
-                own.coast(*map(np.array, zip(*(motion.step(seconds) for motion in self._motions), strict=True)))
+        with self._lock:
+            time, seconds = self._clock(time)
+            if self._filter:
+                expected = self._filter.pose if step is None else self._filter.pose @ step[0]
+                result = self.model.predict_near(photo, expected, *self._options)
             else:
-                own.follow(*step, seconds, self._rate_variances())
-        self._time = time
-        used = result.localised and self._take(result, time)
-        fused = self._filter or result
-        pose = self._filter.pose if self._filter else result.camera_to_world
-        return TrackState(pose.copy(), fused.covariance.copy(), time, used, self._filter is not None, result)
+                result = self.model.predict(photo, *self._options)
+            self._advance(step, seconds)
+            self._time = time
+            used = result.localised and self._take(result, time)
+            pose = self._filter.pose if self._filter else result.camera_to_world
+            covariance = (self._filter or result).covariance
+            return TrackState(pose.copy(), covariance.copy(), time, used, self._filter is not None, result)
+
+    def _advance(self, odometry: tuple[np.ndarray, np.ndarray] | None, seconds: float) -> None:
+        """The filters' prediction step: by the odometry and its covariance, or else by the velocity."""
+        for track in filter(None, (self._filter, self._candidate)):
+            if odometry is None:
+                transitions, noises = zip(*(motion.step(seconds) for motion in self._motions), strict=True)
+                track.coast(np.array(transitions), np.array(noises))
+            else:
+                track.follow(*odometry, seconds, self._rate_variances())
 
     def _take(self, result: Localisation, time: float) -> bool:
         """Whether the result passed the gate, or began the track anew."""
-        pose, covariance = result.camera_to_world, result.covariance
-        if self._filter and self._filter.surprise(pose, covariance) < GATE:
+        pose, covariance = result.camera_to_world.copy(), result.covariance
+        if self._filter and self._filter.squared_distance(pose, covariance) < GATE:
             self._filter.correct(pose, covariance)
         else:
-            if self._rival and self._rival.surprise(pose, covariance) < GATE:
-                self._rival.correct(pose, covariance)
+            if self._candidate and self._candidate.squared_distance(pose, covariance) < GATE:
+                self._candidate.correct(pose, covariance)
             else:
-                self._rival, self._votes = PoseFilter(pose, covariance, self._rate_variances()), 0
+                self._candidate = PoseFilter(pose, covariance, self._rate_variances())
+                self._votes = 0
             self._votes += 2 if result.trusted else 1
             if self._filter and self._votes < VOTES_TO_JUMP:
                 return False
-            self._filter, self._last_used = self._rival, None
-        self._rival = None
+            self._filter = self._candidate
+            self._last_used = None
+        self._candidate = None
         self._learn_motion(result, time)
         return True
 
     def _learn_motion(self, result: Localisation, time: float) -> None:
-        variances = OWN * result.covariance.diagonal().reshape(2, 3).mean(axis=1)
+        variances = INDEPENDENT * result.covariance.diagonal().reshape(2, 3).mean(axis=1)
         for part, (motion, variance) in enumerate(zip(self._motions, variances, strict=True)):
             if self._last_used is None:
                 motion.restart(variance)
             else:
                 pose, then = self._last_used
                 motion.observe(offset(result.camera_to_world, pose).reshape(2, 3)[part], variance, time - then)
-        self._last_used = result.camera_to_world, time
+        self._last_used = result.camera_to_world.copy(), time
 
     def _rate_variances(self) -> np.ndarray:
         return np.repeat([motion.velocity_variance for motion in self._motions], 3)
@@ -149,16 +213,16 @@ class Tracker:
             raise ConfigError("odometry is a 4x4 rigid motion: this camera's pose in the previous camera's frame.")
         if covariance is None:
             lengths = np.array([np.linalg.norm(step[:3, 3]), Rotation.from_matrix(step[:3, :3]).magnitude()])
-            deviations = ODOMETRY_SHARE * lengths + ODOMETRY_AT_REST * np.array([self._size, 1])
+            deviations = ODOMETRY_SHARE * lengths + ODOMETRY_AT_REST * np.array([self._scene_size, 1])
             return step, np.diag(np.repeat(deviations**2, 3))
         matrix = np.asarray(covariance, np.float64)
-        sound = matrix.shape == (6, 6) and np.isfinite(matrix).all() and np.allclose(matrix, matrix.T)
-        if not (sound and np.linalg.eigvalsh(matrix).min() > -1e-12):
+        is_symmetric = matrix.shape == (6, 6) and np.isfinite(matrix).all() and np.allclose(matrix, matrix.T)
+        if not (is_symmetric and np.linalg.eigvalsh(matrix).min() > -1e-12):
             raise ConfigError("odometry_covariance is a symmetric 6x6 matrix of variances, translation first.")
         return step, matrix
 
 
 def _is_rigid(matrix: np.ndarray) -> bool:
-    turn = matrix[:3, :3]
-    upright = np.allclose(turn @ turn.T, np.eye(3), atol=1e-2) and np.linalg.det(turn) > 0
-    return bool(upright and np.allclose(matrix[3], [0, 0, 0, 1]))
+    rotation = matrix[:3, :3]
+    is_rotation = np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2) and np.linalg.det(rotation) > 0
+    return bool(is_rotation and np.allclose(matrix[3], [0, 0, 0, 1]))

@@ -1,7 +1,7 @@
 """From the raw spread of the samples to a score, a covariance and radii that mean something, by held-out frames."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,8 +10,8 @@ from torch import Tensor
 
 from vision_uq.relocalisation.settings import PoseCalibrationSettings
 from vision_uq.relocalisation.uncertainty.error_model import ErrorModel
-from vision_uq.relocalisation.uncertainty.evidence import Evidence, Trials
-from vision_uq.relocalisation.uncertainty.trust import Trust
+from vision_uq.relocalisation.uncertainty.evidence import HeldOutErrors, PoseEvidence
+from vision_uq.relocalisation.uncertainty.trust import TrustModel
 from vision_uq.runtime.errors import ConfigError
 
 # Covariances are scaled until their ellipsoids of this probability hold this share of the held-out errors.
@@ -20,38 +20,29 @@ ROUNDNESSES = (0.001, 0.01, 0.03, 0.1, 0.3, 0.6, 0.9)
 POSITION, ROTATION = slice(0, 3), slice(3, 6)
 _TINY = 1e-30
 # A calibration stores its frames' errors. More than this many would tell little more.
-MOST_TRIALS = 2000
-
-
-@dataclass(frozen=True)
-class NoveltyScale:
-    """Of files in format version 1: `least` and `typical` are the smallest and the median held-out novelty."""
-
-    least: float
-    typical: float
-
-    def widen(self, covariance: Tensor, novelty: Tensor) -> Tensor:
-        """Raw covariances (..., 6, 6) for photos of this novelty (...). A training view itself still has a spread."""
-        return covariance * (novelty.clamp_min(self.least) / self.typical).square()[..., None, None]
+MOST_FRAMES = 2000
 
 
 @dataclass(frozen=True)
 class SpreadCalibration:
     """For position or for rotation alone.
 
-    The traces of the held-out covariances follow a gamma distribution of `shape` and `scale`. `factor` multiplies
-    standard deviations. `ratios` are the held-out errors over the root of their trace, in rising order.
-    `roundness` is the share of a covariance that is replaced by a sphere of the same trace: errors do not always lie
-    where the samples do, and a thin ellipsoid would have to grow huge to hold them.
+    Attributes:
+        shape: Of the gamma distribution that the traces of the held-out covariances follow.
+        scale: Of that distribution too.
+        factor: Multiplies standard deviations.
+        ratios: The held-out errors over the root of their covariance's trace, in rising order.
+        roundness: The share of a covariance that is replaced by a sphere of the same trace. Errors do not always lie
+            where the samples do, and a thin ellipsoid would have to grow huge to hold them.
+        frames_per_observation: How many neighbouring frames count as one independent observation.
     """
 
     shape: float
     scale: float
     factor: float
     ratios: tuple[float, ...]
-    roundness: float = 0.0
-    # How many neighbouring frames count as one observation.
-    alike: float = 1.0
+    roundness: float
+    frames_per_observation: float
 
     @classmethod
     def fit(cls, errors: np.ndarray, covariances: np.ndarray) -> "SpreadCalibration":
@@ -61,7 +52,8 @@ class SpreadCalibration:
         shape = stats.gamma.fit(traces / traces.mean(), floc=0)[0] if traces.std() > 1e-6 * traces.mean() else 1.0
         fits = {roundness: _fit_ellipsoids(errors, covariances, traces, roundness) for roundness in ROUNDNESSES}
         roundness = min(fits, key=lambda roundness: fits[roundness][1])
-        ratios, scale = np.linalg.norm(errors, axis=1) / np.sqrt(traces), float(traces.mean() / shape)
+        ratios = np.linalg.norm(errors, axis=1) / np.sqrt(traces)
+        scale = float(traces.mean() / shape)
         rising = tuple(sorted(ratios.tolist()))
         return cls(float(shape), scale, fits[roundness][0], rising, roundness, correlation_time(ratios))
 
@@ -88,7 +80,7 @@ class SpreadCalibration:
                 f"model has {len(self.ratios)}. Ask for a lower level, or hold out more frames."
             )
         # Conformal prediction allows for one more observation, and in a video that is a stretch of frames.
-        rank = min(self._rank(level, self.alike), len(self.ratios))
+        rank = min(self._rank(level, self.frames_per_observation), len(self.ratios))
         return self.ratios[rank - 1] * math.sqrt(np.trace(covariance))
 
     def _rank(self, level: float, unseen: float = 1) -> int:
@@ -99,13 +91,19 @@ class SpreadCalibration:
 
 def correlation_time(series: np.ndarray) -> float:
     """One plus twice the sum of the ranks' autocorrelations, up to the first that chance could give."""
-    ranks, total = stats.rankdata(series) - (len(series) + 1) / 2, 1.0
+    ranks = stats.rankdata(series) - (len(series) + 1) / 2
+    total = 1.0
     for lag in range(1, len(series) // 4):
         correlation = float(ranks[lag:] @ ranks[:-lag]) / max(float(ranks @ ranks), _TINY)
         if correlation < 2 / math.sqrt(len(series)):
             break
         total += 2 * correlation
     return total
+
+
+def _small_sample_variance(samples: int) -> float:
+    """The squared half-width of Student's interval, in units of a variance that is taken from this many samples."""
+    return float(stats.t.ppf((1 + ELLIPSOID_LEVEL) / 2, samples - 1)) ** 2 * samples / (samples - 1)
 
 
 def _fit_ellipsoids(
@@ -120,45 +118,48 @@ def _fit_ellipsoids(
 
 @dataclass(frozen=True)
 class PoseCalibration:
-    """Fitted with `samples` samples a frame. `score`, `scale` and the radii take a `spread`.
+    """All that calibration fits. A *spread* is the covariance that `errors` predicts, before it is scaled.
 
-    `trust` says which poses are trusted. Where there is a `threshold`, those with a score up to it are instead. Files
-    in format version 1 have only that, and `novelty` in place of the model of `errors`.
+    Attributes:
+        position: From a spread's position block to its percentile, its scale and its radii.
+        rotation: The same for the rotation block.
+        samples: How many samples each held-out frame had.
+        errors: From a pose's evidence to its spread.
+        trust: From a calibrated covariance to the probability of being within a tolerance.
     """
 
     position: SpreadCalibration
     rotation: SpreadCalibration
-    threshold: float | None
     samples: int
-    novelty: NoveltyScale | None = None
-    errors: ErrorModel | None = None
-    trust: Trust | None = None
+    errors: ErrorModel
+    trust: TrustModel
 
     @classmethod
-    def fit(cls, trials: Trials, settings: PoseCalibrationSettings) -> "PoseCalibration":
-        model = ErrorModel.fit(trials := trials.thinned(MOST_TRIALS), settings.by_novelty)
-        spreads, errors = model.covariance(trials.evidence), trials.errors.numpy()
+    def fit(cls, held_out: HeldOutErrors, settings: PoseCalibrationSettings) -> "PoseCalibration":
+        held_out = held_out.thinned(MOST_FRAMES)
+        error_model = ErrorModel.fit(held_out, settings.by_novelty)
+        spreads = error_model.covariance(held_out.evidence)
         position, rotation = (
-            SpreadCalibration.fit(errors[:, block], spreads[:, block, block].numpy()) for block in (POSITION, ROTATION)
+            SpreadCalibration.fit(held_out.errors[:, block].numpy(), spreads[:, block, block].numpy())
+            for block in (POSITION, ROTATION)
         )
-        fitted = cls(position, rotation, None, trials.samples, errors=model)
-        deviations = fitted.scale(spreads).diagonal(dim1=1, dim2=2).view(-1, 2, 3).sum(dim=2).sqrt()
-        ratios = tuple(map(tuple, (trials.errors.view(-1, 2, 3).norm(dim=2) / deviations).tolist()))
-        # Scores saturate at 1, which must stay untrusted.
-        share = settings.trusted_share
-        threshold = min(float(fitted.score(spreads).quantile(share)), 1 - 1e-9) if share else None
-        return replace(fitted, threshold=threshold, trust=Trust(ratios, settings.trusted_probability))
+        # Scaling multiplies the root of each block's trace by its factor.
+        deviations = spreads.diagonal(dim1=1, dim2=2).reshape(-1, 2, 3).sum(dim=2).sqrt()
+        deviations = deviations * spreads.new_tensor([position.factor, rotation.factor])
+        ratios = held_out.errors.view(-1, 2, 3).norm(dim=2) / deviations
+        trust = TrustModel(tuple(map(tuple, ratios.tolist())), settings.trusted_probability)
+        return cls(position, rotation, held_out.samples, error_model, trust)
 
-    @property
-    def by_novelty(self) -> bool:
-        return bool(self.novelty or (self.errors and self.errors.by_novelty))
+    def holds_for(self, samples: int) -> bool:
+        """Whether an estimate from this many samples gets error bars. One sample does only if it was calibrated so."""
+        return samples > 1 or self.samples == 1
 
-    def spread(self, evidence: Evidence) -> Tensor:
-        """Covariances (B, 6, 6) that follow the errors, but are not yet in scale with them."""
-        if self.errors:
-            return self.errors.covariance(evidence)
-        raw = evidence.raw if self.samples > 1 else torch.eye(6, dtype=torch.float64).expand_as(evidence.raw)
-        return self.novelty.widen(raw, evidence.novelty) if self.novelty else raw
+    def spread(self, evidence: PoseEvidence, samples: int) -> Tensor:
+        """The spreads (B, 6, 6) of estimates from this many samples. Far fewer than in calibration widen them."""
+        spread = self.errors.covariance(evidence)
+        if 1 < samples < self.samples / 2:
+            return spread * (_small_sample_variance(samples) / _small_sample_variance(self.samples))
+        return spread
 
     def score(self, covariance: Tensor) -> Tensor:
         """The mean (...) of the position and rotation percentiles of spreads (..., 6, 6)."""

@@ -1,60 +1,75 @@
-"""What a photo's error bars are worked out from, and such evidence beside the errors that it went with."""
+"""What a pose's error bars are predicted from, and the held-out errors that the prediction is fitted to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+# Parts of a photo that lie close together err together, so a sample drops whole regions: this many rows and columns.
+REGIONS = (3, 4)
+
 
 @dataclass(frozen=True)
-class Evidence:
-    """For a batch: the samples' covariance `raw` (B, 6, 6), and the photos' `novelty` (B,).
+class PoseEvidence:
+    """For a batch of poses. An estimator that matches keypoints gives the last four fields too.
 
-    A geometric model adds its number of `inliers`, their median `depth` and the `viewpoint_change` (B,), and the
-    `geometry` (B, 6, 6): the covariance that one pixel of error in each inlier would give.
+    Attributes:
+        sample_covariance: (B, 6, 6), the covariance of the samples.
+        novelty: (B,), one minus the cosine to the most similar training view, or NaN.
+        inliers: (B,), how many keypoints agree with the pose.
+        depth: (B,), their median depth.
+        viewpoint_change: (B,), how far the photo is from the views that it was matched with.
+        fit_covariance: (B, 6, 6), the covariance that one pixel of error in each inlier would give.
     """
 
-    raw: Tensor
+    sample_covariance: Tensor
     novelty: Tensor
     inliers: Tensor | None = None
     depth: Tensor | None = None
     viewpoint_change: Tensor | None = None
-    geometry: Tensor | None = None
+    fit_covariance: Tensor | None = None
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: x for name, x in vars(self).items() if x is not None}
 
 
 @dataclass(frozen=True)
-class Trials:
-    """Frames that were localised by a model that had not used them: `errors` (N, 6), as `pose_offsets` gives them."""
+class HeldOutErrors:
+    """The errors of frames that were localised by a model that had not used them.
+
+    Attributes:
+        errors: (N, 6), as `pose_offsets` gives them.
+        evidence: What the model knew of each frame.
+        samples: How many samples each frame had.
+    """
 
     errors: Tensor
-    evidence: Evidence
-    # How many samples each had.
+    evidence: PoseEvidence
     samples: int
 
     def __len__(self) -> int:
         return len(self.errors)
 
     def tensors(self) -> dict[str, Tensor]:
-        """All are (N, ...)."""
+        """Every field as a tensor (N, ...), by name."""
         return {"errors": self.errors, "samples": torch.full((len(self),), self.samples), **self.evidence.tensors()}
 
     @classmethod
-    def of(cls, tensors: Mapping[str, Tensor]) -> "Trials":
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "HeldOutErrors":
         """The reverse of `tensors`."""
-        rest = {name: x.double() for name, x in tensors.items()}
-        return cls(rest.pop("errors"), samples=int(rest.pop("samples")[0]), evidence=Evidence(**rest))
+        evidence = {name: x.double() for name, x in tensors.items() if name not in ("errors", "samples")}
+        return cls(tensors["errors"].double(), PoseEvidence(**evidence), int(tensors["samples"][0]))
 
     @classmethod
-    def join(cls, parts: Sequence["Trials"]) -> "Trials | None":
-        """None if they hold no frame."""
-        columns = [part.tensors() for part in parts if len(part)]
-        return cls.of({name: torch.cat([x[name] for x in columns]) for name in columns[0]}) if columns else None
+    def join(cls, parts: Iterable["HeldOutErrors | None"]) -> "HeldOutErrors | None":
+        """The frames of all parts in order, or None if there are none."""
+        tables = [part.tensors() for part in parts if part]
+        if not tables:
+            return None
+        return cls.from_tensors({name: torch.cat([table[name] for table in tables]) for name in tables[0]})
 
-    def thinned(self, most: int) -> "Trials":
-        """At most so many, evenly spread."""
+    def thinned(self, most: int) -> "HeldOutErrors":
+        """At most this many frames, evenly spread."""
         rows = torch.linspace(0, len(self) - 1, min(most, len(self))).round().long()
-        return self.of({name: x[rows] for name, x in self.tensors().items()})
+        return self.from_tensors({name: x[rows] for name, x in self.tensors().items()})

@@ -10,13 +10,13 @@ from torch import Tensor
 from vision_uq.runtime.errors import ConfigError
 
 DEFAULT_METRES, DEFAULT_DEGREES = 0.25, 5.0
-# Each held-out error is smeared by this much, in its logarithm, so that probabilities change smoothly.
-SMEAR = 0.2
+# Each held-out error's logarithm is smoothed by a Gaussian this wide, so that probabilities change gradually.
+KERNEL_WIDTH = 0.2
 _TINY = 1e-30
 
 
 class Doubt(IntEnum):
-    """The first cause that applies."""
+    """Why a pose is not trusted. Where several reasons apply, the first one is given."""
 
     NONE = 0
     BLANK = 1
@@ -37,13 +37,12 @@ REASONS = {
     Doubt.OTHER_FOCAL: "The photo does not fit its camera's focal length, so that was estimated. Give its camera.",
     Doubt.UNCALIBRATED: "The model holds no calibration. Call its calibrate(frames).",
     Doubt.ONE_SAMPLE: "One sample has no spread.",
-    Doubt.UNSURE: "Its score is above the model's threshold: it is less sure than the held-out frames were.",
 }
 UNSURE = "The chance of being within"
 
 
 def default_tolerance(size: float, units: str) -> tuple[float, float]:
-    """For a scene of this size: 25 cm from a room to a courtyard, and otherwise a share of the size."""
+    """For a scene of this size: 25 cm from a log_margins to a courtyard, and otherwise a share of the size."""
     length = min(max(DEFAULT_METRES, 0.01 * size), 0.5 * size) if units == "metres" else 0.1 * size
     return float(f"{length:.2g}"), DEFAULT_DEGREES
 
@@ -59,7 +58,7 @@ def checked_tolerance(tolerance: object) -> tuple[float, float]:
 
 
 @dataclass(frozen=True)
-class Trust:
+class TrustModel:
     """A pose is trusted if it is within the model's tolerance with at least `least_probability`.
 
     `ratios` pairs each held-out frame's position and rotation errors, each over the root of its covariance's trace.
@@ -72,9 +71,9 @@ class Trust:
         """(...): the share of held-out frames that would be within these limits, had they these covariances."""
         variances = covariance.diagonal(dim1=-2, dim2=-1).unflatten(-1, (2, 3)).sum(dim=-1).clamp_min(_TINY)
         limits = covariance.new_tensor([length, math.inf if degrees >= 180 else math.radians(degrees)])
-        room = (
-            limits.log() - variances.log()[..., None, :] / 2 - covariance.new_tensor(self.ratios).clamp_min(_TINY).log()
-        )
-        inside = (1 + torch.erf(room.float() / (SMEAR * math.sqrt(2)))).to(room.dtype) / 2  # ONNX has no float64 erf
+        log_ratios = covariance.new_tensor(self.ratios).clamp_min(_TINY).log()
+        log_margins = limits.log() - variances.log()[..., None, :] / 2 - log_ratios
+        # ONNX has no erf in float64.
+        inside = (1 + torch.erf(log_margins.float() / (KERNEL_WIDTH * math.sqrt(2)))).to(limits.dtype) / 2
         # The next frame may be worse than all so far, so certainty is never reached.
         return (inside[..., 0] * inside[..., 1]).sum(dim=-1) / (len(self.ratios) + 0.5)

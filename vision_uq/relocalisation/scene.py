@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import roma
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from vision_uq.geometry.poses import compose_pose, mean_pose
-from vision_uq.relocalisation.learned.networks import as_rotation
+from vision_uq.geometry.poses import compose_pose, mean_pose, nearest_rotation
 
 
 @dataclass(frozen=True)
@@ -43,3 +44,10 @@ class SceneFrame:
     def _origin(self) -> tuple[Tensor, Tensor]:
         origin = torch.tensor(self.origin, dtype=torch.float64)
         return origin[:3, :3], origin[:3, 3]
+
+
+def as_rotation(numbers: Tensor) -> Tensor:
+    """The rotation (..., 3, 3) that a network's 4 or 9 numbers stand for."""
+    if numbers.shape[-1] == 4:
+        return roma.unitquat_to_rotmat(F.normalize(numbers, dim=-1))
+    return nearest_rotation(numbers.unflatten(-1, (3, 3)))

@@ -9,8 +9,10 @@ from torch import Tensor
 from vision_uq.core.wrapped import Adapter, Modules, WrappedSettings, wrapped_source
 from vision_uq.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from vision_uq.data.readers.poses import UNSCALED
-from vision_uq.relocalisation.learned.scene import SceneFrame
-from vision_uq.relocalisation.relocaliser import Relocaliser, RelocaliserDescription
+from vision_uq.relocalisation.description import RelocaliserDescription
+from vision_uq.relocalisation.learned.estimator import WrappedEstimator
+from vision_uq.relocalisation.relocaliser import Relocaliser
+from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.runtime.errors import ConfigError, SamplingError
 from vision_uq.sampling.foreign import OutputChoice
 from vision_uq.splits.provenance import Provenance
@@ -25,13 +27,31 @@ def wrap_relocaliser(
     std: Sequence[float] = IMAGENET_STD,
     units: str = "metres",
 ) -> Relocaliser:
-    """A full model from a trained module, or from a list of them as an ensemble, with or without dropout.
-
-    The module takes RGB (B, 3, *size), normalised by `mean` and `std`. It returns (B, 7): the camera's centre x y z
-    in `units` (`metres` or `scene units`), and its rotation from camera to world as qw qx qy qz, of any length, for
-    OpenCV's camera axes. `output` picks from a tuple or dict, by index, key or function.
+    """Make a full model of your own pose network, with or without dropout.
 
     The module is not copied. It stays on its device, and keeps its weights and modes.
+
+    Args:
+        net: A trained module, or a list of them as an ensemble. It takes normalised RGB (B, 3, *size), and returns
+            (B, 7): the camera's centre x y z, then its rotation from camera to world as qw qx qy qz, for OpenCV's
+            camera axes. The quaternion may have any length.
+        size: The (height, width) that photos are scaled to.
+        output: Picks the pose from a tuple or a dict of outputs: an index, a key or a function.
+        mean: Of each channel, for normalising photos in [0, 1].
+        std: Likewise.
+        units: Those of the centre: `metres`, or `scene units`.
+
+    Returns:
+        A model without error bars. Its `calibrate` adds them.
+
+    Raises:
+        ConfigError: `net` is not a module, or `size` or `units` is not one of the above.
+
+    Example:
+        ```python
+        model = vision_uq.wrap_relocaliser(net, size=(224, 224))
+        model.calibrate(held_out_pairs)
+        ```
     """
     if size is None or units not in ("metres", UNSCALED):
         raise ConfigError(f"A relocaliser needs size=(height, width), and its units are 'metres' or '{UNSCALED}'.")
@@ -44,7 +64,8 @@ def wrap_relocaliser(
 
 def wrapped_relocaliser(description: RelocaliserDescription, net: Modules | None, output: OutputChoice) -> Relocaliser:
     assert isinstance(description.model, WrappedSettings)
-    return Relocaliser(description, source=wrapped_source(net, description.model, output, Adapter(_scalar_last)))
+    source = wrapped_source(net, description.model, output, Adapter(_scalar_last))
+    return Relocaliser(description, source, WrappedEstimator(description.scene, description.camera))
 
 
 def _scalar_last(output: Tensor) -> Tensor:

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from vision_uq.relocalisation.features.keypoints import Keypoints, match
+from vision_uq.relocalisation.features.keypoints import Keypoints, Matcher
 from vision_uq.relocalisation.geometric.scene_map import View
 
-RANSAC_ITERATIONS, REFINEMENTS = 300, 3
+RANSAC_ITERATIONS = 300
+REFINEMENTS = 3
 _NO_INTRINSICS = np.eye(3), np.zeros(4)
 _FEW_STEPS = (cv2.TERM_CRITERIA_COUNT + cv2.TERM_CRITERIA_EPS, 4, 1e-6)
 
@@ -28,15 +29,15 @@ class Matches:
     poses: np.ndarray
 
     @classmethod
-    def find(cls, photo: Keypoints, views: Sequence[View], poses: np.ndarray) -> "Matches":
+    def find(cls, matcher: Matcher, photo: Keypoints, views: Sequence[View], poses: np.ndarray) -> "Matches":
         """With some views of the map, which have the camera-to-world `poses` (V, 4, 4)."""
         columns = []
-        for place, (view, pose) in enumerate(zip(views, poses, strict=True)):
-            ours, theirs = match(photo.descriptors, view.descriptors)
+        for index, (view, pose) in enumerate(zip(views, poses, strict=True)):
+            ours, theirs = matcher.match(photo.descriptors, view.descriptors)
             in_world = view.points[theirs] @ pose[:3, :3].T + (pose[:3, 3] - poses[0, :3, 3])
-            columns.append((ours, np.full(len(ours), place), in_world))
-        keypoint, place_of_view, all_points = map(np.concatenate, zip(*columns, strict=True))
-        return cls(photo, keypoint, place_of_view, all_points, poses)
+            columns.append((ours, np.full(len(ours), index), in_world))
+        keypoint, view_index, all_points = map(np.concatenate, zip(*columns, strict=True))
+        return cls(photo, keypoint, view_index, all_points, poses)
 
     @property
     def origin(self) -> np.ndarray:
@@ -49,11 +50,12 @@ class Matches:
 
         The focal length is taken to be `zoom` times that of the photo's camera.
         """
-        keypoint, points, tolerance = self.keypoint[kept], self.points[kept], inlier_pixels * self.photo.pixel / zoom
+        keypoint, points = self.keypoint[kept], self.points[kept]
+        tolerance = inlier_pixels * self.photo.pixel_size / zoom
         if len(np.unique(keypoint)) < least_inliers:
             return None
         rays = self.photo.rays[keypoint] / zoom
-        found, turn, shift, _ = cv2.solvePnPRansac(
+        found, rvec, tvec, _ = cv2.solvePnPRansac(
             points,
             rays,
             *_NO_INTRINSICS,
@@ -64,12 +66,12 @@ class Matches:
         if not found:
             return None
         for _ in range(REFINEMENTS):
-            seen = points @ cv2.Rodrigues(turn)[0].T + shift.T
-            inliers = np.linalg.norm(seen[:, :2] - rays * seen[:, 2:], axis=1) < tolerance * seen[:, 2]
+            in_camera = points @ cv2.Rodrigues(rvec)[0].T + tvec.T
+            inliers = np.linalg.norm(in_camera[:, :2] - rays * in_camera[:, 2:], axis=1) < tolerance * in_camera[:, 2]
             if len(np.unique(keypoint[inliers])) < least_inliers:
                 return None
-            turn, shift = cv2.solvePnPRefineLM(points[inliers], rays[inliers], *_NO_INTRINSICS, turn, shift, _FEW_STEPS)
+            rvec, tvec = cv2.solvePnPRefineLM(points[inliers], rays[inliers], *_NO_INTRINSICS, rvec, tvec, _FEW_STEPS)
         pose = np.eye(4)
-        pose[:3, :3] = cv2.Rodrigues(turn)[0].T
-        pose[:3, 3] = self.origin - pose[:3, :3] @ shift[:, 0]
+        pose[:3, :3] = cv2.Rodrigues(rvec)[0].T
+        pose[:3, 3] = self.origin - pose[:3, :3] @ tvec[:, 0]
         return pose

@@ -1,0 +1,26 @@
+"""The smallest capture that `map` can map, for tests that run it many times."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import vision_uq
+from vision_uq.data.street.renderer import Renderer
+from vision_uq.data.street.scene import build_street, camera_pose
+
+CAMERA = vision_uq.Camera.centred(256, 192, 210)
+POSES = [camera_pose(2 + 0.5 * step, np.sin(step / 2), 40 + 6 * np.cos(step)) for step in range(5)]
+OVERRIDES = [
+    "device=cpu", "model.pretrained=false", "model.encoder.name=small", "model.encoder.outputs=[layer1]",
+    "model.keypoints=300", "calibration.samples=4", "camera=[256,192,210,210,127.5,95.5]",
+]  # fmt: skip
+
+
+def write_photos(folder: Path, **options) -> Path:
+    """Five JPEGs, `0.jpg` to `4.jpg`, saved with Pillow's `options`."""
+    folder.mkdir(parents=True)
+    renderer = Renderer(build_street())
+    for number, pose in enumerate(POSES):
+        Image.fromarray(renderer.render(CAMERA, pose).image).save(folder / f"{number}.jpg", quality=95, **options)
+    return folder

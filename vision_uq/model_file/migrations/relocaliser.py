@@ -1,0 +1,92 @@
+"""The parts that only a relocaliser's file has."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from vision_uq.encoders.histograms import histogram_descriptor
+from vision_uq.model_file.migrations.common import fill
+
+_PARTS = ("position", "rotation")
+_RENAMED_EVIDENCE = {"raw": "sample_covariance", "geometry": "fit_covariance"}
+
+
+def from_version_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Version 2 could hold a model of version 1 as it was, so the next step supplies what either may lack."""
+
+
+def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    architecture = header["model"]["architecture"]
+    fill(header, camera=None, calibration=None, tolerance=None)
+    if architecture == "geometric":
+        fill(header["model"], refit=False, most_points=None, extractor="sift", matcher="mutual_nearest")
+        fill(tensors, **{"map.holdout_scales": torch.ones(len(tensors["map.points"]), dtype=torch.float16)})
+    for name in [name.removeprefix("trials.") for name in tensors if name.startswith("trials.")]:
+        tensors[f"held_out.{_RENAMED_EVIDENCE.get(name, name)}"] = tensors.pop(f"trials.{name}")
+    if calibration := header["calibration"]:
+        for part in (calibration[name] for name in _PARTS):
+            fill(part, roundness=0.0, frames_per_observation=part.pop("alike", 1.0))
+        calibration["errors"] = calibration.get("errors") or _error_model(calibration, architecture == "geometric")
+        calibration["trust"] = calibration.get("trust") or _trust_model(calibration)
+        header["tolerance"] = header["tolerance"] or _default_tolerance(header, tensors)
+        del calibration["threshold"]
+        calibration.pop("novelty", None)
+    if architecture == "wrapped" and len(tensors["references.descriptors"]):
+        _replace_thumbnails(tensors, calibration)
+
+
+def _error_model(calibration: dict[str, Any], is_geometric: bool) -> dict[str, Any]:
+    """The one that gives the same covariances as version 1: the samples' own, times novelty over its typical value."""
+    components, features = (6, 3) if is_geometric else (3, 1)
+    # A model without dropout had the unit matrix in place of its samples' covariance.
+    weights = [1.0, 0.0, 0.0] if calibration["samples"] > 1 else [0.0, 1.0, 1.0]
+    slopes = [0.0] * (1 + features)
+    floors = [0.0] * features
+    if novelty := calibration.get("novelty"):
+        slopes = [-math.log(novelty["typical"]), *slopes[1:], 1.0]
+        floors.append(math.log(max(novelty["least"], 1e-30)))
+    weights += [0.0] * (components - len(weights))
+    return {"weights": weights, "slopes": [slopes, slopes.copy()], "floors": floors, "by_novelty": bool(novelty)}
+
+
+def _trust_model(calibration: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 kept the position and rotation errors sorted, and not which belong to one frame.
+
+    Pairing the best of one with the worst of the other gives the lowest probabilities that those errors allow.
+    """
+    position, rotation = (
+        [ratio / (calibration[name]["factor"] or 1) for ratio in calibration[name]["ratios"]] for name in _PARTS
+    )
+    return {"ratios": [list(pair) for pair in zip(position, reversed(rotation), strict=True)], "least_probability": 0.9}
+
+
+def _default_tolerance(header: dict[str, Any], tensors: dict[str, Tensor]) -> list[float]:
+    """What calibration gave a scene of this size in version 2."""
+    size = header["scene"]["radius"]
+    if "map.points" in tensors:
+        size = max(size, tensors["map.points"][:, 2].median().item())
+    length = min(max(0.25, 0.01 * size), 0.5 * size) if header["units"] == "metres" else 0.1 * size
+    return [float(f"{length:.2g}"), 5.0]
+
+
+def _replace_thumbnails(tensors: dict[str, Tensor], calibration: dict[str, Any] | None) -> None:
+    """A wrapped network's descriptors were thumbnails of its training photos. Only their histograms are kept."""
+    thumbnails = tensors["references.descriptors"].float()
+    histograms = histogram_descriptor(thumbnails.unflatten(1, (3, 12, 16)))
+    tensors["references.descriptors"] = histograms.half()
+    if calibration and calibration["errors"]["by_novelty"]:
+        # Novelty has a new scale. The error model is shifted so that a typical photo keeps its error bars.
+        shift = math.log(_typical_novelty(histograms) / _typical_novelty(thumbnails))
+        calibration["errors"]["floors"][-1] += shift
+        for slopes in calibration["errors"]["slopes"]:
+            slopes[0] -= slopes[-1] * shift
+
+
+def _typical_novelty(descriptors: Tensor) -> float:
+    """The median, over some views, of one minus the cosine to the most similar other view."""
+    unit = F.normalize(descriptors, dim=1)
+    cosines = unit[:: 1 + len(unit) // 500] @ unit.T
+    return max(1 - cosines.topk(min(2, len(unit)), dim=1).values[:, -1].median().item(), 1e-4)

@@ -1,0 +1,44 @@
+"""How the geometric model builds its map and solves for a pose."""
+
+from dataclasses import dataclass
+
+from vision_uq.runtime.errors import ConfigError
+
+
+@dataclass
+class GeometryOptions:
+    # How keypoints are found and matched: names from `features/registry.py`.
+    extractor: str = "sift"
+    matcher: str = "mutual_nearest"
+    # Keypoints are found on the photo scaled down to this short side. Thresholds are in pixels of that size.
+    short_side: int = 480
+    keypoints: int = 1500
+    # Each training view is triangulated against this many others.
+    partners: int = 14
+    # How far a match may miss what the training poses predict. It must allow for their own errors.
+    mapping_pixels: float = 12.0
+    # A photo is matched against this many training views.
+    views: int = 12
+    inlier_pixels: float = 8.0
+    # A pose with fewer keypoints in agreement is a failure.
+    least_inliers: int = 12
+    # The shares of those views, and of the photo's regions, that a sample leaves out.
+    view_dropout: float = 0.5
+    region_dropout: float = 0.5
+    # Polish the pose by robust least squares, and refit that in each sample. Otherwise each sample runs RANSAC anew.
+    refit: bool = True
+    # The most points that the map keeps, shared evenly between its views. With SIFT, each takes 142 bytes.
+    most_points: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("short_side", "keypoints", "partners", "mapping_pixels", "views", "inlier_pixels"):
+            if not getattr(self, name) > 0:
+                raise ConfigError(f"model.{name} must be positive, not {getattr(self, name)}.")
+        if self.most_points is not None and self.most_points < 1000:
+            raise ConfigError(f"model.most_points must be at least 1000, not {self.most_points}.")
+        if self.least_inliers < 6 or not (0 <= self.view_dropout < 1 and 0 <= self.region_dropout < 1):
+            raise ConfigError("model.least_inliers must be at least 6, and the dropout rates at least 0 and under 1.")
+
+    def points_per_view(self, views: int) -> int | None:
+        """Each view's share of `most_points`, in a map of so many views."""
+        return self.most_points and self.most_points // views

@@ -1,0 +1,148 @@
+"""A scale and a world frame for a reconstruction, from what the user has measured."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from vision_uq.data.readers.poses import UNSCALED
+from vision_uq.data.readers.tables import Header
+from vision_uq.data.readers.text import read_lines
+from vision_uq.geometry.geodesy import east_north_up, look_like_degrees
+from vision_uq.geometry.ground import ground_plane
+from vision_uq.geometry.similarity import Similarity
+from vision_uq.runtime.errors import ConfigError, DataError, warn
+
+logger = logging.getLogger(__name__)
+
+# Positions that stray from one line by less than this share of their extent leave the roll about it open.
+LEAST_WIDTH = 0.02
+# Positions contradict the photos if one is missed by more than this share of their extent.
+MOST_MISS = 0.1
+# What each column of a table of positions may be called.
+_IMAGE = ("image", "file", "filename", "sourcefile", "name", "path", "photo", "frame")
+_METRES = [("x",), ("y",), ("z",)]
+_DEGREES = [
+    ("latitude", "lat", "gpslatitude"),
+    ("longitude", "lon", "lng", "long", "gpslongitude"),
+    ("altitude", "alt", "gpsaltitude", "elevation", "ele", "z"),
+]
+
+
+@dataclass(frozen=True)
+class GroundControl:
+    """Either the `positions` (x, y, z) of some photos by name, or the `distance` between two. All are in metres."""
+
+    positions: Mapping[str, list[float]] = field(default_factory=dict)
+    distance: tuple[str, str, float] | None = None
+
+    @classmethod
+    def read(
+        cls, table: str | None, distance: Sequence[str] | None, frame_called: Callable[[str], str]
+    ) -> "GroundControl":
+        """From the settings `positions` and `distance`. `frame_called` finds the frame that a user's name means."""
+        if table:
+            return cls(_read_positions(Path(table).expanduser(), frame_called))
+        if distance is None:
+            return cls()
+        try:
+            first, second, metres = distance
+            length = float(metres)
+        except ValueError:
+            length = np.nan
+        if not 0 < length < np.inf or frame_called(first) == frame_called(second):
+            raise ConfigError("distance names two different photos and the metres between them: [a.jpg,b.jpg,1.5].")
+        return cls(distance=(frame_called(first), frame_called(second), length))
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.distance[:2] if self.distance else self.positions)
+
+    @property
+    def units(self) -> str:
+        return "metres" if self.names else UNSCALED
+
+    def to_world(self, poses: Mapping[str, np.ndarray]) -> Similarity:
+        """For camera-to-world poses (4, 4) by name. Without positions, the first is the origin, and z is up."""
+        centres = {name: poses[name][:3, 3] for name in self.names if name in poses}
+        lost = [name for name in self.names if name not in poses]
+        if lost and len(centres) < 3:
+            first, *_, last = poses
+            raise DataError(
+                f"{lost[0]} could not be placed, so it sets no scale. Name another photo: {len(poses)} were placed, "
+                f"from {first} to {last}."
+            )
+        if lost:
+            warn(f"{len(lost)} photo(s) with a known position could not be placed, such as {lost[0]}.")
+        if self.positions:
+            return _fit_positions(centres, self.positions)
+        every = np.array(list(poses.values()))
+        scale = 1.0
+        if self.distance:
+            apart = float(np.linalg.norm(np.subtract(*centres.values())))
+            if apart < LEAST_WIDTH * _extent(every[:, :3, 3]):
+                raise DataError("The two photos of distance= were taken from nearly one place. Name two far apart.")
+            scale = self.distance[2] / apart
+        plane = ground_plane(every)
+        rotation = np.r_[plane, np.cross(*plane)[None]]
+        return Similarity(scale, rotation, -scale * rotation @ every[0, :3, 3])
+
+
+def _fit_positions(centres: Mapping[str, np.ndarray], positions: Mapping[str, list[float]]) -> Similarity:
+    found = np.array(list(centres.values()))
+    known = np.array([positions[name] for name in centres])
+    _require_width(known, "The known positions of the placed photos")
+    similarity = Similarity.between(found, known)
+    misses = np.linalg.norm(similarity.points(found) - known, axis=1)
+    if misses.max() > MOST_MISS * _extent(known):
+        raise DataError(
+            f"The known positions contradict the photos: {list(centres)[misses.argmax()]} is missed by "
+            f"{misses.max():.2f} m. Check their rows, units and axes, or set the scale with distance=."
+        )
+    logger.info("The %d known positions are met to within %.3f m.", len(known), misses.max())
+    return similarity
+
+
+def _read_positions(path: Path, frame_called: Callable[[str], str]) -> dict[str, list[float]]:
+    lines = read_lines(path, comments=True)
+    for columns in (_METRES, _DEGREES):
+        if header := Header.find(lines, [_IMAGE, *columns], lambda found: len(found) == 4):
+            break
+    else:
+        raise DataError(f"{path} needs a header with the columns image,x,y,z or image,latitude,longitude,altitude.")
+    axes = [names[0] for names in columns]
+    rows = {}
+    for line in header.rows(lines):
+        cells = header.cells(line)
+        name = frame_called(cells["image"])
+        numbers = line.numbers([cells[axis].replace(",", ".") for axis in axes], axes)
+        if name in rows or not np.isfinite(numbers).all():
+            raise DataError(f"{line}: each photo needs one row, with a finite position.")
+        if columns is _DEGREES and not (abs(numbers[0]) <= 90 and abs(numbers[1]) <= 360):
+            raise DataError(f"{line}: latitude and longitude are decimal degrees, the latitude from -90 to 90.")
+        rows[name] = numbers
+    if len(rows) < 3:
+        raise DataError(f"{path} places {len(rows)} photo(s), and three are needed. With two, use distance=.")
+    positions = np.array(list(rows.values()))
+    if columns is _DEGREES:
+        logger.info("The map's x is east, y north and z up, in metres from the position of %s.", next(iter(rows)))
+        positions = east_north_up(positions)
+    elif look_like_degrees(positions):
+        raise DataError(
+            f"x and y in {path} look like GPS degrees. Name the columns latitude, longitude and altitude. If they are "
+            "metres, move their origin near the photos."
+        )
+    _require_width(positions, f"The positions in {path}")
+    return dict(zip(rows, positions.tolist(), strict=True))
+
+
+def _require_width(positions: np.ndarray, what: str) -> None:
+    length, width, _ = np.linalg.svd(positions - positions.mean(axis=0), compute_uv=False)
+    if width <= LEAST_WIDTH * length:
+        raise DataError(f"{what} lie on a line, which leaves the roll open. Add one to the side, or use distance=.")
+
+
+def _extent(points: np.ndarray) -> float:
+    return float(np.linalg.norm(np.ptp(points, axis=0)))
