@@ -1,4 +1,4 @@
-# The keys, their defaults and their meanings are in vision_uq/settings.py.
+# The keys, their defaults and their meanings are in vision_uq/settings/commands.py.
 defaults:
   - vision_uq_schema@_global_: predict
   - _self_

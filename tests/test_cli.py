@@ -9,6 +9,8 @@ from pathlib import Path
 import hydra
 import pytest
 
+from vision_uq import ConfigError
+from vision_uq.settings.by_task import refuse_other_tasks
 from vision_uq.cli.main import main
 from vision_uq.config import compose, options
 from vision_uq.data.street.writing import write_street
@@ -19,6 +21,36 @@ CHECKOUT = Path(__file__).parents[1]
 @pytest.mark.parametrize("experiment", options("experiment"))
 def test_every_experiment_composes(experiment):
     assert compose("train", [f"experiment={experiment}", "train.steps=7"]).train.steps == 7
+
+
+@pytest.mark.parametrize(
+    "path", ["a, b=[c]", "it's \"é\"", "${oc.env:HOME}", "a\\${b}", "C:\\runs\\", "a\\'b", "1e3", "caf\udce9", " a "]
+)
+def test_a_path_arrives_as_it_was_typed_or_given(path):
+    assert compose("train", [f"out={path}"]).out == compose("train", values={"out": path}).out == path
+
+
+def test_a_value_is_never_parsed_and_an_override_wins_over_it():
+    settings = compose("eval", ["split=val"], {"out": "null", "checkpoint": "'a'", "split": "test"})
+    assert (settings.out, settings.checkpoint, settings.split) == ("null", "'a'", "val")
+
+
+@pytest.mark.parametrize(
+    ("command", "override", "task"),
+    [
+        *(("predict", x, "segmentation") for x in ("tiled=true", "overlap=0.5", "measure=variance", "sets=0.9")),
+        *(("predict", x, "relocalisation") for x in ("track=true", "bag=body", "camera=[8,6,5,5,4,3]")),
+        *(("eval", x, "segmentation") for x in ("unknowns=a", "false_alarms=0.1")),
+        ("eval", "stress.occluders=a", "relocalisation"),
+        ("export", "abstain=0.02", "segmentation"),
+    ],
+)
+def test_a_setting_of_one_task_is_refused_for_the_other(command, override, task):
+    (other,) = {"segmentation", "relocalisation"} - {task}
+    refuse_other_tasks(compose(command), other)
+    refuse_other_tasks(settings := compose(command, [override]), task)
+    with pytest.raises(ConfigError, match=f"^{override.partition('=')[0]} is for {task} models only"):
+        refuse_other_tasks(settings, other)
 
 
 def test_composing_leaves_a_caller_s_own_hydra_in_place(tmp_path):
@@ -42,6 +74,12 @@ def test_composing_leaves_a_caller_s_own_hydra_in_place(tmp_path):
         ("train augment.zoom=1,2", "augment.zoom"),
         ("train device=tpu", "no device 'tpu'"),
         ("train my runs", "key=value"),
+        ("train +train.stpes=5", "Did you mean 'train.steps'"),
+        ("train model=nothing", "Unknown model 'nothing'. Choose from: "),
+        ("train hydra/launcher=joblib", "Add --multirun"),
+        ("train experiment=street_pose augment.flip=true", "augment.flip is for segmentation models only"),
+        ("train experiment=street_pose input.tiled=true", "input.tiled is for segmentation models only"),
+        ("eval model=posenet", "Unknown setting 'model'"),
         ("eval", "checkpoint=FILE"),
         ("eval checkpoint=nothing.safetensors", "no model file"),
         ("eval checkpoint=x smaples=3", "Did you mean 'samples'"),
@@ -90,7 +128,9 @@ def test_the_wheel_holds_every_file_and_finds_its_configs(tmp_path):
 
 def test_help_and_a_mistyped_key_do_not_wait_for_torch():
     program = (
-        "import sys; from vision_uq.cli.main import main; "
+        "import sys; from vision_uq import ConfigError
+from vision_uq.settings.by_task import refuse_other_tasks
+from vision_uq.cli.main import main; "
         "lines = ('train --help', 'train trian.steps=1', 'eval smaples=1', 'train -m sed=1,2'); "
         "codes = [main(line.split()) for line in lines]; "
         "print(codes, 'torch' in sys.modules)"

@@ -1,17 +1,19 @@
-"""The commands as library calls. `overrides` are as on the command line, such as `["train.steps=500"]`."""
+"""The commands as library calls."""
 
 import copy
+import operator
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from vision_uq import config
+from vision_uq.config import compose
 from vision_uq.core.predictor import Frames, Predictor
 from vision_uq.model_file.loading import sampling_options
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.settings.commands import CompareSettings, EvalSettings
+from vision_uq.runtime.limits import check_samples
+from vision_uq.settings.commands import CompareSettings, EvalSettings, ExportSettings
 from vision_uq.settings.data import DataSettings
 from vision_uq.workflows import compare as compare_workflow
 from vision_uq.workflows import evaluate as evaluate_workflow
@@ -29,14 +31,35 @@ def train(
     config_dir: PathLike | None = None,
     loggers: Sequence[Any] = (),
 ) -> Path:
-    """Train an experiment on the folder `data`, and return the path of `out/model.safetensors`.
+    """Train and calibrate a model.
 
-    `config_dir` holds your own `experiment/NAME.yaml`. `loggers` are any of Lightning's.
+    Args:
+        experiment: The recipe, such as `segmentation`, `small_data`, `geometric` or `relocalisation`.
+        data: The data set's folder. The `street` experiments render their own if there is none.
+        out: The run's folder, for the model, its settings and its logs. The default is `runs/train`.
+        overrides: Any other settings, as on the command line, such as `["train.steps=500"]`.
+        config_dir: A folder that holds your own `experiment/NAME.yaml`.
+        loggers: Any of Lightning's loggers, beside those that the settings name.
+
+    Returns:
+        The path of `out/model.safetensors`.
+
+    Raises:
+        ConfigError: A setting is wrong, or `out` holds an earlier run or a file that would be replaced.
+        DataError: The data cannot be read.
+        TrainingError: The loss stopped being finite.
+
+    Example:
+        ```python
+        path = vision_uq.train("segmentation", data="data/mine", out="runs/mine", overrides=["train.steps=500"])
+        model = vision_uq.load(path)
+        ```
     """
     from vision_uq.workflows import train as train_workflow  # only training waits for Lightning
 
-    given = {"--config-dir": config_dir, "experiment": experiment, "data.root": data, "out": out}
-    return train_workflow.train(_compose("train", given, overrides), loggers)
+    choices = [f"experiment={experiment}", *(["--config-dir", os.fspath(config_dir)] if config_dir else [])]
+    settings = compose("train", [*choices, *_as_list(overrides)], {"data.root": data, "out": out})
+    return train_workflow.train(settings, loggers)
 
 
 def evaluate(
@@ -50,17 +73,38 @@ def evaluate(
     *,
     unknowns: PathLike | None = None,
 ) -> dict[str, Any]:
-    """Evaluate a model or its file, write the report into `out`, and return the content of `metrics.json`.
+    """Score a model and its error bars on labelled frames, and write a report.
 
-    `data` is a folder, an opened data set or a sequence of (photo, label) pairs, and defaults to the folder that the
-    model was trained on. `out` defaults to a folder beside the file. A `test` leaves out the frames that the model
-    has used, which `split="all"` keeps. A model in memory samples as it is set to, unless `overrides` say otherwise.
-    `unknowns` is a folder of photos with anomaly masks. Without `data`, it alone is scored.
+    Args:
+        checkpoint: A model or its file. One in memory samples as it is set to, unless `overrides` say otherwise.
+        out: The folder for `report.html`, `metrics.json` and `frames.csv`. The default lies beside the file.
+        data: A folder, an opened data set or a sequence of (photo, label) pairs. For a model that lies in its run
+            folder, the default is the data that it was trained on.
+        split: `train`, `val`, `test`, `holdout` or `all`. A `test` leaves out the frames that the model has used.
+        samples: The number of samples for each photo.
+        seed: The same seed gives the same figures.
+        overrides: Any other settings, as on the command line, such as `["overlays=false"]`.
+        unknowns: For a segmenter, a folder of photos with anomaly masks. Without `data`, it alone is scored.
+
+    Returns:
+        The content of `metrics.json`. Shares are fractions, and what is undefined is None.
+
+    Raises:
+        ConfigError: A setting is wrong, or a file in `out` would be replaced.
+        DataError: The data cannot be read, or does not suit the model.
+        ModelFileError: The model file is missing or damaged.
+
+    Example:
+        ```python
+        metrics = vision_uq.evaluate("runs/mine/model.safetensors", out="runs/mine/test")
+        print(metrics["miou"], metrics["verdict"]["summary"])
+        ```
     """
-    model, path = (checkpoint, None) if isinstance(checkpoint, Predictor) else (None, _path(checkpoint))
+    check_samples(samples)
+    model, path = _model_or_path(checkpoint)
     folder, frames = (data, None) if data is None or isinstance(data, str | os.PathLike) else (None, data)
-    given = {"checkpoint": path, "out": out, "data.root": folder, "split": split, "samples": samples, "seed": seed}
-    settings = _compose("eval", given | {"unknowns": unknowns}, overrides)
+    values = {"checkpoint": path, "out": out, "data.root": folder, "unknowns": unknowns, "split": split}
+    settings = compose("eval", _as_list(overrides), {**values, "samples": int(samples), "seed": operator.index(seed)})
     if frames is not None and settings.data != DataSettings():
         raise ConfigError("The data.* overrides are for reading a folder. Give them to open_dataset instead.")
     with _set_as_asked(model, settings) as model:
@@ -80,62 +124,145 @@ def export(
     recall: float | None = None,
     area_level: float | None = None,
 ) -> Path:
-    """Write a model or its file as one ONNX file, with these samples inside, and return its path.
+    """Write a model as one ONNX file, with its preprocessing, samples and calibration inside.
 
-    A network that was wrapped without a size gets `size` (height, width), or else that of its calibration frames.
-    For a segmenter, `sets`, `abstain`, `recall` and `area_level` add those outputs, at that level. A geometric model's
-    map is written instead where `out` ends in `.ply`.
+    Args:
+        model: A model or its file.
+        out: The file, which ends in `.onnx`. With `.ply`, a geometric model's map is written instead.
+        samples: The number of samples, which is fixed in the file.
+        seed: The seed of their dropout masks.
+        size: The (height, width) of the photos, for a network that was wrapped without a size.
+        overwrite: Whether an existing `out` may be replaced.
+        sets: For a segmenter, add prediction sets at this level, such as 0.95.
+        abstain: For a segmenter, add the pixels to distrust so that the others err at this rate, such as 0.02.
+        recall: For a segmenter, add each class's mask that holds this share of its true pixels, such as 0.9.
+        area_level: For a segmenter, add area intervals at this level.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        ConfigError: `out` exists, or the model cannot be exported as asked.
+
+    Example:
+        ```python
+        vision_uq.export("runs/mine/model.safetensors", "mine.onnx", sets=0.95)
+        ```
     """
-    loaded, path = (model, None) if isinstance(model, Predictor) else (None, _path(model))
-    given: dict[str, Any] = {"checkpoint": path, "out": out, "samples": samples, "seed": seed, "overwrite": overwrite}
-    given |= {"sets": sets, "abstain": abstain, "recall": recall, "area_level": area_level}
-    return export_workflow.export(_compose("export", given | {"size": size and list(size)}), loaded)
+    loaded, path = _model_or_path(model)
+    settings = ExportSettings(
+        checkpoint=path,
+        out=os.fspath(out),
+        overwrite=overwrite,
+        samples=samples,
+        seed=seed,
+        size=size,
+        sets=sets,
+        abstain=abstain,
+        recall=recall,
+        area_level=area_level,
+    )
+    return export_workflow.export(settings, loaded)
 
 
 def make_map(input: PathLike, out: PathLike, positions: PathLike | None = None, overrides: Sequence[str] = ()) -> Path:
-    """Map a video or a folder of photos without poses, and return the path of `out/model.safetensors`.
+    """Make a calibrated geometric model from a video or photos that have no poses.
 
-    `positions` is a table of image, x, y and z in metres, for three or more photos.
+    Args:
+        input: A video, or a folder of photos.
+        out: The folder for the model, its points, and the chosen frames with their poses.
+        positions: A table of image, x, y and z in metres, for three or more photos. It sets the scale and the world
+            frame.
+        overrides: Any other settings, as on the command line, such as `["model=geometric_light"]`.
+
+    Returns:
+        The path of `out/model.safetensors`.
+
+    Raises:
+        ConfigError: A setting is wrong, or `out` holds another map or a file that would be replaced.
+        DataError: The input cannot be read or cannot be mapped.
+
+    Example:
+        ```python
+        model = vision_uq.load(vision_uq.make_map("walk.mp4", "runs/office"))
+        ```
     """
     from vision_uq.workflows import map as map_workflow
 
-    return map_workflow.map(_compose("map", {"input": input, "out": out, "positions": positions}, overrides))
+    return map_workflow.map(compose("map", _as_list(overrides), {"input": input, "out": out, "positions": positions}))
 
 
 def extend_map(checkpoint: PathLike, input: PathLike, out: PathLike, overrides: Sequence[str] = ()) -> Path:
-    """Add a video or a folder of photos, posed or not, to a geometric model's file, and return the new file `out`."""
+    """Add more views to a geometric model, in the same world frame.
+
+    Args:
+        checkpoint: The model's file, which stays as it is.
+        input: A video, or a folder of photos with or without poses.
+        out: The new model file.
+        overrides: Any other settings, as on the command line, such as `["overwrite=true"]`.
+
+    Returns:
+        The path of the new file.
+
+    Raises:
+        ConfigError: `out` exists, or the model has no map.
+        DataError: The input cannot be read, or does not connect with the map.
+
+    Example:
+        ```python
+        vision_uq.extend_map("runs/office/model.safetensors", "corridor.mp4", "runs/floor.safetensors")
+        ```
+    """
     from vision_uq.workflows import extend
 
-    return extend.extend(_compose("extend", {"checkpoint": checkpoint, "input": input, "out": out}, overrides))
+    return extend.extend(compose("extend", _as_list(overrides), {"checkpoint": checkpoint, "input": input, "out": out}))
 
 
 def compare(
     runs: Sequence[PathLike], out: PathLike, names: Sequence[str] | None = None, overwrite: bool = False
 ) -> Path:
-    """Set the evaluations in the folders `runs` side by side, and return the path of `out/report.html`."""
-    settings = CompareSettings(
-        [os.fspath(run) for run in runs], list(names) if names else None, os.fspath(out), overwrite
-    )
-    return compare_workflow.compare(settings)
+    """Set several evaluations of one task side by side.
+
+    Args:
+        runs: Two or more folders that `evaluate` wrote, or that hold its `test` folder.
+        out: The folder for `report.html` and `comparison.csv`.
+        names: What to call the runs. The default is the part in which their paths differ.
+        overwrite: Whether an earlier comparison in `out` may be replaced.
+
+    Returns:
+        The path of `out/report.html`.
+
+    Raises:
+        ConfigError: `out` holds a report already.
+        DataError: A folder holds no evaluation, or they are of different tasks.
+
+    Example:
+        ```python
+        vision_uq.compare(["runs/small/test", "runs/large/test"], out="runs/compared")
+        ```
+    """
+    folders = [os.fspath(run) for run in runs]
+    return compare_workflow.compare(CompareSettings(folders, list(names) if names else None, os.fspath(out), overwrite))
 
 
-def _compose(name: str, given: dict[str, Any], overrides: Sequence[str] = ()) -> Any:
-    extra = [overrides] if isinstance(overrides, str) else overrides
-    return config.compose(name, [*(f"{key}={value}" for key, value in given.items() if value is not None), *extra])
+def _as_list(overrides: Sequence[str]) -> list[str]:
+    return [overrides] if isinstance(overrides, str) else list(overrides)
 
 
-def _path(model: object) -> PathLike:
+def _model_or_path(model: object) -> tuple[Predictor | None, str | None]:
+    if isinstance(model, Predictor):
+        return model, None
     if not isinstance(model, str | os.PathLike):
         raise ConfigError(
             f"Expected a model or the path of its file, not {type(model).__name__}. Make a model of your own network "
             "with wrap_segmenter or wrap_relocaliser."
         )
-    return model
+    return None, os.fspath(model)
 
 
 @contextmanager
 def _set_as_asked(model: Predictor | None, settings: EvalSettings) -> Iterator[Predictor | None]:
-    """A twin of a model in memory, so that the overrides hold for this call alone."""
+    """A copy of a model in memory, so that the overrides hold for this call alone."""
     options = sampling_options(settings)
     if model and settings.module:
         raise ConfigError("module= is for a model file, and this model is in memory.")
@@ -145,4 +272,4 @@ def _set_as_asked(model: Predictor | None, settings: EvalSettings) -> Iterator[P
     try:
         yield copy.copy(model).to(model.device if settings.device == "auto" else settings.device, **options)
     finally:
-        model.network.to(model.device)
+        model.to(model.device)  # the two share their weights

@@ -1,11 +1,11 @@
-"""From `key=value` overrides to typed settings, by Hydra."""
+"""From `key=value` overrides to typed settings. Hydra composes them, and this module words its errors."""
 
 import csv
 import difflib
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,7 +13,7 @@ import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, OverrideParseException
+from hydra.errors import ConfigCompositionException, HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
@@ -35,25 +35,12 @@ from vision_uq.settings.commands import (
     RankSettings,
 )
 from vision_uq.settings.training import TrainSettings
+from vision_uq.settings.values import PATH_KEYS, flatten
 
-# Hydra's grammar gives meaning to commas, brackets and `=`, so these keys bypass it and take any path as typed.
-PATH_KEYS = (
-    "out",
-    "checkpoint",
-    "init",
-    "input",
-    "data.root",
-    "cache.folder",
-    "stress.occluders",
-    "unknowns",
-    "positions",
-    "url",
-    "module",
-    "augment.pipeline",
-)
-LIST_KEYS = {"compare": ("runs", "names"), "map": ("distance",)}
-_GROUPS = {"train": ("experiment", "model", "logger"), "map": ("model",)}
-SCHEMAS: dict[str, Any] = {
+# The settings that are lists of paths or names.
+_LIST_KEYS = ("runs", "names", "distance")
+_GROUPS = ("experiment", "model", "logger")
+_SCHEMAS = {
     "train": TrainSettings,
     "eval": EvalSettings,
     "calibrate": CalibrateSettings,
@@ -70,8 +57,13 @@ SCHEMAS: dict[str, Any] = {
     "segmentation_loss": SegmentationLossSettings,
     "pose_loss": PoseLossSettings,
     "pose_calibration": PoseCalibrationSettings,
-    **{vars(model)["architecture"]: model for model in get_args(SegmentationModel)},
+    **{model.architecture: model for model in get_args(SegmentationModel)},
 }
+
+
+def schemas() -> dict[str, Any]:
+    """The settings of each command, loss, calibration and model, with any pose model that a user has added."""
+    return _SCHEMAS | POSE_MODELS
 
 
 def config_folder() -> Path:
@@ -80,81 +72,110 @@ def config_folder() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def options(group: str, folders: Sequence[Path] = ()) -> list[str]:
-    """The choices in a group of configs, with those in the user's own `folders`."""
-    paths = (path.relative_to(x / group) for x in (config_folder(), *folders) for path in (x / group).rglob("*.yaml"))
-    return sorted({path.with_suffix("").as_posix() for path in paths})
+def options(group: str, arguments: Sequence[str] = ()) -> list[str]:
+    """The choices in a group of configs, with those of a `--config-dir` among the arguments."""
+    with own_hydra() as composer:
+        overrides = for_hydra("train", arguments)
+        return composer.config_loader.get_group_options(group, config_name="train", overrides=overrides)
 
 
-@dataclass(frozen=True)
-class Overrides:
-    """A command line, sorted into what Hydra reads and what bypasses its grammar."""
+def compose(command: str, arguments: Sequence[str] = (), values: Mapping[str, Any] | None = None) -> Any:
+    """The settings of `configs/COMMAND.yaml`.
 
-    hydra: list[str]
-    paths: dict[str, Any]
-    config_folders: list[Path]
-
-    @classmethod
-    def parse(cls, name: str, arguments: Sequence[str]) -> "Overrides":
-        """For `configs/NAME.yaml`, from `key=value` and `--config-dir DIR`."""
-        parsed, remaining = cls([], {}, []), iter(arguments)
-        for argument in remaining:
-            key, equals, value = argument.partition("=")
-            if key in ("--config-dir", "-cd"):
-                parsed.config_folders.append(_config_dir(value if equals else next(remaining, "")))
-            elif not equals:
-                raise ConfigError(f"Expected key=value, not '{argument}'. Quote a path that has spaces: 'out=my runs'.")
-            elif key in PATH_KEYS and (name, key) != ("train", "input"):
-                parsed.paths[key] = None if value == "null" else _as_typed(key, value)
-            elif key in LIST_KEYS.get(name, ()):
-                items = next(csv.reader([value.removeprefix("[").removesuffix("]")], skipinitialspace=True))
-                parsed.paths[key] = [_as_typed(key, item.strip()) for item in items]
-            else:
-                parsed.hydra.append(argument)
-        return parsed
-
-    @property
-    def for_hydra(self) -> list[str]:
-        folders = ",".join(quoted(f"file://{folder}") for folder in self.config_folders)
-        return [*self.hydra, *([f"hydra.searchpath=[{folders}]"] if folders else [])]
+    `arguments` are as on the command line. `values` are Python's own, by dotted key, and are never parsed. An argument
+    wins over a value, and a value of None is no value.
+    """
+    return compose_overrides(command, for_hydra(command, arguments), values)
 
 
-def compose(name: str, arguments: Sequence[str]) -> Any:
-    """The settings of `configs/NAME.yaml` with overrides, as `Overrides.parse` reads them."""
-    overrides = Overrides.parse(name, arguments)
-    groups = [x for x in overrides.hydra if x.lstrip("+").partition("=")[0] in _GROUPS.get(name, ())]
-    for key, _, value in (group.lstrip("+").partition("=") for group in groups):
-        known = options(key, overrides.config_folders)
-        if value not in known and not (key == "logger" and value.startswith(("[", "null"))):
-            raise ConfigError(f"Unknown {key} '{value}'. Choose from: {', '.join(known)}.")
-    # Hydra's own habit is to add a group, and these are there already.
-    overrides = replace(overrides, hydra=[x.lstrip("+") if x in groups else x for x in overrides.hydra])
+def compose_overrides(command: str, overrides: list[str], values: Mapping[str, Any] | None = None) -> Any:
+    """As `compose`, from overrides that are in Hydra's grammar already."""
+    if swept := next(filter(is_about_hydra, overrides), None):
+        raise ConfigError(f"'{key_of(swept)}' is for sweeps. Add --multirun.")
+    overridden = set(map(key_of, overrides))
     with own_hydra():
-        defaults = hydra.compose(name, replace(overrides, hydra=[x.lstrip("+") for x in groups]).for_hydra)
-        _check_keys(name, defaults, [*overrides.paths, *overrides.hydra])
-        return as_settings(hydra.compose(name, overrides.for_hydra), overrides.paths)
+        try:
+            config = hydra.compose(command, overrides)
+        except ConfigCompositionException as error:
+            if unknown := re.match(r"Could not override '(.*?)'", str(error)):
+                raise _unknown_setting(command, unknown[1], overrides) from error
+            raise
+        return as_settings(config, {key: value for key, value in (values or {}).items() if key not in overridden})
 
 
-def as_settings(config: DictConfig, paths: dict[str, Any]) -> Any:
-    for key, path in paths.items():
-        OmegaConf.update(config, key, path)
+def as_settings(config: DictConfig, values: Mapping[str, Any]) -> Any:
+    for key, value in values.items():
+        if value is not None:
+            OmegaConf.update(config, key, _literal(os.fspath(value)) if isinstance(value, str | os.PathLike) else value)
     return OmegaConf.to_object(config)
+
+
+def for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
+    """A command line in Hydra's grammar. That gives meaning to commas, brackets and `=`, so paths are quoted."""
+    overrides, folders = [], []
+    remaining = iter(arguments)
+    for argument in remaining:
+        key, equals, value = argument.partition("=")
+        # Hydra's `+` would let a mistyped key through. Only a logger's arguments and Hydra's own are open to it.
+        if not (key.lstrip("+").startswith("logger.") or is_about_hydra(key)):
+            key = key.lstrip("+")
+        if key in ("--config-dir", "-cd"):
+            folders.append(quoted(f"file://{_config_dir(value if equals else next(remaining, ''))}"))
+        elif not equals:
+            raise ConfigError(f"Expected key=value, not '{argument}'. Quote a path that has spaces: 'out=my runs'.")
+        elif key in PATH_KEYS and value != "null" and (command, key) != ("train", "input"):
+            overrides.append(f"{key}={_quoted_as_typed(key, value)}")
+        elif key in _LIST_KEYS and value != "null":
+            items = next(csv.reader([value.removeprefix("[").removesuffix("]")], skipinitialspace=True))
+            overrides.append(f"{key}=[{','.join(_quoted_as_typed(key, item.strip()) for item in items)}]")
+        else:
+            overrides.append(f"{key}={value}")
+    return [*overrides, f"hydra.searchpath=[{','.join(folders)}]"] if folders else overrides
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def is_about_hydra(override: str) -> bool:
+    """Whether it sets how Hydra runs a sweep. The search path is for any run."""
+    return key_of(override).startswith(("hydra.", "hydra/")) and key_of(override) != "hydra.searchpath"
 
 
 def quoted(text: str) -> str:
     """As a value in Hydra's grammar."""
-    return QuotedString(literal(text), Quote.single).with_quotes()
+    return QuotedString(_literal(text), Quote.single).with_quotes()
 
 
-def literal(text: str) -> str:
+@contextmanager
+def own_hydra() -> Iterator[Any]:
+    """Yield a Hydra on our configs, whose errors become one line. It is a singleton, which the caller may use too."""
+    for name, schema in schemas().items():
+        ConfigStore.instance().store(name=name, group="vision_uq_schema", node=schema)
+    # A pose model that a user has added needs no file to be chosen as model=NAME.
+    for name, schema in POSE_MODELS.items():
+        if not schema.__module__.startswith("vision_uq."):
+            ConfigStore.instance().store(name=name, group="model", node=schema)
+    callers = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_dir(str(config_folder()), version_base="1.3"):
+            yield GlobalHydra.instance().hydra
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        raise ConfigError(_in_one_line(error)) from error
+    finally:
+        GlobalHydra.instance().hydra = callers
+
+
+def _literal(text: str) -> str:
     """So that OmegaConf interpolates nothing in it."""
-    return text.replace("${", r"\${")
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
-def _as_typed(key: str, value: str) -> str:
+def _quoted_as_typed(key: str, value: str) -> str:
     if not (unquoted := value[1:-1] if re.fullmatch(r"(['\"]).*\1", value) else value):
         raise ConfigError(f"{key}= needs a path.")
-    return literal(unquoted)
+    return quoted(unquoted)
 
 
 def _config_dir(name: str) -> Path:
@@ -163,46 +184,21 @@ def _config_dir(name: str) -> Path:
     return folder.resolve()
 
 
-def _check_keys(name: str, config: DictConfig, overrides: list[str]) -> None:
-    """Hydra's own message would suggest adding a mistyped key."""
-    known = [*_keys(OmegaConf.to_container(config)), *_GROUPS.get(name, ())]
-    for key in (override.partition("=")[0].lstrip("+~") for override in overrides):
-        if key.startswith(("hydra.", "hydra/")):
-            raise ConfigError(f"'{key}' is for sweeps. Add --multirun.")
-        if key not in known and not (key.startswith("logger.") and "logger" in known):
-            close = difflib.get_close_matches(key, known, n=1)
-            raise ConfigError(
-                f"Unknown setting '{key}'. " + (f"Did you mean '{close[0]}'?" if close else "--help lists them.")
-            )
-
-
-def _keys(node: Any, prefix: str = "") -> Iterator[str]:
-    for key, value in node.items() if isinstance(node, dict) else ():
-        yield prefix + key
-        yield from _keys(value, f"{prefix}{key}.")
-
-
-@contextmanager
-def own_hydra() -> Iterator[Any]:
-    """Yield a Hydra on our configs, whose errors become one line. It is a singleton, which the caller may use too."""
-    for name, schema in (SCHEMAS | POSE_MODELS).items():
-        ConfigStore.instance().store(name=name, group="vision_uq_schema", node=schema)
-    callers = GlobalHydra.instance().hydra
-    GlobalHydra.instance().clear()
-    try:
-        with hydra.initialize_config_dir(str(config_folder()), version_base="1.3"):
-            yield GlobalHydra.instance().hydra
-    except OverrideParseException as error:
-        raise ConfigError(
-            f"Cannot read '{error.override}'. Write lists as key=[a,b], and quote text as key=\"'a b'\"."
-        ) from error
-    except (HydraException, OmegaConfBaseException, YAMLError) as error:
-        raise ConfigError(_in_one_line(error)) from error
-    finally:
-        GlobalHydra.instance().hydra = callers
+def _unknown_setting(command: str, key: str, overrides: Sequence[str]) -> ConfigError:
+    """Hydra's own message would suggest adding the mistyped key."""
+    choices = [x for x in overrides if key_of(x) in (*_GROUPS, "hydra.searchpath") and command in ("train", "map")]
+    defaults = hydra.compose(command, [choice for choice in choices if key_of(choice) != key])
+    close = difflib.get_close_matches(key, flatten(OmegaConf.to_container(defaults)), n=1)
+    hint = f"Did you mean '{close[0]}'?" if close else "--help lists them."
+    return ConfigError(f"Unknown setting '{key}'. {hint}")
 
 
 def _in_one_line(error: Exception) -> str:
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read '{error.override}'. Write lists as key=[a,b], and quote text as key=\"'a b'\"."
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).partition("/")
+        return f"Unknown {group} '{name}'. Choose from: {', '.join(error.options)}."
     if isinstance(error, YAMLError):
         return " ".join(str(error).split())
     # The indented lines, and those after a blank one, are about Hydra's own workings.

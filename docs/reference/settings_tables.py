@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from vision_uq.config import SCHEMAS
+from vision_uq.config import schemas
 
 MARK = "<!-- settings -->"
 
@@ -17,7 +17,7 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 
 
 def tables() -> Iterator[str]:
-    for name, schema in SCHEMAS.items():
+    for name, schema in schemas().items():
         group = "model" if hasattr(schema, "architecture") else name.rpartition("_")[2]
         prefix = f"{group}." if group in ("model", "loss", "calibration") else ""
         yield f"\n## `{name}`\n\n| Key | Default | |\n|---|---|---|"

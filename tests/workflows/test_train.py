@@ -11,7 +11,8 @@ import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK, TINY
 from vision_uq import ConfigError, TrainingError
 from vision_uq.cli.main import main
-from vision_uq.cli.sweep import expand
+from vision_uq.cli.sweep import planned_runs
+from pathlib import Path
 from vision_uq.data.augmentation import Augmentation
 from vision_uq.data.street.writing import write_street
 from vision_uq.settings.training import AugmentationSettings
@@ -120,13 +121,16 @@ def test_a_sweep_gives_each_run_a_folder_and_its_metrics(launcher, short_street,
     scored = vision_uq.evaluate(tmp_path / "1/model.safetensors", tmp_path / "again", split="holdout", samples=2)
     assert float(table[1]["miou"]) == pytest.approx(scored["miou"], abs=1e-3)
     assert [json.loads((tmp_path / f"{run}/settings.json").read_text())["seed"] for run in (0, 1)] == [3, 4]
-    assert expand(["a=range(2)", "b=[1,2]", "out=x,y"]) == [[f"a={a}", "b=[1,2]", "out=x,y"] for a in (0, 1)]
+    planned = planned_runs(["seed=range(2)", "model.widths=[1,2]", "out=x,y"])
+    assert [(x.seed, x.model.widths, x.out) for x in planned] == [(n, [1, 2], str(Path("x,y", str(n)))) for n in (0, 1)]
 
 
 def test_features_on_disk_train_the_same_model_and_are_cleared_away(train):
     in_memory, on_disk = (train(f"{gb}", *FROZEN, "cache.views=2", f"cache.memory_gb={gb}") for gb in (1, 0.001))
     assert same(weights(in_memory), weights(on_disk))
     assert sorted(path.name for path in on_disk.parent.iterdir()) == [
+        ".vision-uq.data",
+        ".vision-uq.train.jsonl",
         "history.csv",
         "model.safetensors",
         "settings.json",

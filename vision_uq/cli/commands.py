@@ -16,16 +16,16 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from vision_uq.cli import sweep
-from vision_uq.config import Overrides, compose, options
+from vision_uq.config import compose, options
 from vision_uq.runtime.errors import ConfigError, DataError
 
 
 def train(overrides: list[str]) -> None:
     given = [override for override in overrides if override not in sweep.FLAGS]
-    multirun = given != overrides
-    first = sweep.planned_runs(given)[0] if multirun else compose("train", given)
-    with _together(first.device):
-        print(f"Runs: {sweep.sweep(given)}" if multirun else f"Model: {_run('train', first)}")
+    is_sweep = given != overrides
+    runs = sweep.planned_runs(given) if is_sweep else [compose("train", given)]
+    with _together(runs[0].device):
+        print(f"Runs: {sweep.sweep(given, runs)}" if is_sweep else f"Model: {_run('train', runs[0])}")
 
 
 def evaluate(overrides: list[str]) -> None:
@@ -101,8 +101,7 @@ def demo(overrides: list[str]) -> None:
 
 def show_settings(command: str, overrides: list[str]) -> None:
     if command == "train":
-        folders = Overrides.parse(command, overrides).config_folders
-        print(*(f"{x}s: {', '.join(options(x, folders))}\n" for x in ("experiment", "model", "logger")), sep="")
+        print(*(f"{x}s: {', '.join(options(x, overrides))}\n" for x in ("experiment", "model", "logger")), sep="")
     print(OmegaConf.to_yaml(asdict(compose("train" if command == "demo" else command, overrides))))
 
 

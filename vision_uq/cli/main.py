@@ -67,7 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     from vision_uq.cli import commands  # the usage above need not wait for Hydra
 
-    logger, handler = logging.getLogger("vision_uq"), logging.StreamHandler()
+    logger = logging.getLogger("vision_uq")
+    handler = logging.StreamHandler()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:

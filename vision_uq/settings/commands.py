@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import check_samples
+from vision_uq.settings.by_task import ForRelocalisation, ForSegmentation
 from vision_uq.settings.data import DataSettings
 from vision_uq.settings.values import require_positive
 
@@ -21,14 +22,18 @@ def check_false_alarms(share: float) -> None:
         raise ConfigError(f"false_alarms is a share from {FEWEST_FALSE_ALARMS} to below 1, such as 0.01, not {share}.")
 
 
+@dataclass(kw_only=True)
+class OcclusionSettings(ForRelocalisation):
+    # Relocalisation: a folder of photos to occlude with. The default is other frames of the split, mirrored.
+    occluders: str | None = None
+
+
 @dataclass
-class StressSettings:
+class StressSettings(OcclusionSettings):
     # Repeat the test under growing amounts of each of these: blur, noise, fog, darkness; for poses, occlusion too.
     kinds: list[str] = field(default_factory=list)
     # Use every nth frame, since each kind repeats the test four times.
     every: int = 1
-    # A folder of photos to occlude with. The default is other frames of the split, mirrored.
-    occluders: str | None = None
 
     def __post_init__(self) -> None:
         require_positive("stress.", self, "every")
@@ -60,21 +65,30 @@ class SamplingSettings(ModelFileSettings):
         check_samples(self.samples)
 
 
+@dataclass(kw_only=True)
+class PictureSettings(ForSegmentation):
+    # Segmentation: the pictures' heat map, which is entropy, mutual_information, variance or unknown.
+    measure: str = "entropy"
+    # Segmentation: the share of known pixels that pictures and `frames.csv` may mark as unknown.
+    false_alarms: float = FALSE_ALARMS
+
+
+@dataclass(kw_only=True)
+class UnknownsSettings(ForSegmentation):
+    # Segmentation: images/ and masks/ (0 known, 1 unknown, 255 ignored). Without data.root, they alone are scored.
+    unknowns: str | None = None
+
+
 @dataclass
-class EvalSettings(SamplingSettings):
+class EvalSettings(SamplingSettings, UnknownsSettings, PictureSettings):
     # The default is a folder named after the split, beside the checkpoint.
     out: str | None = None
     data: DataSettings = field(default_factory=DataSettings)
     # train, val, test, all, or holdout: the training frames that were kept for validation
     split: str = "test"
-    # Segmentation: write pictures of every frame, with this heat map: entropy, mutual_information, variance, unknown.
+    # Write a picture of every frame, which a segmenter does.
     overlays: bool = True
-    measure: str = "entropy"
     stress: StressSettings = field(default_factory=StressSettings)
-    # Segmentation: images/ and masks/ (0 known, 1 unknown, 255 ignored). Without data.root, they alone are scored.
-    unknowns: str | None = None
-    # The share of known pixels that pictures and `frames.csv` may mark as unknown.
-    false_alarms: float = FALSE_ALARMS
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,8 +135,8 @@ class UnlabelledSettings(SamplingSettings):
 
 
 @dataclass(kw_only=True)
-class DecisionSettings:
-    """Segmentation only: what a calibrated model is to give beside its labels."""
+class DecisionSettings(ForSegmentation):
+    """What a calibrated model is to give beside its labels."""
 
     # Prediction sets at this level, such as 0.95.
     sets: float | None = None
@@ -138,25 +152,31 @@ class DecisionSettings:
         return {x.name: value for x in fields(DecisionSettings) if (value := getattr(self, x.name)) is not None}
 
 
-@dataclass
-class PredictSettings(UnlabelledSettings, DecisionSettings):
-    # Start afresh, in a folder that holds the results of another model, input or settings.
-    overwrite: bool = False
-    overlays: bool = True
-    # Segmentation: the heat map; the raw maps too, at full precision; tiles at the photo's own scale, which
-    # are the default for a model that was trained on crops.
-    measure: str = "entropy"
-    raw: bool = False
+@dataclass(kw_only=True)
+class TilingSettings(ForSegmentation):
+    # Segmentation: predict in tiles at the photo's own scale. A model that was trained on crops always does.
     tiled: bool | None = None
+    # The share of a side that neighbouring tiles have in common.
     overlap: float = OVERLAP
+
+
+@dataclass(kw_only=True)
+class PoseStreamSettings(ForRelocalisation):
     # Relocalisation: as data.camera, where it is not the training camera.
     camera: list[float] | None = None
     # Relocalisation: fuse each video's poses over time.
     track: bool = False
     # Relocalisation: write each video's poses as a ROS 2 bag too, with the camera in these axes: body or optical.
     bag: str | None = None
-    # Segmentation: the share of known pixels that pictures and `frames.csv` may mark as unknown.
-    false_alarms: float = FALSE_ALARMS
+
+
+@dataclass
+class PredictSettings(UnlabelledSettings, PoseStreamSettings, DecisionSettings, TilingSettings, PictureSettings):
+    # Start afresh, in a folder that holds the results of another model, input or settings.
+    overwrite: bool = False
+    overlays: bool = True
+    # Write the maps, or the pose and its covariances, at full precision too.
+    raw: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()

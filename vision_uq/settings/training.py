@@ -5,19 +5,24 @@ from typing import Any
 
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import MOST_PIXELS
+from vision_uq.settings.by_task import ForSegmentation
 from vision_uq.settings.data import TrainingDataSettings
 from vision_uq.settings.values import require_positive
 
 
+@dataclass(kw_only=True)
+class CropSettings(ForSegmentation):
+    # Segmentation: train on crops of `crop` or else `short_side` pixels at the photo's own scale, and predict in tiles.
+    # None does so if `crop` is set, or if scaling would leave a class only a few pixels wide.
+    tiled: bool | None = False
+
+
 @dataclass
-class InputSettings:
+class InputSettings(CropSettings):
     # Photos are scaled so that their short side has this many pixels, in the commonest shape of the training photos.
     short_side: int = 360
     # The side of a square crop: random in training. In use it is central for poses, and a tile for masks.
     crop: int | None = None
-    # Masks only: train on crops of `crop` or else `short_side` pixels at the photo's own scale, and predict in tiles.
-    # None does so if `crop` is set, or if scaling would leave a class only a few pixels wide.
-    tiled: bool | None = False
 
     def __post_init__(self) -> None:
         if min(self.short_side, self.crop or self.short_side) < 32:
@@ -26,16 +31,24 @@ class InputSettings:
             raise ConfigError(f"input.short_side={self.short_side} is over the limit of {MOST_PIXELS:,} pixels.")
 
 
+@dataclass(kw_only=True)
+class MaskAugmentationSettings(ForSegmentation):
+    """These would falsify a pose."""
+
+    # Segmentation: mirror half of the views.
+    flip: bool = False
+    # Segmentation: scale each view by a factor in this range.
+    zoom: tuple[float, float] = (1.0, 1.0)
+    # Segmentation, for photos that have no up: turn half of the views upside down.
+    flip_vertical: bool = False
+    # Segmentation, for photos that have no up: turn each view by some quarter turns.
+    quarter_turns: bool = False
+
+
 @dataclass
-class AugmentationSettings:
+class AugmentationSettings(MaskAugmentationSettings):
     # Strength of the changes in brightness, contrast and saturation.
     colour: float = 0.0
-    # Masks only, since they would falsify a pose: mirror half of the views; scale by a factor in this range.
-    flip: bool = False
-    zoom: tuple[float, float] = (1.0, 1.0)
-    # Masks only, for photos that have no up: turn half of the views upside down; turn each by some quarter turns.
-    flip_vertical: bool = False
-    quarter_turns: bool = False
     # Turn a photo and its mask by up to this angle. For poses, turn the camera on the spot, about each axis.
     turn_degrees: float = 0.0
     # Your own albumentations pipeline, which runs before the above: a JSON or YAML file, or package.file:function.

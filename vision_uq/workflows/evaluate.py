@@ -15,6 +15,7 @@ from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, wr
 from vision_uq.runtime.outputs import claimed
 from vision_uq.segmentation.unknown.evaluation import evaluate_unknowns, open_unknowns
 from vision_uq.settings.commands import FALSE_ALARMS, EvalSettings, StressSettings
+from vision_uq.settings.by_task import refuse_other_tasks
 from vision_uq.settings.data import DataSettings
 from vision_uq.splits.choosing import is_tested_on_val
 from vision_uq.splits.manifest import USES, Manifest
@@ -38,8 +39,7 @@ def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Fra
     if not (settings.checkpoint or (model and settings.out)):
         raise ConfigError("Say which model to evaluate, with checkpoint=FILE. One in memory needs out=DIR.")
     model = model or load_for_command(settings, settings.device)
-    if model.task != SEGMENTATION and settings.false_alarms != FALSE_ALARMS:
-        raise ConfigError("false_alarms is for segmentation models only.")
+    refuse_other_tasks(settings, model.task)
     with claimed(output_folder(settings), "eval") as outputs:
         outputs.check("metrics.json", "frames.csv", REPORT_NAME)
         with outputs.staged() as staging:

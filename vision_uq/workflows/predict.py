@@ -26,6 +26,7 @@ from vision_uq.runtime.files import replacing, write_csv, write_json
 from vision_uq.runtime.outputs import claimed
 from vision_uq.runtime.progress import track
 from vision_uq.settings.commands import PredictSettings
+from vision_uq.settings.by_task import refuse_other_tasks
 from vision_uq.task import Prediction
 from vision_uq.workflows.registry import TASKS
 
@@ -45,6 +46,7 @@ def predict(settings: PredictSettings) -> Outcome:
     checkpoint, source, out = paths_of(settings)
     inputs = find_inputs(source, out, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
     model = load_for_command(settings, settings.device)
+    refuse_other_tasks(settings, model.task)
     job = TASKS[model.task].prediction_job(model, settings)
     origin = describe_run(checkpoint, source, settings)
     with claimed(out, "predict", settings.overwrite) as outputs:

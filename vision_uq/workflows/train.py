@@ -18,6 +18,7 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.devices import choose_device
 from vision_uq.runtime.errors import ConfigError, TrainingError, warn
 from vision_uq.runtime.outputs import claimed
+from vision_uq.settings.by_task import refuse_other_tasks
 from vision_uq.settings.training import TrainSettings
 from vision_uq.splits.roles import Roles
 from vision_uq.splits.screening import screen
@@ -51,8 +52,7 @@ def _train(settings: TrainSettings, folder: RunFolder, loggers: Sequence[Any]) -
     task = TASKS[task_name]
     if not isinstance(settings.loss, task.LossSettings):
         raise ConfigError(f"The model is for {task_name}, but the experiment is not. Try experiment={task_name}.")
-    if settings.input.tiled is not False and task_name != SEGMENTATION:
-        raise ConfigError("input.tiled is for segmentation models only.")
+    refuse_other_tasks(settings, task_name)
     saved = _model_to_start_from(settings.init, task_name) if settings.init else None
     splits = _splits(settings, task_name, folder)
     frames, provenance = splits.frames, splits.provenance
