@@ -81,6 +81,33 @@ def test_predict_and_rank_leave_it_untouched_too(command, name, words, predict, 
     assert (listed(tmp_path / "out"), (tmp_path / "out" / name).read_text()) == ([name], "mine")
 
 
+@pytest.mark.parametrize("overrides", [[], ["overwrite=true"], ["resume=true"]])
+@pytest.mark.parametrize("name", ["settings.json", "history.csv", "steps.csv", "model.safetensors"])
+def test_train_leaves_it_untouched_and_says_so_before_it_reads_the_data(name, overrides, tmp_path):
+    write(tmp_path / name, "mine")
+    with pytest.raises(ConfigError, match=f"{name} was not written by train"):
+        vision_uq.train("street", tmp_path / "no data", tmp_path, [*TINY, *overrides])
+    assert (listed(tmp_path), (tmp_path / name).read_text()) == ([name], "mine")
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("inspect data.root=nowhere", "inspection.png"),
+        ("demo", "demo.png"),
+        ("demo", "street/segmentation/train/drive01_0000.png"),
+        ("train", "street/segmentation/train/drive01_0000.png"),
+        ("train --multirun seed=0,1", "sweep.csv"),
+        ("train --multirun seed=0,1", "1/steps.csv"),
+    ],
+)
+def test_every_other_command_leaves_it_untouched(words, name, tmp_path, capsys):
+    write(tmp_path / name, "mine")
+    assert main([*words.split(), f"out={tmp_path}"]) == 1
+    assert f"{name} was not written by" in capsys.readouterr().err
+    assert (listed(tmp_path), (tmp_path / name).read_text()) == ([name], "mine")
+
+
 def test_a_second_run_on_one_out_is_refused(predict, tmp_path):
     with locked(tmp_path / "out"):
         assert "Another run is writing" in predict()[1]

@@ -1,4 +1,6 @@
 import csv
+import os
+import sys
 
 import cv2
 import numpy as np
@@ -95,3 +97,48 @@ def test_photos_are_ranked_by_mutual_information_without_near_duplicates(run, ph
     assert sorted(index % 4 for index in chosen) == [0, 1, 2, 3]
     assert information[chosen].tolist() == sorted(information.reshape(2, 4).max(axis=0), reverse=True)
     assert vision_uq.choose_to_label(model, photos + brighter, 2, samples=3, duplicate=0.99) == chosen[:2]
+
+
+def test_a_rerun_rewrites_what_was_deleted_and_drops_the_results_of_removed_photos(run, photos, tmp_path):
+    for index in range(3):
+        save(tmp_path / f"in/{index}/a.png", photos[index])
+    run()
+    labels = (path := tmp_path / "out/labels/0/a.png.png").read_bytes()
+    path.unlink(), (tmp_path / "in/2/a.png").unlink()
+    assert "1 file(s) done, 1 finished" in run()[1]
+    assert path.read_bytes() == labels
+    assert [row["name"] for row in rows(tmp_path / "out/frames.csv")] == ["0/a.png", "1/a.png"]
+    assert not list(tmp_path.glob("out/*/2")) and len(list(tmp_path.glob("out/.finished/*"))) == 2
+
+
+def test_another_photo_with_the_same_size_and_time_is_done_again(run, photos, segmenter_file, tmp_path):
+    save(path := tmp_path / "in/a.bmp", photos[0])
+    first = path.stat()
+    run()
+    save(path, photos[2])
+    os.utime(path, ns=(first.st_atime_ns, first.st_mtime_ns))
+    assert path.stat().st_size == first.st_size and "1 file(s) done" in run()[1]
+    expected = vision_uq.load(segmenter_file).predict(photos[2], 3).labels
+    assert np.array_equal(Image.open(tmp_path / "out/labels/a.bmp.png"), expected)
+
+
+def test_overwriting_with_nothing_readable_keeps_the_earlier_results(run, photos, tmp_path):
+    save(tmp_path / "in/a.png", photos[0])
+    run()
+    write(tmp_path / "in/a.png", "no photo")
+    code, shown = run("overwrite=true")
+    assert (code, "No input could be read" in shown, len(rows(tmp_path / "out/frames.csv"))) == (1, True, 1)
+    assert (tmp_path / "out/labels/a.png.png").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such names")
+def test_names_that_are_not_utf_8_or_very_long_are_done_like_the_others(run, photos, tmp_path):
+    for index, name in enumerate([os.fsdecode(b"caf\xe9/\xff.png"), "a" * 248 + ".png", "a" * 247 + "b.png", "z.png"]):
+        save(tmp_path / "in/new.png", photos[index])
+        (tmp_path / "in" / name).parent.mkdir(exist_ok=True)
+        (tmp_path / "in/new.png").rename(tmp_path / "in" / name)
+    assert run("raw=true")[0] == 0
+    names = [row["name"] for row in rows(tmp_path / "out/frames.csv")]
+    assert len(set(names)) == 4 and "caf%e9/%ff.png" in names
+    assert all((tmp_path / f"out/labels/{name}.png").is_file() for name in names)
+    assert "0 file(s) done, 4 finished" in run("raw=true")[1] and run(command="rank")[0] == 0

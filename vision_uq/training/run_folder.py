@@ -107,9 +107,9 @@ class RunFolder:
             raise ConfigError(
                 f"{self.path} holds an unfinished run. Add resume=true, or start anew with overwrite=true."
             )
-        if not self.model.exists():
+        if not self._holds(MODEL):
             return
-        if not (self.settings.resume and self._is_a_run_s(_SETTINGS) and self._is_a_run_s(MODEL)):
+        if not (self.settings.resume and self._holds(_SETTINGS)):
             raise ConfigError(
                 f"{self.path} holds a finished model. Choose another out=DIR, or replace it with overwrite=true."
             )
@@ -119,12 +119,13 @@ class RunFolder:
 
     def _own_unlisted_run(self) -> None:
         """A run that is copied to another machine often loses its hidden ledger, and must resume all the same."""
-        if self._is_a_run_s(CHECKPOINT) or self._is_a_run_s(MODEL):
+        if self._holds(CHECKPOINT) or self._holds(MODEL):
             for name in _BEGINNINGS.keys() - self._outputs.names:
-                if self._is_a_run_s(name):
+                if self._holds(name):
                     self._outputs.own(name, self.path / name)
 
-    def _is_a_run_s(self, name: str) -> bool:
+    def _holds(self, name: str) -> bool:
+        """Whether the file of this name is there, and is what a run writes under it."""
         if not (self.path / name).is_file():
             return False
         with (self.path / name).open("rb") as file:
