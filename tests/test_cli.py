@@ -10,10 +10,10 @@ import hydra
 import pytest
 
 from vision_uq import ConfigError
-from vision_uq.settings.by_task import refuse_other_tasks
 from vision_uq.cli.main import main
 from vision_uq.config import compose, options
 from vision_uq.data.street.writing import write_street
+from vision_uq.settings.by_task import refuse_other_tasks
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -24,7 +24,7 @@ def test_every_experiment_composes(experiment):
 
 
 @pytest.mark.parametrize(
-    "path", ["a, b=[c]", "it's \"é\"", "${oc.env:HOME}", "a\\${b}", "C:\\runs\\", "a\\'b", "1e3", "caf\udce9", " a "]
+    "path", ["a, b=[c]", 'it\'s "é"', "${oc.env:HOME}", "a\\${b}", "C:\\runs\\", "a\\'b", "1e3", "caf\udce9", " a "]
 )
 def test_a_path_arrives_as_it_was_typed_or_given(path):
     assert compose("train", [f"out={path}"]).out == compose("train", values={"out": path}).out == path
@@ -128,9 +128,7 @@ def test_the_wheel_holds_every_file_and_finds_its_configs(tmp_path):
 
 def test_help_and_a_mistyped_key_do_not_wait_for_torch():
     program = (
-        "import sys; from vision_uq import ConfigError
-from vision_uq.settings.by_task import refuse_other_tasks
-from vision_uq.cli.main import main; "
+        "import sys; from vision_uq.cli.main import main; "
         "lines = ('train --help', 'train trian.steps=1', 'eval smaples=1', 'train -m sed=1,2'); "
         "codes = [main(line.split()) for line in lines]; "
         "print(codes, 'torch' in sys.modules)"

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,6 @@ from tests.conftest import FEW_SAMPLES, QUICK, TINY
 from vision_uq import ConfigError, TrainingError
 from vision_uq.cli.main import main
 from vision_uq.cli.sweep import planned_runs
-from pathlib import Path
 from vision_uq.data.augmentation import Augmentation
 from vision_uq.data.street.writing import write_street
 from vision_uq.settings.training import AugmentationSettings

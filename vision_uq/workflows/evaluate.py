@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from vision_uq.core.predictor import Frames, Predictor
-from vision_uq.data.dataset import SEGMENTATION, Dataset
+from vision_uq.data.dataset import Dataset
 from vision_uq.data.pairs import IN_MEMORY
 from vision_uq.model_file.loading import load_for_command
 from vision_uq.report.page import render_page
@@ -14,8 +14,8 @@ from vision_uq.runtime.errors import ConfigError, warn
 from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, write_text
 from vision_uq.runtime.outputs import claimed
 from vision_uq.segmentation.unknown.evaluation import evaluate_unknowns, open_unknowns
-from vision_uq.settings.commands import FALSE_ALARMS, EvalSettings, StressSettings
 from vision_uq.settings.by_task import refuse_other_tasks
+from vision_uq.settings.commands import EvalSettings, StressSettings
 from vision_uq.settings.data import DataSettings
 from vision_uq.splits.choosing import is_tested_on_val
 from vision_uq.splits.manifest import USES, Manifest

@@ -25,8 +25,8 @@ from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.files import replacing, write_csv, write_json
 from vision_uq.runtime.outputs import claimed
 from vision_uq.runtime.progress import track
-from vision_uq.settings.commands import PredictSettings
 from vision_uq.settings.by_task import refuse_other_tasks
+from vision_uq.settings.commands import PredictSettings
 from vision_uq.task import Prediction
 from vision_uq.workflows.registry import TASKS
 
