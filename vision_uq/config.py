@@ -19,8 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from vision_uq.relocalisation.mapping.settings import ExtendSettings, MapSettings
-from vision_uq.relocalisation.settings import ModelSettings as PoseModel
-from vision_uq.relocalisation.settings import PoseCalibrationSettings, PoseLossSettings
+from vision_uq.relocalisation.settings import POSE_MODELS, PoseCalibrationSettings, PoseLossSettings
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.settings import ModelSettings as SegmentationModel
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
@@ -40,7 +39,6 @@ from vision_uq.settings.values import PATH_KEYS, flatten
 
 # The settings that are lists of paths or names.
 _LIST_KEYS = ("runs", "names", "distance")
-POSE_MODELS = {model.architecture: model for model in get_args(PoseModel)}
 _GROUPS = ("experiment", "model", "logger")
 _SCHEMAS = {
     "train": TrainSettings,
