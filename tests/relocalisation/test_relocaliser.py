@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,6 +68,14 @@ def test_trust_follows_the_tolerance_which_is_saved(relocaliser_file, frames, tm
     assert result.reason == "The chance of being within 0.001 metres and 5 degrees is only 0%."
     with pytest.raises(vision_uq.VisionUQError, match="positive length"):
         model.tolerance = 0.25
+
+
+def test_a_file_that_trusted_by_score_gets_the_tolerance_that_trusts_the_same_photos(frames):
+    model = vision_uq.load(Path(__file__).parents[1] / "released" / "version1" / "votes.safetensors", "cpu")
+    results = model.predict([sample.image for sample in frames])
+    stored_threshold = 0.916
+    assert np.mean([result.trusted == (result.score <= stored_threshold) for result in results]) > 0.9
+    assert results[0].probability == pytest.approx(results[0].probability_within(*model.tolerance))
 
 
 def test_one_sample_has_no_error_bars_and_is_never_trusted(model, frames):

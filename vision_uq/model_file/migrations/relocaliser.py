@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from scipy import special
 from torch import Tensor
 
 from vision_uq.encoders.histograms import histogram_descriptor
@@ -31,8 +32,8 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
             fill(part, roundness=0.0, frames_per_observation=part.pop("alike", 1.0))
         calibration["errors"] = calibration.get("errors") or _error_model(calibration, architecture == "geometric")
         calibration["trust"] = calibration.get("trust") or _trust_model(calibration)
-        header["tolerance"] = header["tolerance"] or _default_tolerance(header, tensors)
-        del calibration["threshold"]
+        if (threshold := calibration.pop("threshold")) is not None:
+            header["tolerance"] = _tolerance_at(threshold, calibration)
         calibration.pop("novelty", None)
     if architecture == "wrapped" and len(tensors["references.descriptors"]):
         _replace_thumbnails(tensors, calibration)
@@ -63,13 +64,16 @@ def _trust_model(calibration: dict[str, Any]) -> dict[str, Any]:
     return {"ratios": [list(pair) for pair in zip(position, reversed(rotation), strict=True)], "least_probability": 0.9}
 
 
-def _default_tolerance(header: dict[str, Any], tensors: dict[str, Tensor]) -> list[float]:
-    """What calibration gave a scene of this size in version 2."""
-    size = header["scene"]["radius"]
-    if "map.points" in tensors:
-        size = max(size, tensors["map.points"][:, 2].median().item())
-    length = min(max(0.25, 0.01 * size), 0.5 * size) if header["units"] == "metres" else 0.1 * size
-    return [float(f"{length:.2g}"), 5.0]
+def _tolerance_at(threshold: float, calibration: dict[str, Any]) -> list[float]:
+    """These files trusted photos up to a score. At this tolerance, about the same photos are trusted.
+
+    It is the 95% radius of a photo that has that score, and a quarter more, since probabilities are smoothed.
+    """
+    radii = []
+    for part in (calibration[name] for name in _PARTS):
+        trace = special.gammaincinv(part["shape"], threshold) * part["scale"]
+        radii.append(1.25 * part["ratios"][math.ceil(0.95 * len(part["ratios"])) - 1] * math.sqrt(trace))
+    return [float(f"{limit:.3g}") for limit in (radii[0], min(180, math.degrees(radii[1])))]
 
 
 def _replace_thumbnails(tensors: dict[str, Tensor], calibration: dict[str, Any] | None) -> None:
