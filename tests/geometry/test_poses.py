@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from vision_uq import Camera
 from vision_uq.geometry.poses import compose_pose, mean_pose, pose_covariance, pose_errors
-from vision_uq.relocalisation.learned.networks import as_rotation
+from vision_uq.relocalisation.scene import as_rotation
 
 
 def poses(rotations, positions=0.0):

@@ -17,7 +17,7 @@ from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
 from vision_uq.relocalisation.ros import AXES, require_rosbags
 from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.settings.commands import FALSE_ALARMS, PredictSettings
+from vision_uq.settings.commands import PredictSettings
 from vision_uq.settings.data import DataSettings
 from vision_uq.task import Prediction
 
@@ -28,12 +28,6 @@ TRUST_COLUMNS = ("probability", "inliers", "focal", "reason")
 
 
 def prediction_job(model: Relocaliser, settings: PredictSettings) -> Job[Prediction]:
-    if settings.tiled:
-        raise ConfigError("tiled is for segmentation models only.")
-    if settings.false_alarms != FALSE_ALARMS:
-        raise ConfigError("false_alarms is for segmentation models only.")
-    if asked := settings.decisions():
-        raise ConfigError(f"{next(iter(asked))} is for segmentation models only.")
     if settings.bag is not None:
         if settings.bag not in AXES:
             raise ConfigError(f"bag names the camera's axes in it, body or optical, and not '{settings.bag}'.")
