@@ -19,10 +19,30 @@ import pytest
 
 import vision_uq
 from tests.conftest import TINY
+from tests.data import making
 from tests.data.making import save, write
+from tests.data.test_downloads import members, zipped
+from tests.relocalisation import tiny_map
+from vision_uq.cli import sweep
 from vision_uq.config import compose
+from vision_uq.data import downloads
+from vision_uq.relocalisation.mapping import stages
+from vision_uq.runtime.files import write_text
 from vision_uq.runtime.outputs import LOCK_NAME
-from vision_uq.workflows import calibrate, compare, evaluate, export, fit_novelty, inspect, predict, rank, train
+from vision_uq.workflows import (
+    calibrate,
+    compare,
+    demo,
+    evaluate,
+    export,
+    extend,
+    fit_novelty,
+    inspect,
+    predict,
+    rank,
+    train,
+)
+from vision_uq.workflows import map as mapping
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PHOTOS = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
@@ -210,3 +230,40 @@ def test_commands_that_write_one_file(name, files, out, monkeypatch):
     path = out / ("new.onnx" if name == "export" else "new.safetensors")
     run = command(function, name, "overwrite=true", checkpoint=files.model, out=path)
     assert_survives_every_fault(out, partial(write, path, "an earlier file"), run)
+
+
+def test_map_and_extend(out, tmp_path, monkeypatch):
+    photos = tiny_map.write_photos(tmp_path / "photos")
+    once(monkeypatch, stages, "reconstruct")
+    once(monkeypatch, mapping, "_build_model")
+    run = partial(command, mapping.map, "map", *tiny_map.OVERRIDES, input=photos, out=out)
+    assert_survives_every_fault(out, run(), run("distance=[0,4,2.0]", "overwrite=true"))
+
+    monkeypatch.setattr(extend, "_placed_frames", lambda *_: None)
+    monkeypatch.setattr(extend, "_add", lambda *_: None)
+    model, path = shutil.copy(out / "model.safetensors", tmp_path), out / "new.safetensors"
+    run = command(extend.extend, "extend", "overwrite=true", checkpoint=model, input=photos, out=path)
+    assert_survives_every_fault(out, partial(write, path, "an earlier file"), run)
+
+
+def test_the_files_that_a_sweep_and_the_demo_add_to_their_runs(out, monkeypatch):
+    monkeypatch.setattr(sweep, "_run_all", lambda *_: [{"folder": 0}])
+    arguments = ["seed=0,1", f"out={out}"]
+    assert_survives_every_fault(out, lambda: None, partial(sweep.sweep, arguments, sweep.planned_runs(arguments)))
+
+    monkeypatch.setattr(demo, "write_street", lambda folder: write_text(folder / "classes.txt", "road"))
+    monkeypatch.setattr(demo, "film_street", lambda path: write_text(path, "a film"))
+    monkeypatch.setattr(demo, "_train_and_use", lambda *_: write_text(out / "demo.png", "a picture"))
+    runs = {"segmentation": compose("train", values={"out": out})}
+    assert_survives_every_fault(out, lambda: None, partial(demo.demo, runs))
+
+
+def test_download(out, tmp_path):
+    making.seven_scenes(tmp_path / "made")
+    (tmp_path / "chess.zip").write_bytes(zipped(members(tmp_path / "made", "chess")))
+
+    def run():
+        with suppress(vision_uq.VisionUQError):  # a full disk, or a folder that is there already
+            downloads.download("seven_scenes", "chess", out, (tmp_path / "chess.zip").as_uri())
+
+    assert_survives_every_fault(out, lambda: None, run)

@@ -36,10 +36,10 @@ def frames_scored(model, out):
 def test_no_output_names_a_folder_of_the_user_s(home, monkeypatch):
     out, save_state = home / "outputs", TrainingState.save
     monkeypatch.setattr(TrainingState, "save", lambda x, path: [save_state(x, at) for at in (path, out / "checkpoint")])
-    tuning = [f"data.root={home}/data", f"init={home}/runs/first/model.safetensors", f"cache.folder={home}/cache"]
+    tuning = [f"data.root={home}/data", f"init={home}/runs/first/model.safetensors", f"cache.folder={out}/run/cache"]
     model = [f"checkpoint={out}/run/model.safetensors", "samples=2"]
     for command in (
-        ["train", *TINY, *tuning, "logger=csv", f"out={out}/run"],
+        ["train", *TINY, "model.encoder.tune_from=layer1", "cache.views=1", *tuning, "logger=csv", f"out={out}/run"],
         ["eval", *model],
         ["eval", *model, "split=val"],
         ["compare", f"runs=[{out}/run/test,{out}/run/val]", f"out={out}/compared"],
@@ -48,6 +48,7 @@ def test_no_output_names_a_folder_of_the_user_s(home, monkeypatch):
         ["calibrate", *model, f"out={out}/calibrated.safetensors"],
     ):
         assert main(command) == 0, command
+    assert list(out.glob("run/cache/*.safetensors"))
     written = [path for path in out.rglob("*") if path.is_file()]
     assert {"checkpoint", "settings.json", "predict.json", "to_label.csv"} <= {path.name for path in written}
     assert [path for path in written if PRIVATE.encode() in path.read_bytes()] == []

@@ -29,6 +29,22 @@ class DriftMonitor:
     It bets that the drift begins at each photo, and those bets share a stake of 1. Without drift their sum is a
     supermartingale, which by Ville's inequality reaches 1 / a with probability a at most. The other half of
     `false_alarms` is the chance that the model's limit, which comes from a finite number of photos, is too low.
+
+    Args:
+        model: A segmenter or a relocaliser that knows its training photos.
+        false_alarms: The most that the chance of ever raising a false alarm may be.
+        every: Only one in this many frames counts.
+
+    Raises:
+        ConfigError: The model has no novelty, or an argument is out of range.
+
+    Example:
+        ```python
+        monitor = vision_uq.DriftMonitor(model, every=30)
+        for frame in frames:
+            if monitor.update(model.predict(frame)):
+                print("The camera sees something that the model was not trained on.")
+        ```
     """
 
     def __init__(self, model: Predictor, false_alarms: float = 0.01, every: int = 1) -> None:
@@ -51,13 +67,21 @@ class DriftMonitor:
         self._winnings = np.zeros(len(_BETS))
 
     def update(self, result: HasNovelty) -> bool:
-        """Take the next result of the model's `predict`. True once the stream has drifted, and until `reset`."""
+        """Take the next photo into account.
+
+        Args:
+            result: What the model's `predict` returned for it.
+
+        Returns:
+            True once the stream has drifted, and until `reset`.
+        """
         if not isinstance(novelty := getattr(result, "novelty", None), float):
             raise ConfigError(f"update takes the result of predict for one photo, not {type(result).__name__}.")
         earlier, skipped = divmod(self.frames, self.every)
         self.frames += 1
         if not (skipped or self.drifted):
-            unspent, stake = (earlier + 2) ** -0.5, (earlier + 1) ** -0.5 - (earlier + 2) ** -0.5
+            unspent = (earlier + 2) ** -0.5
+            stake = (earlier + 1) ** -0.5 - unspent
             usual = not novelty > self.limit.usual  # a frame that was tracked on the map has none
             gains = 1 - _BETS if usual else 1 + _BETS * (1 / self.tolerated_share - 1)
             self._winnings = (self._winnings + stake) * gains

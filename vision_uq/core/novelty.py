@@ -35,7 +35,8 @@ class NoveltyLimit:
     @classmethod
     def fit(cls, novelty: Sequence[float] | np.ndarray) -> "NoveltyLimit":
         """Conformal quantiles, or with too few photos the largest. None may be part of what it is measured from."""
-        ordered, count = np.sort(novelty).tolist(), len(novelty)
+        ordered = np.sort(novelty).tolist()
+        count = len(novelty)
         return cls(ordered[_rank(count, FAMILIAR_SHARE) - 1], count, ordered[_rank(count, USUAL_SHARE) - 1])
 
     def widened(self, other: "NoveltyLimit") -> "NoveltyLimit":

@@ -34,12 +34,15 @@ def deal_folds(frames: int, folds: int, share: float, run_length: int) -> np.nda
     """
     dealt = np.zeros(frames, dtype=int)
     rest = np.flatnonzero(~_runs(frames, share, run_length, offset=0.5))
-    length, start, turn = max(1, min(run_length, len(rest) // (3 * (folds - 1)))), 0, 0
+    length = max(1, min(run_length, len(rest) // (3 * (folds - 1))))
+    start = 0
+    turn = 0
     while start < len(rest):
         rounds, fold = divmod(turn, folds - 1)
         stop = start + length * (1 + (rounds + fold) % 2)
         dealt[rest[start:stop]] = 1 + fold
-        start, turn = stop, turn + 1
+        start = stop
+        turn = turn + 1
     return dealt
 
 

@@ -43,15 +43,31 @@ def load(
     chunk_size: int | None = None,
     output: OutputChoice = None,
 ) -> Segmenter | Relocaliser:
-    """Open a `model.safetensors`. It needs no network and runs no code from the file.
+    """Open a model file of any release. It needs no network and runs no code from the file.
 
-    `device` is `auto` (a GPU where there is one), `cpu`, `cuda`, `cuda:N` or `mps`. `fast` computes in 16 bits where
-    the hardware has them, and takes a segmenter's statistics at its decoder's stride. `precision` is `float32`, `bf16`,
-    `fp16` or `auto`; statistics are float32 or better in any case. Samples run in chunks that fit `memory_budget`
-    (bytes), unless `chunk_size` fixes their number.
+    Args:
+        path: A `model.safetensors`.
+        device: `auto` (a GPU where there is one), `cpu`, `cuda`, `cuda:N` or `mps`.
+        fast: Compute in 16 bits where the hardware has them, and take a segmenter's statistics at its decoder's stride.
+        module: For a wrapped network's file, that network or the list of an ensemble's members. It gets the file's
+            weights and moves to the device.
+        precision: `float32`, `bf16`, `fp16` or `auto`. Statistics are float32 or better in any case.
+        memory_budget: The bytes that a chunk of samples and the cached dropout masks may take.
+        chunk_size: A fixed number of samples to run at once, in place of what the budget allows.
+        output: For a network that was wrapped with a function as `output`, that function again.
 
-    A wrapped network's file needs that network as `module`, which gets the file's weights and moves to the device. If
-    it was wrapped with a function as `output`, it needs that too.
+    Returns:
+        A `Segmenter` or a `Relocaliser`, whichever the file holds.
+
+    Raises:
+        ModelFileError: The file is missing, damaged, from a newer release, or does not fit `module`.
+        ConfigError: There is no such device, or `module` is missing or is not needed.
+
+    Example:
+        ```python
+        model = vision_uq.load("runs/mine/model.safetensors", device="cpu")
+        result = model.predict("photo.jpg")
+        ```
     """
     device = choose_device(device)
     file = read_model_file(Path(path).expanduser())
@@ -90,7 +106,7 @@ def load_for_command(settings: ModelFileSettings, device: str) -> Segmenter | Re
     options = sampling_options(settings) if isinstance(settings, SamplingSettings) else {}
     model = load(settings.checkpoint, device, module=module, **options)
     if isinstance(settings, UnlabelledSettings):
-        model.set_window(getattr(settings, "window", None), getattr(settings, "bands", None))
+        model.set_window(settings.window, settings.bands)
     return model
 
 
@@ -112,7 +128,8 @@ def _blaming_the_file(path: object) -> Iterator[None]:
 
 def _check_numbers(description: Any, tensors: Mapping[str, Tensor], path: object) -> None:
     """Before anything is built, since an absurd size would exhaust the memory."""
-    model, camera = description.model, getattr(description, "camera", None)
+    model = description.model
+    camera = getattr(description, "camera", None)
     is_wrapped = isinstance(model, WrappedSettings)
     if (size := description.preprocessing.size) and (fault := input_size_fault(*size)):
         raise ModelFileError(f"{path} asks for {fault}. Copy it again, or make it anew with a smaller size.")

@@ -32,7 +32,8 @@ class Picture:
     @classmethod
     def of_photo(cls, image: np.ndarray, caption: str, small: bool = False) -> "Picture":
         """From RGB uint8 (H, W, 3)."""
-        content, photo = io.BytesIO(), Image.fromarray(image)
+        content = io.BytesIO()
+        photo = Image.fromarray(image)
         photo.thumbnail((480, 480) if small else (2000, 2000))
         photo.save(content, "jpeg", quality=88)
         return cls(_data_url(content, "jpeg"), caption, small)

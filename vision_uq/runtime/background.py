@@ -34,7 +34,8 @@ def in_threads(
         yield from map(function, items)
         return
     pending: deque[tuple[Item, Future[Result]]] = deque()
-    pool, ahead = ThreadPoolExecutor(threads), 1 if pixels else 2 * threads
+    pool = ThreadPoolExecutor(threads)
+    ahead = 1 if pixels else 2 * threads
     try:
         for item in items:
             pending.append((item, pool.submit(function, item)))

@@ -1,11 +1,11 @@
 """Writing files so that a reader never sees half of one."""
 
 import csv
+import hashlib
 import json
 import math
 import os
 import uuid
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,13 +27,19 @@ def guarding(folder: Path, admit: Callable[[Path, Path], object]) -> Iterator[No
 
 @contextmanager
 def replacing(path: Path, guarded: bool = True) -> Iterator[Path]:
-    """Yield a temporary name beside `path`, which becomes `path` only if the block succeeds."""
+    """Yield a temporary name beside `path`, which becomes `path` only if the block succeeds.
+
+    A file that is not `guarded`, such as a cache's, is no result, and stays out of the folder's ledger.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    # Some writers go by the suffix.
-    temporary = path.with_name(f".{_tag(path.name)}{uuid.uuid4().hex[8:]}.tmp{path.suffix[:8]}")
+    admit = next(filter(None, map(_guards.get, path.parents)), None) if guarded else None
+    # A guarded folder has one writer, so a rerun can take the very name that a killed run left behind.
+    unique = "0" * 16 if admit else uuid.uuid4().hex[16:]
+    temporary = path.with_name(f".{_tag(path.name)}{unique}.tmp{path.suffix[:8]}")  # some writers go by the suffix
+    temporary.unlink(missing_ok=True)
     try:
         yield temporary
-        if guarded and (admit := next(filter(None, map(_guards.get, path.parents)), None)):
+        if admit:
             admit(path, temporary)
         temporary.replace(path)
     finally:
@@ -46,12 +52,12 @@ def remove_leftovers(folder: Path, below: str = "", of: str | None = None) -> No
     `below` is a pattern for subfolders, such as `**/`.
     """
     digit = "[0-9a-f]"
-    for path in folder.glob(f"{below}.{_tag(of) if of else digit * 8}{digit * 24}.tmp*"):
+    for path in folder.glob(f"{below}.{_tag(of) if of else digit * 16}{digit * 16}.tmp*"):
         path.unlink()
 
 
 def _tag(name: str) -> str:
-    return f"{zlib.crc32(os.fsencode(name)):08x}"
+    return hashlib.sha256(os.fsencode(name)).hexdigest()[:16]
 
 
 def write_bytes(path: Path, content: bytes, durable: bool = False) -> None:

@@ -17,7 +17,10 @@ class Progress:
     """Counts `total` steps, or an unknown number, inside a `with` block."""
 
     def __init__(self, title: str, total: int | None, done: int = 0) -> None:
-        self._title, self._total, self._done, self._note = title, total, done, ""
+        self._title = title
+        self._total = total
+        self._done = done
+        self._note = ""
         self._console = Console(stderr=True, quiet=not is_first())
         self._bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),

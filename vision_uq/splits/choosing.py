@@ -23,7 +23,8 @@ def choose_frames(data: Dataset, split: str, manifest: Manifest, is_training_fol
         logger.info("%s gives no splits, so those of the model's training are used. split=all takes all.", data.root)
         tested = manifest.names("test")
         data = data.with_frames(replace(x, split="test" if x.name in tested else "train") for x in data.frames)
-    held_out, training = manifest.names("holdout"), data.split("train").frames
+    held_out = manifest.names("holdout")
+    training = data.split("train").frames
     is_part_of_train = split in ("train", "holdout") or (split == "val" and not data.split("val"))
     if is_part_of_train and any(frame.name in held_out for frame in training):
         return data.with_frames(frame for frame in training if (frame.name in held_out) == (split != "train"))
@@ -39,7 +40,8 @@ def is_tested_on_val(frames: Dataset) -> bool:
 
 
 def _has_the_training_names(data: Dataset, manifest: Manifest, is_training_folder: bool) -> bool:
-    tested, names = manifest.names("test"), {frame.name for frame in data.frames}
+    tested = manifest.names("test")
+    names = {frame.name for frame in data.frames}
     # Names such as 0001 recur in other folders, so elsewhere every one of them must be there.
     names_match = bool(tested & names if is_training_folder else tested and tested <= names)
     return names_match and (not manifest.digests("trained") or "trained" in manifest.uses(data))

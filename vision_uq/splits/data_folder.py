@@ -23,7 +23,8 @@ def note_data_folder(pointer: Path, run_folder: Path, data_folder: Path) -> None
 
 def find_data_folder(run_folder: Path, trained_on: Provenance) -> Path | None:
     """Where the data should be, if the model in `run_folder` was trained there. A map's data is that folder itself."""
-    run_folder, pointer = run_folder.resolve(), run_folder / POINTER
+    run_folder = run_folder.resolve()
+    pointer = run_folder / POINTER
     digest, _, way = os.fsdecode(pointer.read_bytes() if pointer.is_file() else b"").partition(" ")
     if not way or digest != trained_on.folder_digest:
         return run_folder if folder_digest(run_folder) == trained_on.folder_digest else None

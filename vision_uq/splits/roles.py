@@ -1,4 +1,4 @@
-"""Which of a segmenter's frames pick its weights and which calibrate it. A promise needs frames that did neither."""
+"""Which held-out frames select a segmenter's weights, and which calibrate it. None should do both."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,10 @@ import numpy as np
 
 from vision_uq.data.dataset import Dataset
 
-# Sets at 95% and at 99% need these many calibration frames. With barely enough, they are large.
-FEWEST, PLENTY, FOR_99 = 19, 38, 99
+# The calibration frames that sets at 95% need, those with which the sets are no longer large, and those for 99%.
+FEWEST = 19
+PLENTY = 2 * FEWEST
+FOR_99 = 99
 # Fewer frames than this would pick the weights by chance.
 FEWEST_TO_PICK = 5
 FOLDS = 4

@@ -47,14 +47,17 @@ def training_splits(data: Dataset, source: TrainingDataSettings, roles: Roles | 
     """Check every frame, and divide them. Without `roles`, the held-out frames both pick the weights and calibrate."""
     digests = _checked_digests(data, source)
     data = hide_classes(data, source.hidden_classes)
-    frames, val = require_split(data, "train"), data.split("val")
+    frames = require_split(data, "train")
+    val = data.split("val")
     if data.made_splits:
         logger.info(describe_made_splits(data))
         frames = data.with_frames(frame for frame in data.frames if frame.split != "test")
     if data.made_splits or not source.use_val:
         val = val[:0]
     fold_count = _fold_count(source, frames, val, roles)
-    held_out, set_aside, folds = val, val[:0], dict[Frame, int]()
+    held_out = val
+    set_aside = val[:0]
+    folds = dict[Frame, int]()
     if fold_count:
         set_aside = hold_out_runs(frames, source.holdout, source.holdout_run)[1]
         dealt = deal_folds(len(frames), fold_count, source.holdout, source.holdout_run).tolist()

@@ -33,7 +33,8 @@ def processes_on_this_node() -> int:
 @contextmanager
 def launched_fabric(device: torch.device, precision: torch.dtype) -> Iterator[Fabric]:
     """It joins the processes that torchrun started. Its hints are about choices made here, so they are not shown."""
-    alone, hints = processes.count() == 1, logging.getLogger("lightning.fabric.utilities.rank_zero")
+    alone = processes.count() == 1
+    hints = logging.getLogger("lightning.fabric.utilities.rank_zero")
     level = hints.level
     hints.setLevel(logging.WARNING)
     try:

@@ -14,7 +14,7 @@ from vision_uq.core.network import Network
 from vision_uq.core.predictor import Predictor
 from vision_uq.runtime.background import in_threads
 from vision_uq.runtime.devices import computing_in, to_device
-from vision_uq.runtime.files import write_bytes
+from vision_uq.runtime.files import replacing
 from vision_uq.runtime.progress import track
 from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.samples import EMBEDDING
@@ -38,7 +38,10 @@ class FeatureCache:
         keep: bool,
         half: bool = False,
     ) -> None:
-        self._model, self._precision, self._folder, self._keep = model, precision, folder, keep
+        self._model = model
+        self._precision = precision
+        self._folder = folder
+        self._keep = keep
         self._room = memory_bytes
         self._stored = torch.float16 if half and precision == torch.float32 else precision
         self._memory: dict[str, Features] = {}
@@ -76,7 +79,8 @@ class FeatureCache:
                 self._memory[key] = features
                 self._room -= size
             if self._keep or key not in self._memory:
-                write_bytes(self._path(key), safetensors.torch.save(features))
+                with replacing(self._path(key), guarded=False) as temporary:
+                    temporary.write_bytes(safetensors.torch.save(features))
         return keys
 
     def _compute(self, images: list[Tensor]) -> list[Features]:
@@ -96,7 +100,9 @@ class FeatureCache:
 
 class CachedExamples(Sequence[Example]):
     def __init__(self, cache: FeatureCache, keys: list[str], targets: list[np.ndarray]) -> None:
-        self._cache, self._keys, self._targets = cache, keys, targets
+        self._cache = cache
+        self._keys = keys
+        self._targets = targets
 
     def __len__(self) -> int:
         return len(self._keys)

@@ -25,7 +25,8 @@ def create_from_saved(
 
     Whatever that model had learnt from, the new one has too.
     """
-    earlier, manifest = saved.description.trained_on.manifest, provenance.manifest
+    earlier = saved.description.trained_on.manifest
+    manifest = provenance.manifest
     if not earlier.digests("trained") and _holds_out_other_frames(saved.description.trained_on, provenance, frames):
         raise ConfigError(
             f"{settings.init} does not know its training frames, and some would now be held out as new ones. Load "

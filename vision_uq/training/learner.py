@@ -51,7 +51,9 @@ class _Loss(nn.Module):
 
     def __init__(self, network: Network, objective: Objective, preprocessing: Preprocessing) -> None:
         super().__init__()
-        self.network, self.objective, self._preprocessing = network, objective, preprocessing
+        self.network = network
+        self.objective = objective
+        self._preprocessing = preprocessing
 
     def frozen_features(self, inputs: Features) -> Features:
         """From a batch of pixels, or of features that are cached already."""
@@ -117,7 +119,8 @@ class Learner:
 
     def training_step(self, batch: Example) -> None:
         inputs, targets = batch
-        state, settings = self.state, self._settings
+        state = self.state
+        settings = self._settings
         loss = self._wrapped(self._uploaded(inputs), targets)
         mean = fmean(processes.gather(loss.item())) / len(self.network.members)
         if not math.isfinite(mean):
@@ -141,7 +144,8 @@ class Learner:
         """
         processes.copy_from_first(self.network.buffers())
         self.network.eval()
-        finite, scored = True, False
+        finite = True
+        scored = False
         for inputs, targets in batches:
             scored = True
             with self._fabric.autocast():
@@ -162,7 +166,8 @@ class Learner:
         state.history.append({"step": state.step, "loss": fmean(state.losses[since:]), **found.figures})
         # An undefined cost, as from all-void masks, lets the later weights win.
         if not (self._picks and found.cost > state.best_cost):
-            state.best_cost, state.best_weights = found.cost, self._copy_weights()
+            state.best_cost = found.cost
+            state.best_weights = self._copy_weights()
 
     def capture(self) -> TrainingState:
         """The state, with all that it takes to resume. Every process must call this."""

@@ -19,7 +19,10 @@ class Views:
     """Numbered views of each frame. View 0 is the frame as inference sees it, and the others are augmented."""
 
     def __init__(self, frames: Dataset, augmentation: Augmentation, target: Callable[[Sample], np.ndarray], seed: int):
-        self.frames, self._augmentation, self._target, self._seed = frames, augmentation, target, seed
+        self.frames = frames
+        self._augmentation = augmentation
+        self._target = target
+        self._seed = seed
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -47,7 +50,8 @@ class CachedViews:
     """Takes turns among each frame's cached examples, which are listed by view and then by frame."""
 
     def __init__(self, examples: Sequence[Example], frames: int) -> None:
-        self._examples, self._frames = examples, frames
+        self._examples = examples
+        self._frames = frames
 
     def __call__(self, frame: int, epoch: int) -> Example:
         view = (frame + epoch) % (len(self._examples) // self._frames)
@@ -58,7 +62,10 @@ class Schedule:
     """All the examples of a training run as one list: epoch after epoch, each in an order of its own."""
 
     def __init__(self, source: Callable[[int, int], Example], frames: int, length: int, seed: int) -> None:
-        self._source, self._frames, self._length, self._seed = source, frames, length, seed
+        self._source = source
+        self._frames = frames
+        self._length = length
+        self._seed = seed
 
     def __len__(self) -> int:
         return self._length

@@ -23,7 +23,8 @@ def compare(settings: CompareSettings) -> Path:
     out = Path(settings.out).expanduser()
     if len(set(folders)) < len(folders) or not len(folders) == len(names) == len(set(names)):
         raise ConfigError("Each run must be another folder, with a name of its own.")
-    page, table = out / "report.html", out / "comparison.csv"
+    page = out / "report.html"
+    table = out / "comparison.csv"
     if out.resolve() in folders:
         raise ConfigError(f"{out} is one of the runs, and has a report of its own. Choose another out=DIR.")
     if (page.exists() or table.exists()) and not settings.overwrite:

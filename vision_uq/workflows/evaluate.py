@@ -89,7 +89,8 @@ def _screened(data: Dataset, manifest: Manifest, split: str) -> tuple[Screened, 
 def _write(
     settings: EvalSettings, model: Predictor, screened: Screened, evaluation: Evaluation, out: Path
 ) -> dict[str, Any]:
-    data, split = screened.frames, settings.split
+    data = screened.frames
+    split = settings.split
     run = {"task": model.task, "split": split, "frames": len(data), "samples": None, "seed": settings.seed}
     known = {"left_out": screened.left_out, "scored": screened.kept}
     metrics = undefined_as_none({**run, "fast": model.fast, "known_frames": known, **evaluation.metrics})

@@ -25,7 +25,8 @@ def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
         )
     if not (source.root or root.is_dir()):
         raise DataError(f"The model's data is no longer at {root}. Say where it is, with data.root=DIR.")
-    trained_on, is_own = model.description.trained_on, is_training_folder(model, root)
+    trained_on = model.description.trained_on
+    is_own = is_training_folder(model, root)
     problems = Problems()
     data = read_data(_as_in_training(replace(source, root=str(root)), trained_on, is_own), problems)
     problems.raise_first()

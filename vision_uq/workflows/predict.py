@@ -105,7 +105,8 @@ def _predict(
         write_csv(out / TABLE, drift.follow(_rows(finished)))
         TASKS[model.task].conclude_prediction(model, settings, _rows(finished), out)
     damage = [message for journal in finished for message in journal.read("damage")]
-    done, skipped = len({*wanted} - {*failed}), len(journals) - len(wanted)
+    done = len({*wanted} - {*failed})
+    skipped = len(journals) - len(wanted)
     outcome = Outcome(out / TABLE, done, skipped, [*failed.values(), *damage], drift.verdict)
     return outcome, {name for journal in finished for name in journal.files()}
 

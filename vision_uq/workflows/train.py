@@ -55,7 +55,8 @@ def _train(settings: TrainSettings, folder: RunFolder, loggers: Sequence[Any]) -
     refuse_other_tasks(settings, task_name)
     saved = _model_to_start_from(settings.init, task_name) if settings.init else None
     splits = _splits(settings, task_name, folder)
-    frames, provenance = splits.frames, splits.provenance
+    frames = splits.frames
+    provenance = splits.provenance
     dealt = provenance.manifest.folds
     checks = f"in {max(dealt) + 1} folds" if dealt else f"on {len(splits.held_out)}"
     logger.info("Training on %d frames of %s, validating %s, on %s.", len(frames), frames.root, checks, device)

@@ -17,7 +17,8 @@ def fill(part: dict[str, Any], **values: Any) -> None:
 
 
 def from_version_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    model, trained_on = header["model"], header["trained_on"]
+    model = header["model"]
+    trained_on = header["trained_on"]
     fill(model, members=1)
     for encoder in filter(None, (model.get("encoder"), model.get("detail_encoder"))):
         fill(encoder, patch_stride=14)
