@@ -16,7 +16,7 @@ def test_the_weights_are_mapped_to_the_same_function(registers, gated, tmp_path,
     for weight in theirs.parameters():
         weight += 0.05 * torch.randn_like(weight)
     theirs.save_pretrained(tmp_path)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name: tmp_path / name)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda _, name, revision: tmp_path / name)
     monkeypatch.setitem(dinov2.VARIANTS, "made-up", dinov2.Variant(192, 2, registers, gated))
 
     images, ours = torch.randn(2, 3, 56, 126), dinov2.dinov2("made-up", (56, 126), pretrained=True)

@@ -99,6 +99,27 @@ def test_many_small_classes_are_no_blends(side, tmp_path):
 @pytest.mark.parametrize(
     ("values", "suffix", "doubt"), [([0, 1, 2], ".jpg", "is a JPEG"), ([0, 5, 90], ".png", "91 classes")]
 )
-def test_indices_that_may_be_none_are_named(values, suffix, doubt, tmp_path):
-    with pytest.warns(VisionUQWarning, match=doubt):
+def test_indices_that_may_be_none_are_refused(values, suffix, doubt, tmp_path):
+    with pytest.raises(DataError, match=doubt):
         labels(tmp_path, np.array(values)[TRUTH], suffix)
+
+
+@pytest.mark.filterwarnings("ignore:.*blended edges")
+@pytest.mark.parametrize("how", ["jpeg", "blurred", "scaled"])
+@pytest.mark.parametrize("width", [2, 3])
+@pytest.mark.parametrize("shades", [[0, 255, 128], [0, 200, 100], [0, 100, 255], COLOURS])
+def test_a_thin_class_is_kept_or_refused_until_the_classes_are_listed(shades, width, how, tmp_path):
+    truth = TRUTH * (TRUTH == 1)
+    truth[61 : 61 + width, 10:120] = 2
+    mask = SMOOTHINGS[how](np.array(shades, np.uint8)[truth])
+    suffix = ".jpg" if how == "jpeg" else ".png"
+    try:
+        classes, found = labels(tmp_path, mask, suffix)
+    except DataError as error:
+        assert "List the classes" in str(error)
+        lines = (f"{' '.join(map(str, np.ravel(shade)))} {name}\n" for shade, name in zip(shades, "abc", strict=True))
+        write(tmp_path / "classes.txt", "".join(lines))
+        classes, found = labels(tmp_path, mask, suffix)
+    (thin,) = {0, 1, 2} - {found[0, 0], found[25, 30]}
+    assert len(classes) == 3 and (found[truth == 2] == thin).mean() > 0.3
+    assert np.isin(found[truth == 2], [thin, 255]).mean() > 0.95

@@ -77,8 +77,8 @@ def test_no_data_is_black_and_a_hot_pixel_white_and_neither_widens_the_window(dt
 
 def test_the_test_split_has_no_say_in_the_window_and_the_user_has(tmp_path):
     folder(tmp_path, GREY.astype(np.uint16), split="train"), folder(tmp_path, GREY + np.uint16(900), split="test")
-    with pytest.warns(VisionUQWarning, match="almost no contrast in the window from 0 to 255"):
-        assert open_dataset(tmp_path, "test")[0].image.min() == 255
+    with pytest.raises(DataError, match="from 900 to 1155, of which the window from 0 to 255 shows almost none"):
+        open_dataset(tmp_path, "test")[0]
     assert np.array_equal(open_dataset(tmp_path, "test", window=(900, 1155))[0].image[..., 0], GREY)
     with pytest.raises(ConfigError, match="have 8 bits"):
         open_dataset(pairs(tmp_path / "plain", [LABELS]), window=(0, 9))
@@ -185,10 +185,32 @@ def test_files_of_other_kinds_among_photos_are_counted(tmp_path):
         assert len(open_dataset(tmp_path)) == 1
 
 
+@pytest.mark.parametrize(
+    ("offset", "step", "window"), [(0, 16, "0,4095"), (0, 64, "0,16383"), (29_000, 4, "29000,30020")]
+)
+def test_fewer_bits_than_16_are_refused_without_a_window_however_they_come(offset, step, window, tmp_path):
+    pixels = offset + step * GREY.astype(np.uint16)
+    pixels[0, 0] = 65_535  # a hot pixel
+    Image.fromarray(pixels).save(path := tmp_path / "a.png")
+    model = wrap_segmenter(nn.Conv2d(3, 3, 1), ["a", "b", "c"])
+    for source in (path, pixels, Image.fromarray(pixels)):
+        with pytest.raises(DataError, match=rf"window=\[{window}\]"):
+            model.predict(source)
+    with pytest.raises(DataError, match=rf"window=\[{window}\]"):
+        model.calibrate([(path, GREY % 3)])
+    model.set_window(tuple(map(int, window.split(","))))
+    np.testing.assert_allclose(model.read_photo(path)[1:, :, 0], GREY[1:], atol=1)
+
+
+@pytest.mark.parametrize("pixels", [GREY * np.uint16(256), GREY // 8 * np.uint16(257)])
+def test_photos_that_span_16_bits_or_were_widened_from_8_need_no_window(pixels):
+    assert np.array_equal(IntensityMapping()(pixels)[..., 0], pixels >> 8)
+
+
 def test_a_wrapped_network_keeps_the_window_that_it_is_calibrated_through(tmp_path):
     model, root = wrap_segmenter(nn.Conv2d(3, 3, 1), ["a", "b", "c"]), folder(tmp_path, GREY.astype(np.uint16) * 4)
-    with pytest.warns(VisionUQWarning, match=r"no window.*data.window=\[0,1020\]"):
-        assert model.as_dataset(open_dataset(root)).window is None
+    with pytest.raises(DataError, match=r"no window.*window=\[0,1023\]"):
+        model.calibrate(open_dataset(root))
     model.calibrate(open_dataset(root, window=(0, 1020)))
     assert np.array_equal(model.read_photo(root / "images/0.tif")[..., 0], GREY)
     with pytest.raises(ConfigError, match="input size of 1000000x1000000"):

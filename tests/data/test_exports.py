@@ -172,7 +172,6 @@ def test_labelme_s_classes_follow_a_list_and_photos_without_shapes_are_counted(t
         ("annotations.xml", "<annotations>\n<version>1.1</version>", "CVAT.*Segmentation mask"),
         ("project-1.json", '[{"annotations": [{"result": [{"type": "polygonlabels"}]}]}]', "Label Studio.*COCO"),
         ("task-1-annotation-1-by-1-tag-dent-0.png", "", "Label Studio.*COCO"),
-        ("data.yaml", "names: [dent]", "YOLO.*COCO"),
     ],
 )
 def test_an_export_that_is_not_read_names_one_that_is(name, text, cure, tmp_path):
@@ -189,3 +188,57 @@ def test_a_colour_table_may_be_as_pandas_saves_it(header, tmp_path):
     write(table, table.read_text().replace("50.0,83", "50.5,83"))
     with pytest.raises(DataError, match=r"class_dict.csv, line \d"):
         open_dataset(tmp_path)
+
+
+def coco_shape(root, segmentation, box=None, name="dent"):
+    """The classes and the mask of a photo of 64x48 with one annotation."""
+    save(root / "a.png", np.zeros((48, 64)))
+    content = {
+        "images": [{"id": 0, "file_name": "a.png", "width": 64, "height": 48}],
+        "annotations": [{"image_id": 0, "category_id": 1, "segmentation": segmentation, "bbox": box}],
+        "categories": [{"id": 0, "name": name}, {"id": 1, "name": "dent"}],
+    }
+    write(root / "result.json", json.dumps(content))
+    data = open_dataset(root)
+    return data.classes, data[0].mask
+
+
+@pytest.mark.parametrize(
+    "segmentation",
+    [
+        [4, 4, 24, 4, 24, 14, 4, 14],
+        [[4, 4], [24, 4], [24, 14], [4, 14]],
+        [[[4, 4], [24, 4], [24, 14], [4, 14]]],
+        [[4, 4, 24, 4, 24, 14, 4, 14], [40, 40, 41, 41]],
+        [[4, 4, 24, 14]],
+        [[24, 4, 4, 14]],
+        [24, 14, 4, 4],
+    ],
+)
+def test_coco_s_rectangle_is_drawn_however_a_converter_wrote_it(segmentation, tmp_path):
+    expected = np.zeros((48, 64))
+    expected[4:14, 4:24] = 1
+    assert np.array_equal(coco_shape(tmp_path, segmentation, [4, 4, 20, 10])[1], expected)
+
+
+@pytest.mark.parametrize(("x", "box"), [(30, [20, 10, 20, 20]), (5, [0, 10, 15, 20])])
+def test_coco_s_two_points_are_a_circle_if_the_box_says_so(x, box, tmp_path):
+    rows, columns = np.mgrid[:48, :64] + 0.5
+    distance = np.hypot(columns - x, rows - 20)
+    mask = coco_shape(tmp_path, [[x, 20, x + 6, 28]], box)[1]
+    assert mask[distance < 9.7].all() and not mask[distance > 10.3].any()
+
+
+@pytest.mark.parametrize(
+    ("segmentation", "box"),
+    [([[4, 4, 24, 14]], None), ([[4, 4, 20, 10]], [4, 4, 20, 10]), ([[4, 4, 24, 4]], [4, 4, 20, 0]), ([[4, 4]], None)],
+)
+def test_coco_s_two_points_are_otherwise_refused(segmentation, box, tmp_path):
+    with pytest.raises(DataError, match=r"annotations\[0\]: its polygon has \d point.*Draw it as a polygon"):
+        coco_shape(tmp_path, segmentation, box)
+
+
+@pytest.mark.parametrize("name", ["_background_", "__background__", "Background", "__ignore__"])
+def test_coco_s_background_is_no_second_class(name, tmp_path):
+    classes, mask = coco_shape(tmp_path, [[4, 4, 24, 4, 24, 14]], name=name)
+    assert (classes, np.unique(mask).tolist()) == (("background", "dent"), [0, 1])

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from tests.data.making import save
-from vision_uq import DataError, VisionUQWarning
+from vision_uq import DataError
 from vision_uq.data.images import read_header, read_image
 
 GREY = np.random.default_rng(0).integers(256, size=(16, 24), dtype=np.uint8)
@@ -40,7 +40,7 @@ def test_photos_are_turned_as_pillow_turns_them(suffix, orientation, tmp_path):
 
 def test_a_range_that_would_be_misread_is_named(tmp_path):
     cv2.imwrite(str(tmp_path / "dark.png"), GREY.astype(np.uint16) * 4)
-    with pytest.warns(VisionUQWarning, match="nearly black"):
+    with pytest.raises(DataError, match=r"window=\[0,1023\] for 10 bits"):
         read_image(tmp_path / "dark.png")
     cv2.imwrite(str(tmp_path / "kelvin.tif"), GREY.astype(np.float32))
     with pytest.raises(DataError, match="no known range"):

@@ -34,8 +34,13 @@ def test_a_two_class_mask_gives_the_same_labels_in_every_mode(mode, classes, tmp
 
 def test_modes_can_be_mixed_in_one_folder(tmp_path):
     pairs(tmp_path, [MODES[mode] for mode in ("0/1", "L", "1", "RGB", "RGBA", "palette")])
-    with pytest.warns(VisionUQWarning, match="255 is read as the foreground"):
-        assert masks(tmp_path) == [TWO.tolist()] * 6
+    with pytest.raises(DataError, match=r"data.binary=true.*data.ignore_index=255"):
+        masks(tmp_path)
+    assert masks(tmp_path, binary=True) == [TWO.tolist()] * 6
+
+
+def test_one_bit_masks_mix_with_those_of_0_and_255(tmp_path):
+    assert masks(pairs(tmp_path, [MODES["1"], MODES["L"]])) == [TWO.tolist()] * 2
 
 
 def test_255_is_void_beside_1_or_on_request(tmp_path):
@@ -156,7 +161,7 @@ def test_a_mask_agrees_with_its_turned_photo(orientation, mask_is, tmp_path):
     (sample,) = open_dataset(tmp_path, labels_on=mask_is if ambiguous else None)
     assert sample.mask.tolist() == sample.image[..., 0].tolist() == upright.tolist()
     if ambiguous:
-        with pytest.warns(VisionUQWarning, match="data.labels_on"):
+        with pytest.raises(DataError, match=r"data\.labels_on"):
             masks(tmp_path)
 
 

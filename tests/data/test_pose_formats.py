@@ -1,5 +1,7 @@
 import json
+import re
 import shutil
+import sys
 from itertools import pairwise
 
 import cv2
@@ -37,7 +39,7 @@ def test_a_binary_colmap_model_reads_as_pycolmap_projects(tmp_path):
     (sample,) = open_dataset(tmp_path)
     point = POSE[:3] @ [0.2, -0.1, 2, 1]
     np.testing.assert_allclose(project(sample, point), model.images[3].project_point(point) - 0.5, atol=1e-9)
-    (images.parent / "points3D.bin").unlink()
+    (images.parent / "images.bin").write_bytes((images.parent / "images.bin").read_bytes()[:-9])
     with pytest.raises(DataError, match="damaged or incomplete"):
         open_dataset(tmp_path)
 
@@ -74,8 +76,9 @@ def test_two_formats_in_one_folder_are_named(tmp_path):
     with pytest.raises(DataError, match="colmap or nerfstudio"):
         open_dataset(tmp_path)
     making.seven_scenes(tmp_path)
-    with pytest.warns(VisionUQWarning, match="colmap or nerfstudio. It is read as seven_scenes"):
-        assert open_dataset(tmp_path).format == "seven_scenes"
+    with pytest.raises(DataError, match="seven_scenes or colmap or nerfstudio"):
+        open_dataset(tmp_path)
+    assert open_dataset(tmp_path, format="seven_scenes").format == "seven_scenes"
 
 
 def test_the_folder_above_a_data_set_points_to_it(tmp_path):
@@ -207,3 +210,99 @@ def test_a_table_may_give_distortion_and_units(tmp_path):
     write(path, f"{header},units\n{row},mm\n")
     with pytest.raises(DataError, match="line 2, column units"):
         open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_colmap_s_poses_come_from_its_rigs_and_frames_as_pycolmap_reads_them(binary, tmp_path, monkeypatch):
+    options = pycolmap.SyntheticDatasetOptions(num_rigs=2, num_cameras_per_rig=2, num_frames_per_rig=2, num_points3D=5)
+    model = pycolmap.synthesize_dataset(options)
+    folder, suffix = tmp_path / "sparse/0", ".bin" if binary else ".txt"
+    folder.mkdir(parents=True)
+    write_model = model.write_binary if binary else model.write_text
+    write_model(folder)
+    stale = (folder / f"images{suffix}").read_bytes()
+    model.transform(pycolmap.Sim3d(2.0, pycolmap.Rotation3d(making.ROTATION.as_quat()), making.CENTRE))
+    write_model(folder)
+    (folder / f"images{suffix}").write_bytes(stale)
+    images = sorted(pycolmap.Reconstruction(folder).images.values(), key=lambda image: image.name)
+    for image in images:
+        photo(tmp_path / "images" / image.name)
+    monkeypatch.setitem(sys.modules, "pycolmap", None)  # importing it now fails
+    expected = [image.cam_from_world().inverse().matrix() for image in images]
+    np.testing.assert_allclose(open_dataset(tmp_path, None).poses[:, :3], expected, atol=1e-9)
+
+
+def test_an_image_that_colmap_s_frames_lack_is_refused(tmp_path):
+    folder = making.colmap(tmp_path).parent
+    write(folder / "rigs.txt", "1 1 CAMERA 7\n")
+    write(folder / "frames.txt", "1 1 1 0 0 0 0 0 0 1 CAMERA 7 4\n")
+    with pytest.raises(DataError, match=r"images.txt, line 2: frames.txt does not list this image"):
+        open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("start", "photo_ticks", "pose_ticks"),
+    [
+        (1_700_000_000, 1, 10**9),
+        (1_700_000_000, 10**9, 10**9),
+        (1_700_000_000, 10**6, 1),
+        (1_700_000_000, 10**3, 10**9),
+        (2, 10**9, 10**9),
+        (5000, 1, 10**9),
+    ],
+)
+def test_tum_s_times_are_matched_in_any_unit(start, photo_ticks, pose_ticks, tmp_path):
+    for n in range(4):
+        photo(tmp_path / f"rgb/{n}.png")
+    write(tmp_path / "rgb.txt", "".join(f"{(start + n / 10) * photo_ticks:f} rgb/{n}.png\n" for n in range(4)))
+    # The last pose is 0.03 s late.
+    times = [(start + n / 10 + late) * pose_ticks for n, late in enumerate([0.002, -0.002, 0.015, 0.03])]
+    write(tmp_path / "groundtruth.txt", "".join(f"{time:f} {n} 0 0 0 0 0 1\n" for n, time in enumerate(times)))
+    with pytest.warns(VisionUQWarning, match="1 frame.* with no pose"):
+        assert open_dataset(tmp_path, None).poses[:, 0, 3].tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("make", [making.seven_scenes, making.posenet_list])
+@pytest.mark.parametrize(("shape", "focal"), [((480, 640), 525), ((240, 320), None), ((720, 1280), None)])
+def test_only_photos_of_7_scenes_size_get_its_focal_length(make, shape, focal, tmp_path):
+    listing = make(tmp_path)
+    write(listing, listing.read_text().replace("/a.png", "/frame-000000.color.png"))
+    making.save(tmp_path / "seq-01/frame-000000.color.png", np.zeros(shape))
+    camera = open_dataset(tmp_path)[0].camera
+    assert (camera and camera.fx) == focal
+
+
+def test_a_sequence_may_state_its_camera(tmp_path):
+    write(making.seven_scenes(tmp_path).with_name("camera.txt"), "8 6 10 11 4 2\n0.1 0.02 0.03 0.04\n")
+    assert open_dataset(tmp_path)[0].camera == CAMERA
+
+
+@pytest.mark.parametrize("make", [make for make in POSE_FORMATS if make is not making.nerfstudio])
+def test_the_unicode_minus_is_a_minus(make, tmp_path):
+    path = make(tmp_path)
+    write(path, re.sub(r"(?<=[ ,])-(?=\d+\.)|^-", "\N{MINUS SIGN}", path.read_text(), flags=re.MULTILINE))
+    np.testing.assert_allclose(open_dataset(tmp_path)[0].camera_to_world, POSE, atol=1e-12)
+
+
+def test_what_may_be_a_wrong_pose_or_camera_is_refused(tmp_path):
+    table = making.csv(tmp_path)
+    with pytest.raises(DataError, match=r"is 8x6, but its intrinsics are for 16x9.*data.camera"):
+        open_dataset(tmp_path, camera=Camera.centred(16, 9, 10))
+    header, row = table.read_text().splitlines()
+    write(table, f"{header}\n{row}\n{row}\n")
+    assert len(open_dataset(tmp_path, None)) == 1
+    write(table, f"{header}\n{row}\n{row.replace('1.5', '1.6')}\n")
+    with pytest.raises(DataError, match=r"line 2 and .*line 3 label one photo differently"):
+        open_dataset(tmp_path)
+    write(table, f"{header.replace('x,y,z', 'tx,ty,tz')}\n{row}\n")
+    with pytest.raises(DataError, match="call the columns x, y and z"):
+        open_dataset(tmp_path)
+
+
+def test_names_hold_no_folder_above_the_data(tmp_path):
+    listed = [tmp_path / "data/images/a.png", "C:\\Users\\private\\images\\b.png", tmp_path / "private/c.png"]
+    for path in (listed[0], tmp_path / "data/images/b.png", listed[2]):
+        photo(path)
+    write(tmp_path / "data/poses.csv", "image,x,y,z,qw,qx,qy,qz\n" + "".join(f"{x},0,0,0,1,0,0,0\n" for x in listed))
+    names = " ".join(sorted(frame.name for frame in open_dataset(tmp_path / "data", None).frames))
+    assert re.fullmatch("[0-9a-f]{8}/c images/a images/b", names)

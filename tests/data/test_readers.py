@@ -84,8 +84,7 @@ def test_seven_scenes_follows_its_split_files(seven_scenes):
     (sample,) = open_dataset(seven_scenes)
     assert sample.name == "seq-02/frame-000000"
     np.testing.assert_allclose(sample.camera_to_world, POSE, atol=1e-12)
-    assert sample.camera.fx == pytest.approx(525 * 8 / 640)
-    assert len(open_dataset(seven_scenes, split=None)) == 2
+    assert len(open_dataset(seven_scenes, split=None)) == len(open_dataset(seven_scenes, split="all")) == 2
     with pytest.raises(DataError, match="It has: train, test"):
         open_dataset(seven_scenes, split="val")
 

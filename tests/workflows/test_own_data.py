@@ -110,7 +110,7 @@ def test_unscaled_poses_at_one_height_train_and_report_no_metres(street, tmp_pat
     ]
     write(root / "transforms.json", json.dumps({"camera_angle_x": 1.1, "frames": frames}))
     path = vision_uq.train("street_pose", root, tmp_path / "out", [*QUICK, "train.steps=5"])
-    metrics = vision_uq.evaluate(shutil.move(path, tmp_path / "alone.safetensors"))
+    metrics = vision_uq.evaluate(shutil.move(path, tmp_path / "alone.safetensors"), data=root)
     assert (metrics["frames"], metrics["median_position_m"]) == (5, None)
     assert metrics["median_position_scene_units"] > 0
 
@@ -140,3 +140,18 @@ def test_inspect_names_each_bad_line_of_a_pose_file(tmp_path, capsys):
     shown = capsys.readouterr().out
     assert "line 3: expected 12 cells" in shown
     assert "line 4: the quaternion" in shown
+
+
+def test_training_masks_of_a_single_class_are_refused(tmp_path):
+    making.photo(tmp_path / "data/train/good/0.png"), making.photo(tmp_path / "data/train/good/1.png")
+    making.photo(tmp_path / "data/test/dent/0.png"), save(tmp_path / "data/ground_truth/dent/0_mask.png", LABELS == 1)
+    with pytest.raises(DataError, match=r"hold only background.*into the training split"):
+        vision_uq.train("street", tmp_path / "data", tmp_path / "out")
+
+
+def test_evaluation_reads_the_masks_that_training_chose_and_merged(tmp_path):
+    root = pairs(pairs(tmp_path / "data", [LABELS] * 6, labels="objects"), [np.ones((6, 8))] * 6, labels="mask")
+    path = vision_uq.train(
+        "street", root, tmp_path, [*SHORT, "train.steps=2", "data.masks=objects", "data.binary=true"]
+    )
+    assert np.sum(vision_uq.evaluate(path, split="all", samples=2)["confusion"], axis=1).tolist() == [6 * 16, 6 * 32]

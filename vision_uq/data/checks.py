@@ -16,9 +16,6 @@ from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.settings.data import DataSettings
 
-# Rounding a resized photo's sides changes its shape by less than this.
-SHAPE_TOLERANCE = 0.02
-
 
 @dataclass
 class Findings:
@@ -32,20 +29,31 @@ class Findings:
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     pixels: dict[str, np.ndarray] = field(default_factory=dict)
 
+    def require_two_classes(self, data: Dataset) -> None:
+        """It is an error if the training masks hold a single class, since a model would then answer nothing else."""
+        counts = self.pixels.get("train")
+        if counts is not None and np.count_nonzero(counts[:-1]) < 2:
+            raise DataError(
+                f"The training masks of {data.root} hold only {data.classes[counts[:-1].argmax()]}, so there is "
+                "nothing to tell it from. Move some photos of the other classes into the training split."
+            )
 
-def read_data(source: DataSettings, problems: Problems, by_number: bool = True) -> Dataset:
+
+def read_data(source: DataSettings, problems: Problems) -> Dataset:
     """The folder's frames, as the settings ask for them. Faults of single frames go into `problems`."""
     if source.root is None:
         raise ConfigError("Say where the data is, with data.root=DIR.")
     classes = tuple(source.classes) if source.classes else None
-    reading = Reading(Path(source.root).expanduser(), classes, source.ignore_index, problems, by_number)
+    reading = Reading(
+        Path(source.root).expanduser(), classes, source.ignore_index, problems, source.masks, source.binary
+    )
     intensity = IntensityMapping.checked(source.window, source.bands)
     return read_folder(reading, source.format, source.parsed_camera(), source.labels_on, intensity)
 
 
 def check_frames(data: Dataset, problems: Problems) -> Findings:
-    findings, misshapen = Findings(), []
-    for frame, found in zip(data.frames, read_ahead(_Looks(data), "Checking the frames"), strict=True):
+    findings = Findings()
+    for frame, found in zip(data.frames, read_ahead(_FrameFacts(data), "Checking the frames"), strict=True):
         if isinstance(found, DataError):
             problems.errors.append(str(found))
             continue
@@ -54,10 +62,6 @@ def check_frames(data: Dataset, problems: Problems) -> Findings:
         findings.sizes[width, height] += 1
         if counts is not None:
             findings.pixels[frame.split] = findings.pixels.get(frame.split, 0) + counts
-        if (camera := frame.camera) and abs(camera.width * height / (camera.height * width) - 1) > SHAPE_TOLERANCE:
-            misshapen.append(f"{frame.image_path} is {width}x{height}, and its camera {camera.width}x{camera.height}")
-    if misshapen:
-        warn(f"{len(misshapen)} photo(s) have another shape than their intrinsics. Were they cropped? {misshapen[0]}.")
     if "train" in findings.pixels:
         counts = findings.pixels["train"]
         if absent := [
@@ -79,7 +83,7 @@ def report_duplicates(digests: Mapping[Frame, str]) -> None:
         )
 
 
-class _Looks:
+class _FrameFacts:
     """Each frame's (width, height), pixel counts and digest, or why it cannot be read."""
 
     def __init__(self, data: Dataset) -> None:

@@ -1,13 +1,13 @@
 """A data set: a list of frames on disk, read one sample at a time."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
-from vision_uq.data.images import read_header, read_image
+from vision_uq.data.images import read_header, read_image, upright_size
 from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.masks import VOID, MaskCoding, MaskPixels
 from vision_uq.data.orientation import UPRIGHT, made_on_stored, turn_upright
@@ -15,10 +15,19 @@ from vision_uq.data.shapes import commonest
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import DataError
 
-SEGMENTATION, RELOCALISATION = "segmentation", "relocalisation"
+SEGMENTATION = "segmentation"
+RELOCALISATION = "relocalisation"
 SPLITS = ("train", "val", "test")
 # The split of a frame whose data set gives none.
 UNSPLIT = ""
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    """`tag` is what the file's path says besides its photo's name, such as the class that it marks."""
+
+    path: Path
+    tag: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +37,8 @@ class Frame:
     name: str
     split: str
     image_path: Path
-    mask_path: Path | None = None
+    # The mask is these files, merged. With none, it is all background.
+    masks: tuple[MaskFile, ...] | Any = ()
     camera_to_world: np.ndarray | None = None
     run: str = ""
     # Focal length as a share of the image's longer side, so that it holds for resized copies of the data.
@@ -39,6 +49,11 @@ class Frame:
     draw_mask: Callable[[], np.ndarray] | None = None
     # The file and line that list the frame, for messages.
     source: str = ""
+
+    @property
+    def mask_path(self) -> Path | None:
+        """The first of the mask's files."""
+        return self.masks[0].path if self.masks else None
 
     def camera_at(self, width: int, height: int) -> Camera | None:
         """The intrinsics for the photo at this size, where they are known."""
@@ -80,10 +95,15 @@ class Dataset(Sequence[Sample]):
     ignore_index: int = VOID
     units: str = "metres"
     coding: MaskCoding = field(default_factory=MaskCoding)
+    # The masks' palettes disagree, so their colours are the labels.
+    expand_palettes: bool = False
+    # Where each mask file marks one class, that class's index, by the file's tag.
+    tag_classes: Mapping[str, int] = field(default_factory=dict)
     # Which way up the labels of photos with an EXIF orientation are, where their shape does not tell.
     labels_on: str | None = None
-    # The data gave no splits, so they were made; it gave no class names, so those were.
+    # The data gave no splits, so they were made.
     made_splits: bool = False
+    # The data gave no class names, so they were made.
     made_classes: bool = False
     # The values of deep photos that become black and white.
     window: tuple[float, float] | None = None
@@ -114,17 +134,13 @@ class Dataset(Sequence[Sample]):
     def with_intensity(self, intensity: IntensityMapping) -> "Dataset":
         return replace(self, window=intensity.window, bands=intensity.bands)
 
-    def with_tones(self, intensity: IntensityMapping) -> "Dataset":
-        return self.with_intensity(intensity)
-
     def photo(self, frame: Frame) -> np.ndarray:
         """RGB uint8 (H, W, 3), without the label."""
         return read_image(frame.image_path, self.intensity)
 
     def photo_size(self, frame: Frame) -> tuple[int, int]:
         """The upright photo's (width, height), from its header."""
-        size, turn = read_header(frame.image_path)
-        return size[::-1] if turn > 4 else size
+        return upright_size(frame.image_path)
 
     def typical(self) -> Sample:
         """The first sample of the commonest shape and camera. No other photo is decoded."""
@@ -154,21 +170,31 @@ class Dataset(Sequence[Sample]):
         return np.r_[counts, mask.size - counts.sum()]
 
     def _read_mask(self, frame: Frame, image: np.ndarray) -> np.ndarray:
-        path = frame.mask_path or f"of {frame.source}"
-        if frame.mask_path:
-            mask = self.coding(MaskPixels.read(frame.mask_path))
-        else:
-            assert frame.draw_mask
-            mask = frame.draw_mask()
+        if frame.draw_mask:
+            return self._checked_mask(self._upright(frame.draw_mask(), frame), image, f"of {frame.source}")
+        layers = [self._read_layer(file, frame, image) for file in frame.masks]
+        if len(layers) == 1:
+            return layers[0]
+        merged = np.zeros(image.shape[:2], np.result_type(np.uint8, *layers))
+        # Small regions lie over large ones.
+        for layer in sorted(layers, key=np.count_nonzero, reverse=True):
+            merged = np.where(layer == 0, merged, layer)
+        return merged
+
+    def _read_layer(self, file: MaskFile, frame: Frame, image: np.ndarray) -> np.ndarray:
+        mask = self.coding(MaskPixels.read(file.path, self.expand_palettes))
+        if self.tag_classes:
+            mask = np.where(mask == 1, np.uint8(self.tag_classes[file.tag]), mask)
+        return self._checked_mask(self._upright(mask, frame, file.path), image, file.path)
+
+    def _upright(self, mask: np.ndarray, frame: Frame, path: Path | None = None) -> np.ndarray:
+        """The mask turned like its photo, unless it was made on the upright photo or has its own EXIF tag."""
         stored_size, turn = read_header(frame.image_path)
-        turned_itself = turn != UPRIGHT and frame.mask_path and read_header(frame.mask_path)[1] != UPRIGHT
-        if (
-            turn != UPRIGHT
-            and not turned_itself
-            and made_on_stored(mask.shape[::-1], stored_size, turn, self.labels_on)
-        ):
-            mask = np.ascontiguousarray(turn_upright(mask, turn))
-        return self._checked_mask(mask, image, path)
+        if turn == UPRIGHT or (path and path.suffix.lower() != ".npy" and read_header(path)[1] != UPRIGHT):
+            return mask
+        if made_on_stored(frame.image_path, mask.shape[::-1], stored_size, turn, self.labels_on):
+            return np.ascontiguousarray(turn_upright(mask, turn))
+        return mask
 
     def _checked_mask(self, mask: np.ndarray, image: np.ndarray, path: object) -> np.ndarray:
         if mask.shape != image.shape[:2]:
@@ -179,6 +205,6 @@ class Dataset(Sequence[Sample]):
             raise DataError(
                 f"The mask {path} holds the value {stray[0]}, but the classes are 0-{len(self.classes) - 1} and void "
                 f"is {self.ignore_index}. List the classes in classes.txt, as 'VALUE NAME' if values have gaps, or set "
-                "data.ignore_index."
+                "data.ignore_index. If each object has its own number, set data.binary=true."
             )
         return mask.astype(np.uint8, copy=False) if 0 <= self.ignore_index <= VOID else mask

@@ -28,6 +28,8 @@ IMAGE_SUFFIXES = JPEG_SUFFIXES | {
 AS_STORED = IntensityMapping()
 # Pillow's names of the formats that OpenCV decodes, which is faster and keeps 16 bits of colour.
 _BY_OPENCV = ("BMP", "JPEG", "JPEG2000", "MPO", "PNG", "PPM", "WEBP")
+# A PNG starts with its signature and its IHDR chunk, which gives the bits a channel in this byte.
+_PNG_BIT_DEPTH_AT = 24
 _LITTER = ("__macosx", "@eadir", "thumbs.db", "desktop.ini")
 _BY_NUMBER = natsort_keygen(alg=ns.FLOAT | ns.NOEXP)
 
@@ -59,11 +61,19 @@ def image_tree(folder: Path, suffixes: frozenset[str] | None = IMAGE_SUFFIXES) -
             yield from image_tree(inner, suffixes)
 
 
+def holds_images(folder: Path, suffixes: frozenset[str] = IMAGE_SUFFIXES) -> bool:
+    return any(image_tree(folder, suffixes))
+
+
 def describe_files(paths: Sequence[Path]) -> str:
     """Such as `3 file(s) (2 .dcm, 1 .txt), such as a/b.dcm`."""
+    return f"{len(paths)} file(s) ({count_suffixes(paths)}), such as {min(paths, key=is_stray)}"
+
+
+def count_suffixes(paths: Sequence[Path]) -> str:
+    """Such as `2 .dcm, 1 .txt`."""
     kinds = Counter("hidden" if is_stray(path) else path.suffix.lower() or "without a suffix" for path in paths)
-    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(8))
-    return f"{len(paths)} file(s) ({counts}), such as {min(paths, key=is_stray)}"
+    return ", ".join(f"{count} {kind}" for kind, count in kinds.most_common(8))
 
 
 @contextmanager
@@ -102,41 +112,43 @@ def read_header(path: Path) -> tuple[tuple[int, int], int]:
         return file.size, orientation(file)
 
 
+def upright_size(path: Path) -> tuple[int, int]:
+    """A photo's (width, height) once its EXIF tag has turned it."""
+    size, turn = read_header(path)
+    return size[::-1] if turn > 4 else size
+
+
 def is_deep(path: Path, kind: str = "image") -> bool:
-    """Whether a file's header gives it more than 8 bits a channel."""
+    """Whether a file has more than 8 bits a channel."""
     if is_tiff(path, kind):
         with opened_tiff(path, kind) as tiff:
             return tiff.is_deep
     with opened(path, kind) as file:
-        if file.format == "JPEG2000":
+        if file.format == "PNG":
+            with path.open("rb") as content:
+                return content.read(_PNG_BIT_DEPTH_AT + 1)[-1] > 8
+        # Pillow has no mode for 16 bits of colour, so only decoding tells.
+        if file.format in ("JPEG2000", "PPM"):
             return read_pixels(path).dtype != np.uint8
-        # Pillow has no mode for 16 bits of colour. They show in what it tells its decoder.
-        told = file.tile[0][3] if file.format in ("PNG", "PPM") and file.tile else ""  # type: ignore[attr-defined]
-        most = told[-1] if isinstance(told, tuple) and isinstance(told[-1], int) else 0
-        return file.mode.startswith(("I", "F")) or ";16" in str(told) or most > 255
-
-
-def refuse_stack(path: Path, kind: str) -> None:
-    """It is an error if the file is a TIFF of several pages, of which Pillow would give only the first."""
-    if is_tiff(path, kind):
-        with opened_tiff(path, kind) as tiff:
-            tiff.refuse_stack()
+        return file.mode.startswith(("I", "F"))
 
 
 def read_image(path: Path, intensity: IntensityMapping = AS_STORED) -> np.ndarray:
     """RGB uint8 (H, W, 3), turned upright by its EXIF tag. Transparency is dropped."""
-    return intensity(
-        read_pixels(path, bool(intensity.bands), not intensity.window), f"The image {path}", str(path.parent)
-    )
+    pixels = read_pixels(path, all_bands=bool(intensity.bands), packed_as_bytes=not intensity.window)
+    return intensity(pixels, f"The image {path}")
 
 
-def read_pixels(path: Path, all_bands: bool = False, as_16_bits: bool = False) -> np.ndarray:
-    """Upright (H, W) or (H, W, C), in the file's own number type. Alpha is dropped, unless `all_bands` are wanted."""
+def read_pixels(path: Path, all_bands: bool = False, packed_as_bytes: bool = False) -> np.ndarray:
+    """Upright (H, W) or (H, W, C), in the file's own number type. Alpha is dropped, unless `all_bands` are wanted.
+
+    With `packed_as_bytes`, a TIFF that states a depth of 10, 12 or 14 bits gives their top 8.
+    """
     if is_tiff(path):
         with opened_tiff(path) as tiff:
             tiff.refuse_stack(pages_are_bands=all_bands)
             if tiff.holds_values:
-                return turn_upright(tiff.brightness(all_bands, as_16_bits), tiff.orientation)
+                return turn_upright(tiff.brightness(all_bands, packed_as_bytes), tiff.orientation)
             return _decode(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH)  # OpenCV always turns a TIFF itself
     with opened(path) as file:
         turn = orientation(file)

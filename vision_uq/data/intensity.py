@@ -6,20 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.errors import ConfigError, DataError
 
 # The share of values at each end that may be hot or dead pixels.
 OUTLIER_SHARE = 0.001
 VALUES_A_PHOTO = 100_000
-_WINDOW_CURE = "data.window=[LOW,HIGH], predict's window=, or the model's set_window"
+# A 16-bit photo whose values stay under this, or within half as many of each other, is from a camera of fewer bits.
+LEAST_16_BIT_PEAK = 2**14
+_WHERE_TO_GIVE = "as data.window, as predict's window, or to the model's set_window"
 
 
 @dataclass(frozen=True)
 class IntensityMapping:
     """`window` holds the values of 16-bit and float photos that become black and white. 8-bit photos stay as they are.
 
-    Without one, 16 bits keep their top 8, and floats must lie in [0, 1]. `bands` are the one or three channels to use,
-    counted from 0.
+    Without one, a photo must show that it spans 16 bits, or hold floats in [0, 1]. `bands` are the one or three
+    channels to use, counted from 0.
     """
 
     window: tuple[float, float] | None = None
@@ -37,9 +39,9 @@ class IntensityMapping:
             None if bands is None else tuple(map(int, bands)),
         )
 
-    def __call__(self, pixels: np.ndarray, what: str = "The image", place: str = "memory") -> np.ndarray:
-        """RGB uint8 (H, W, 3), from (H, W) or (H, W, C). Errors name `what` it is, and warnings its `place`."""
-        pixels = self._as_bytes(self.chosen(pixels, what), what, place)
+    def __call__(self, pixels: np.ndarray, what: str = "The image") -> np.ndarray:
+        """RGB uint8 (H, W, 3), from (H, W) or (H, W, C). Errors name `what` it is."""
+        pixels = self._as_bytes(self.chosen(pixels, what), what)
         return np.ascontiguousarray(pixels if pixels.shape[2] == 3 else pixels.repeat(3, axis=2))
 
     def chosen(self, pixels: np.ndarray, what: str) -> np.ndarray:
@@ -58,34 +60,52 @@ class IntensityMapping:
             )
         return pixels[..., list(self.bands)] if self.bands else pixels
 
-    def _as_bytes(self, pixels: np.ndarray, what: str, place: str) -> np.ndarray:
+    def _as_bytes(self, pixels: np.ndarray, what: str) -> np.ndarray:
         if pixels.dtype == np.uint8:
             return pixels
         if self.window:
-            return _through(self.window, pixels, place)
+            return _through(self.window, pixels, what)
         if pixels.dtype == np.uint16:
-            if 0 < pixels.max() < 2**12 or 0 < np.ptp(pixels) < 2**11:
-                look = "nearly black" if pixels.max() < 2**12 else "nearly flat"
-                warn(
-                    f"16-bit photos in {place} keep their top 8 bits, and so are {look}. Give a window: {_WINDOW_CURE}."
-                )
+            _check_spans_16_bits(pixels, what)
             return (pixels >> 8).astype(np.uint8)
         if pixels.dtype.kind == "f" and 0 <= (known := np.nan_to_num(pixels)).min() <= known.max() <= 1:
             return (255 * known).round().astype(np.uint8)
-        raise DataError(f"{what} holds {pixels.dtype} of no known range. Give a window: {_WINDOW_CURE}.")
+        raise DataError(f"{what} holds {pixels.dtype} of no known range. Give its window=[LOW,HIGH], {_WHERE_TO_GIVE}.")
 
 
-def _through(window: tuple[float, float], pixels: np.ndarray, place: str) -> np.ndarray:
+def _check_spans_16_bits(pixels: np.ndarray, what: str) -> None:
+    """A PNG does not say that its camera had 12 or 14 bits. Its top 8 would then be nearly black, or nearly flat."""
+    if not (_some_values(pixels) % 257).any():  # 8 bits, which were widened to 16
+        return
+    low, high = find_window([pixels]) or (0, 0)
+    if high < LEAST_16_BIT_PEAK:
+        bits = next(bits for bits in (8, 10, 12, 14) if high < 2**bits)
+        guess = f"window=[0,{2**bits - 1}] for {bits} bits"
+    elif high - low < LEAST_16_BIT_PEAK / 2:
+        guess = f"window=[{low:g},{high:g}]"
+    else:
+        return
+    raise DataError(
+        f"{what} holds 16-bit values from only {low:g} to {high:g}, and the model has no window for such photos. Give "
+        f"the camera's range, such as {guess} or window=[0,65535] for all 16, {_WHERE_TO_GIVE}."
+    )
+
+
+def _through(window: tuple[float, float], pixels: np.ndarray, what: str) -> np.ndarray:
     """Each byte stands for a 256th of the window, so that (0, 65535) gives the top 8 bits. NaN is black."""
-    (low, high), result = window, np.empty(pixels.shape, np.uint8)
+    low, high = window
+    result = np.empty(pixels.shape, np.uint8)
     for top in range(0, len(pixels), 256):  # float64 is too large to hold for a whole photo
         rows = np.nan_to_num(pixels[top : top + 256].astype(np.float64), nan=low).clip(low, high)
         result[top : top + 256] = ((rows - low) * 256 / (high - low)).clip(max=255)
     values = _some_values(pixels)
-    if values.size and (((values < low) | (values > high)).mean() > 0.9 or 0 < np.ptp(values) < (high - low) / 128):
-        warn(
-            f"Some photos in {place} have almost no contrast in the window from {low:g} to {high:g}. If they are from "
-            f"another camera or in other units, give theirs: {_WINDOW_CURE}."
+    # A photo of one or two values is blank in any window, and saturated pixels are white in any.
+    is_washed_out = values.size and ((values > high) & (values < values.max())).mean() > 0.9
+    is_erased = not ((result > 0) & (result < 255)).any() and len(np.unique(values)) > 2
+    if is_washed_out or is_erased:
+        raise DataError(
+            f"{what} holds values from {values.min():g} to {values.max():g}, of which the window from {low:g} to "
+            f"{high:g} shows almost none. Remove it if it is blank, or give its window=[LOW,HIGH], {_WHERE_TO_GIVE}."
         )
     return result
 

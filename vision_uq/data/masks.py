@@ -1,19 +1,24 @@
 """From a mask file's pixels to class indices."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 from PIL import ImageOps
 
 from vision_uq.data.blending import are_blends, nearest_shades, pack
-from vision_uq.data.images import JPEG_SUFFIXES, is_deep, opened, read_pixels
+from vision_uq.data.images import IMAGE_SUFFIXES, JPEG_SUFFIXES, is_deep, opened, read_pixels
 from vision_uq.data.orientation import turn_upright
 from vision_uq.data.tiff import is_tiff, opened_tiff
 from vision_uq.runtime.errors import DataError, warn
+from vision_uq.runtime.limits import check_size
+from vision_uq.runtime.progress import track
 
 VOID = 255
+MASK_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 # A packed colour is 0xRRGGBB, so a grey level times this is its colour.
 GREY = 0x010101
 WHITE = 255 * GREY
@@ -32,10 +37,14 @@ class MaskPixels:
     palette: np.ndarray | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "MaskPixels":
+    def read(cls, path: Path, expand_palette: bool = False) -> "MaskPixels":
+        """With `expand_palette`, a mask with a palette is read as if it had been saved in colour."""
         pixels, palette = _read(path)
         if palette is not None:
-            return cls(path, pixels, palette=np.pad(pack(palette), (0, 256 - len(palette))))
+            colours = np.pad(pack(palette), (0, 256 - len(palette)))
+            return cls(path, colours[pixels], in_colour=True) if expand_palette else cls(path, pixels, palette=colours)
+        if pixels.dtype == bool:
+            return cls(path, pixels.astype(np.uint8), palette=np.pad([0, WHITE], (0, 254)))
         if pixels.ndim == 3:
             return cls(path, pack(_without_alpha(pixels, path)), in_colour=True)
         if pixels.dtype.kind == "f":
@@ -63,8 +72,55 @@ class MaskPixels:
         return self.values if self.in_colour else self.values.clip(0, 255).astype(np.int32) * GREY
 
 
+def palettes_disagree(paths: Iterable[Path]) -> bool:
+    """Whether an index has other colours in other masks, or a colour other indices. Then the colours are the labels."""
+    by_palette = {}
+    for path in paths:
+        # A damaged mask is named when its frame is read, and an array has no palette.
+        with suppress(DataError), opened(path, "mask") as file:
+            if file.mode == "P" and file.palette:
+                by_palette[path] = bytes(file.palette.palette)
+    if len({*by_palette.values()}) < 2:
+        return False
+    used: set[tuple[int, int]] = set()
+    for path in track(by_palette, "Comparing the palettes"):
+        with suppress(DataError):
+            pixels = MaskPixels.read(path)
+            indices = np.unique(pixels.values)
+            used.update(zip(indices.tolist(), replace(pixels, values=indices).colours().tolist(), strict=True))
+    return any(len({*column}) < len(used) for column in zip(*used, strict=True))
+
+
+def looks_like_mask(path: Path) -> bool:
+    """Whether a file is made of areas of one value, unlike a photo, an overlay or a depth image."""
+    with suppress(DataError):
+        pixels = MaskPixels.read(path)
+        counts = np.sort(np.unique(pixels.values, return_counts=True)[1])
+        # Blended edges add many rare values.
+        return len(counts) <= 64 or counts[-4:].sum() > 0.8 * counts.sum()
+    return False
+
+
+def _read_array(path: Path) -> np.ndarray:
+    """A NumPy file as (H, W, C). It is mapped, so that its size is known before its values are read."""
+    try:
+        array = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, EOFError, SyntaxError, TokenError) as error:
+        raise DataError(f"The mask {path} is damaged or holds Python objects. Save an array of numbers.") from error
+    array = array[0] if array.ndim == 3 and len(array) == 1 else array
+    if array.ndim not in (2, 3) or array.dtype.kind not in "biuf" or not array.size:
+        raise DataError(f"The mask {path} is {array.shape} of {array.dtype}. Save it as class indices (H, W).")
+    check_size(array.shape[1], array.shape[0], f"The mask {path}")
+    return np.atleast_3d(array)
+
+
 def _read(path: Path) -> tuple[np.ndarray, np.ndarray | None]:
     """Upright values (H, W) or colours (H, W, 3 or 4), and the palette (N, 3) if there is one."""
+    if path.suffix.lower() == ".npy":
+        array = _read_array(path)
+        # Channels of zeros and ones are one-hot classes, and no colours.
+        are_colours = array.shape[2] == 3 and array.dtype == np.uint8 and array.max() != 1
+        return np.array(_as_channels(array, path, are_colours)), None
     if is_tiff(path, "mask"):
         with opened_tiff(path, "mask") as tiff:
             tiff.refuse_stack()
@@ -120,6 +176,16 @@ class TwoLevels(MaskCoding):
 
 
 @dataclass(frozen=True)
+class AnyObject(MaskCoding):
+    """For masks that number their objects: 0 is class 0, `void` is void, and every other value is class 1."""
+
+    void: int | None
+
+    def __call__(self, pixels: MaskPixels) -> np.ndarray:
+        return np.where(pixels.values == self.void, VOID, pixels.values != 0).astype(np.uint8)
+
+
+@dataclass(frozen=True)
 class ByValue(MaskCoding):
     """`table` gives each value's class index, or void."""
 
@@ -171,7 +237,8 @@ class ByNearestShade(MaskCoding):
 
     def __call__(self, pixels: MaskPixels) -> np.ndarray:
         # The last entry is for the blends.
-        return np.array([*self.table.values(), VOID], np.uint8)[nearest_shades(pixels.colours(), list(self.table))]
+        labels = np.array([*self.table.values(), VOID], np.uint8)
+        return labels[nearest_shades(pixels.colours(), list(self.table))]
 
 
 def _if_blended(pixels: MaskPixels, table: Mapping[int, int], stray_share: float) -> np.ndarray | None:

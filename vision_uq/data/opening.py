@@ -36,23 +36,50 @@ def open_dataset(
     labels_on: str | None = None,
     window: Sequence[float] | None = None,
     bands: Sequence[int] | None = None,
+    masks: str | None = None,
+    binary: bool | None = None,
 ) -> Dataset:
-    """The frames of one split (`train`, `val` or `test`) of a folder, or with `split=None` all of them.
+    """Open a folder of photos with masks or with poses. Pixels are read later, a frame at a time.
 
-    `format` is recognised where it is not given. `ignore_index`, `camera` and `classes` replace the data's own void
-    value, intrinsics and class names. `labels_on` says whether the labels of photos with an EXIF orientation were made
-    on the `upright` or the `stored` pixels. Poses come as camera-to-world matrices in OpenCV axes, whatever the
-    format's convention. Data without splits is given repeatable ones, with a warning.
+    Poses come as camera-to-world matrices (4, 4) in OpenCV axes, whatever the format's convention. Data without splits
+    is given repeatable ones, and a warning says so.
 
-    `window` (low, high) gives the values of 16-bit and float photos that become black and white, in place of the range
-    of the training photos. `bands` are the one or three channels to use, counted from 0.
+    Args:
+        root: The data set's folder.
+        split: `train`, `val` or `test`; or `all` or None for every frame.
+        format: The layout, such as `folders`, `coco` or `colmap`. By default it is recognised.
+        ignore_index: The mask value that is void, in place of the format's own.
+        camera: The intrinsics of the photos, in place of the data's own.
+        classes: The classes' names, from that of value 0 on, in place of the data's own.
+        labels_on: Whether the labels of photos with an EXIF orientation were made on the `upright` or the `stored`
+            pixels. It is needed only where their shape does not tell.
+        window: The values (low, high) of 16-bit and float photos that become black and white. The default is the
+            range of the photos outside the test split.
+        bands: The one or three channels to use, counted from 0.
+        masks: The name of the folder that holds the masks, or a pattern such as `*_masks` for one folder a class.
+        binary: True makes all that a mask marks one class, as where each object has its own number. False makes each
+            number a class. By default, masks that could be either are refused.
+
+    Returns:
+        A sequence of samples. Each has a `name`, an RGB uint8 `image` (H, W, 3), and either a `mask` (H, W) of class
+        indices or a `camera_to_world` and, where it is known, a `camera`. The data set has `classes` and `units`.
+
+    Raises:
+        DataError: The folder is in no known layout, is ambiguous, lacks the split, or has a faulty file.
+        ConfigError: An argument is out of range, or does not apply to this data.
+
+    Example:
+        ```python
+        frames = vision_uq.open_dataset("data/parts", "test")
+        print(frames.classes, frames[0].mask.shape)
+        ```
     """
-    reading = Reading(Path(root).expanduser(), tuple(classes) if classes else None, ignore_index)
+    reading = Reading(Path(root).expanduser(), tuple(classes or ()) or None, ignore_index, masks=masks, binary=binary)
     data = read_folder(reading, format, camera, labels_on, IntensityMapping.checked(window, bands))
     reading.problems.raise_first()
     if data.made_splits:
         warn(describe_made_splits(data))
-    return data if split is None else require_split(data, split)
+    return require_split(data, split or "all")
 
 
 def read_folder(
@@ -72,7 +99,8 @@ def read_folder(
 def _with_intensity(data: Dataset, intensity: IntensityMapping) -> Dataset:
     """One window serves all deep photos. The test split has no say in it."""
     # Photos that cannot be read are named when their frames are.
-    ignored, unsure = Problems(), [x for x in data.frames if x.image_path.suffix.lower() not in JPEG_SUFFIXES]
+    ignored = Problems()
+    unsure = [frame for frame in data.frames if frame.image_path.suffix.lower() not in JPEG_SUFFIXES]
     deep = list(filter(None, ignored.each(lambda frame: frame if is_deep(frame.image_path) else None, unsure)))
     if intensity.window:
         if not (deep or ignored.errors):
@@ -89,7 +117,8 @@ def _with_intensity(data: Dataset, intensity: IntensityMapping) -> Dataset:
 
 
 def _read_frames(reading: Reading, format: str | None, camera: Camera | None, labels_on: str | None) -> Dataset:
-    folder, problems = reading.root, reading.problems
+    folder = reading.root
+    problems = reading.problems
     if not folder.is_dir():
         raise DataError(f"There is no data folder at {folder}. Give the folder that holds the data set.")
     if format is not None and format not in READERS:
@@ -97,12 +126,16 @@ def _read_frames(reading: Reading, format: str | None, camera: Camera | None, la
     if labels_on not in (None, *LABELS_ON):
         raise ConfigError(f"data.labels_on is {' or '.join(LABELS_ON)}, not '{labels_on}'.")
     try:
-        data = READERS[format or recognise(folder)].read(reading)
+        data = READERS[format or ("folders" if reading.masks else recognise(folder))].read(reading)
     except DataError as error:
         # An earlier fault is the likelier cause.
         problems.errors.append(str(error))
         problems.raise_first()
         raise
+    if reading.masks and data.format not in ("folders", "camvid_colour"):
+        raise ConfigError(f"data.masks is for photos and masks in folders, and {folder} is read as {data.format}.")
+    if reading.binary and len(data.classes) != 2:
+        raise ConfigError(f"data.binary is for masks in image files, and {folder} is read as {data.format}.")
     # A reconstruction makes its cameras and poses on the same pixels. In a user's own table they may differ.
     certain = bool(labels_on and not data.labels_on)
     data = replace(data, labels_on=labels_on or data.labels_on)
@@ -117,8 +150,8 @@ def _read_frames(reading: Reading, format: str | None, camera: Camera | None, la
     if not frames and not problems.errors:
         reasons = "".join(f" Left out {len(at)} {why}, such as {at[0]}." for why, at in problems.left_out.items())
         raise DataError(f"{folder} holds no frames in the {data.format} layout.{reasons}")
-    _check_repeats(frames, problems)
-    frames = _in_natural_order(frames) if reading.by_number else frames
+    frames = _without_repeats(frames, problems)
+    frames = _in_natural_order(frames)
     if not any(frame.split for frame in frames):
         return make_splits(data.with_frames(frames))
     for frame in (frame for frame in frames if not frame.split):
@@ -132,7 +165,9 @@ def describe_made_splits(data: Dataset) -> str:
 
 
 def require_split(data: Dataset, split: str) -> Dataset:
-    """The frames of one split, which must have some."""
+    """The frames of one split, which must have some, or of `all`."""
+    if split == "all":
+        return data
     if not data.split(split):
         present = ", ".join(name for name in SPLITS if data.split(name))
         raise DataError(f"{data.root} has no '{split}' split. It has: {present}.")
@@ -150,7 +185,7 @@ def _present(frames: Sequence[Frame], problems: Problems) -> list[Frame]:
 
 
 def _in_natural_order(frames: list[Frame]) -> list[Frame]:
-    """frame2 before frame10, within each split that is in alphabetical order. One in another order has its reason."""
+    """Sort frame2 before frame10, in each split that is in alphabetical order. Any other order stays."""
     ordered = []
     for _, members in groupby(frames, lambda frame: frame.split):
         part = list(members)
@@ -160,14 +195,27 @@ def _in_natural_order(frames: list[Frame]) -> list[Frame]:
     return ordered
 
 
-def _check_repeats(frames: list[Frame], problems: Problems) -> None:
+def _without_repeats(frames: list[Frame], problems: Problems) -> list[Frame]:
+    """Keep once a frame that one split lists twice. One that two splits list stays in both, and tests leave it out."""
     first: dict[str, Frame] = {}
-    repeats = [(earlier, frame) for frame in frames if (earlier := first.setdefault(frame.name, frame)) is not frame]
-    for earlier, frame in repeats:
+    kept: dict[tuple[str, str], Frame] = {}
+    for frame in frames:
+        earlier = first.setdefault(frame.name, frame)
         if earlier.image_path != frame.image_path:
             problems.errors.append(f"{earlier.image_path} and {frame.image_path} have one name. Rename one of them.")
-    if shared := [(a, b) for a, b in repeats if a.split != b.split]:
-        a, b = shared[0]
-        warn(f"{len(shared)} frame(s) are in two splits: {a.image_path} is in both {a.split} and {b.split}.")
-    if twice := [frame for earlier, frame in repeats if earlier.split == frame.split]:
-        warn(f"{len(twice)} frame(s) are listed twice, such as at {twice[0].source}.")
+        elif earlier is not frame and not _have_one_label(earlier, frame):
+            problems.errors.append(f"{earlier.source} and {frame.source} label one photo differently. Remove one.")
+        kept.setdefault((frame.split, frame.name), frame)
+    if shared := [frame for frame in kept.values() if first[frame.name] is not frame]:
+        example = shared[0]
+        warn(
+            f"{len(shared)} frame(s) are in two splits: {example.image_path} is in both {first[example.name].split} "
+            f"and {example.split}. Calibration and tests leave out those that trained the model."
+        )
+    return list(kept.values())
+
+
+def _have_one_label(first: Frame, second: Frame) -> bool:
+    if first.camera_to_world is None or second.camera_to_world is None:
+        return (first.masks, first.draw_mask) == (second.masks, second.draw_mask)
+    return np.allclose(first.camera_to_world, second.camera_to_world, rtol=0, atol=1e-6)

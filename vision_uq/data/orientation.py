@@ -1,11 +1,12 @@
 """EXIF orientation. Photos are always turned upright, and labels made on the stored pixels must turn with them."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from vision_uq.geometry.cameras import Camera
-from vision_uq.runtime.errors import warn
+from vision_uq.runtime.errors import DataError
 
 UPRIGHT = 1
 # What `data.labels_on` can be.
@@ -22,15 +23,19 @@ def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 
 def made_on_stored(
-    label_size: tuple[int, int] | None, stored_size: tuple[int, int], orientation: int, labels_on: str | None
+    photo: Path,
+    label_size: tuple[int, int] | None,
+    stored_size: tuple[int, int],
+    orientation: int,
+    labels_on: str | None,
 ) -> bool:
     """Whether a mask or camera of this (width, height) belongs to the stored pixels. Shapes tell, if they differ."""
     if label_size and orientation > 4 and stored_size[0] != stored_size[1]:
         return (label_size[0] > label_size[1]) == (stored_size[0] > stored_size[1])
     if labels_on is None:
-        warn(
-            "Some photos are turned by an EXIF tag, and nothing tells which way up their labels are. They are taken to "
-            "be upright. Say which with data.labels_on=upright or data.labels_on=stored."
+        raise DataError(
+            f"{photo} is turned by an EXIF tag, and nothing tells which way up its label is. If the labelling tool "
+            "showed the photo turned, set data.labels_on=upright. If it did not, set data.labels_on=stored."
         )
     return labels_on == "stored"
 
@@ -39,7 +44,8 @@ def turn_camera(pose: np.ndarray, camera: Camera | None, orientation: int) -> tu
     """The camera-to-world pose (4, 4) and intrinsics of the upright photo, from those of the stored one."""
     for _ in range(QUARTER_TURNS[orientation]):
         # The new x axis is the old -y, and the new y axis the old x.
-        pose, camera = pose[:, [1, 0, 2, 3]] * [-1, 1, 1, 1], camera and _quarter_turn(camera)
+        pose = pose[:, [1, 0, 2, 3]] * [-1, 1, 1, 1]
+        camera = camera and _quarter_turn(camera)
     return pose, camera
 
 
@@ -59,7 +65,8 @@ def camera_for(camera: Camera, size: tuple[int, int], orientation: int = UPRIGHT
         for _ in range(QUARTER_TURNS[orientation]):
             camera = _quarter_turn(camera)
         return camera
-    k, centre = camera.distortion, ((camera.height - 1) / 2, (camera.width - 1) / 2)
+    k = camera.distortion
+    centre = ((camera.height - 1) / 2, (camera.width - 1) / 2)
     radial = (*k[:2], 0.0, 0.0, *k[4:]) if k else ()
     return Camera(camera.height, camera.width, camera.fy, camera.fx, *centre, radial)
 

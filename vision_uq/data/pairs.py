@@ -2,7 +2,9 @@
 
 import os
 import threading
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,11 @@ import torch
 from torch import Tensor
 
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION, Dataset, Frame, Sample
-from vision_uq.data.images import AS_STORED, opened, refuse_stack
+from vision_uq.data.images import AS_STORED
 from vision_uq.data.intensity import IntensityMapping
-from vision_uq.data.masks import VOID
+from vision_uq.data.masks import GREY, VOID, MaskPixels, palettes_disagree
 from vision_uq.data.photos import as_photo, describe
+from vision_uq.data.readers.paths import frame_name
 from vision_uq.data.readers.poses import as_pose, pose_from_matrix, rotation_from_wxyz
 from vision_uq.drawing.colours import Colour
 from vision_uq.runtime.errors import DataError
@@ -24,7 +27,7 @@ IN_MEMORY = "pairs"
 
 
 class _Pairs:
-    """Threads take turns, since a user's sequence may keep a file open."""
+    """A user's pairs, by the names of their frames. Threads take turns, since the sequence may keep a file open."""
 
     def __init__(self, pairs: Any) -> None:
         if isinstance(pairs, str | os.PathLike) or not (hasattr(pairs, "__getitem__") and hasattr(pairs, "__len__")):
@@ -34,16 +37,48 @@ class _Pairs:
             )
         if not len(pairs):
             raise DataError("There are no frames in the sequence.")
-        self._pairs, self._turn, self.names = pairs, threading.Lock(), [f"{n:06d}" for n in range(len(pairs))]
+        self._pairs = pairs
+        self._lock = threading.Lock()
+        self.places = {name: place for place, name in enumerate(self._names())}
 
     def __getitem__(self, name: str) -> tuple[Any, Any]:
-        with self._turn:
-            pair = self._pairs[int(name)]
+        with self._lock:
+            pair = self._pairs[self.places[name]]
         if isinstance(pair, Sample):
             return pair.image, pair.camera_to_world if pair.mask is None else pair.mask
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
-            raise DataError(f"Frame {int(name)} must be a (photo, label) pair, not {describe(pair)}.")
+            raise DataError(f"Frame {self.label(name)} must be a (photo, label) pair, not {describe(pair)}.")
         return pair[0], pair[1]
+
+    def label(self, name: str) -> str:
+        """For messages: the frame's place in the sequence, and its name if it has one of its own."""
+        place = self.places[name]
+        return str(place) if name == f"{place:06d}" else f"{place} ({name})"
+
+    def _names(self) -> list[str]:
+        """The photos' file names, with as many of their folders as tell them apart. Other photos are numbered."""
+        # A torch data set may decode a photo for each item, so the rest is looked at only if the first has a name.
+        named = _own_name(self._pairs[0])
+        paths = [(named and _own_name(self._pairs[place])) or f"{place:06d}" for place in range(len(self._pairs))]
+        parts = [path.split("/") for path in paths]
+        if isinstance(self._pairs[0], Sample):
+            names = paths
+        else:
+            candidates = (["/".join(own[-depth:]) for own in parts] for depth in range(1, max(map(len, parts)) + 1))
+            names = next(names for names in candidates if len({*names}) == len({*paths}))
+        seen = Counter[str]()
+        for place, name in enumerate(names):
+            seen[name.casefold()] += 1
+            if seen[name.casefold()] > 1:
+                names[place] = f"{name}~{seen[name.casefold()]}"
+        return names
+
+
+def _own_name(pair: Any) -> str:
+    if isinstance(pair, Sample):
+        return frame_name(pair.name)
+    is_path = isinstance(pair, tuple | list) and pair and isinstance(pair[0], str | os.PathLike)
+    return frame_name(os.fspath(pair[0])) if is_path else ""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,9 +99,9 @@ class _PairedFrames(Dataset):
         image = any_photo(photo, self.intensity)
         if self.task == RELOCALISATION:
             return Sample(frame.name, image, camera_to_world=frame.camera_to_world)
-        mask = _mask(label, frame.name)
+        mask = _mask(label, self.pairs.label(frame.name))
         mask = mask // VOID if self.black_and_white else mask
-        return Sample(frame.name, image, self._checked_mask(mask, image, f"of frame {int(frame.name)}"))
+        return Sample(frame.name, image, self._checked_mask(mask, image, f"of frame {self.pairs.label(frame.name)}"))
 
 
 def has_labels(frames: Any) -> bool:
@@ -80,9 +115,12 @@ def has_labels(frames: Any) -> bool:
 def masked_frames(pairs: Any, classes: tuple[str, ...], colours: tuple[Colour, ...], void: int = VOID) -> Dataset:
     """A label holds class indices (H, W), and `void` where there is none: an array, a tensor, a PIL image or a path."""
     source = _Pairs(pairs)
-    frames = tuple(Frame(name, "test", Path(name)) for name in source.names)
+    frames = tuple(Frame(name, "test", Path(name)) for name in source.places)
     data = _PairedFrames(Path(), IN_MEMORY, SEGMENTATION, frames, classes, colours, void, pairs=source)
-    masks = (_mask(source[name][1], name) for name in source.names)
+    labels = takewhile(lambda label: isinstance(label, str | os.PathLike), (source[name][1] for name in source.places))
+    if palettes_disagree(map(Path, labels)):
+        raise DataError("The masks' palettes disagree, so their indices are no classes. Use vision_uq.open_dataset.")
+    masks = (_mask(source[name][1], source.label(name)) for name in source.places)
     return replace(data, black_and_white=len(classes) == 2 and all(((x == 0) | (x == VOID)).all() for x in masks))
 
 
@@ -90,8 +128,10 @@ def posed_frames(pairs: Any, units: str) -> Dataset:
     """A label is camera-to-world, in OpenCV axes: a matrix (4, 4), or x y z qw qx qy qz."""
     source = _Pairs(pairs)
     frames = tuple(
-        Frame(name, "test", Path(name), camera_to_world=_pose(source[name][1], f"The pose of frame {int(name)}"))
-        for name in track(source.names, "Reading the poses")
+        Frame(
+            name, "test", Path(name), camera_to_world=_pose(source[name][1], f"The pose of frame {source.label(name)}")
+        )
+        for name in track(source.places, "Reading the poses")
     )
     return _PairedFrames(Path(), IN_MEMORY, RELOCALISATION, frames, units=units, pairs=source)
 
@@ -113,15 +153,16 @@ def _array(label: Any) -> np.ndarray:
 
 def _mask(label: Any, name: str) -> np.ndarray:
     if isinstance(label, str | os.PathLike):
-        refuse_stack(Path(label), "mask")
-        with opened(Path(label), "mask") as file:
-            label = np.asarray(file)
+        pixels = MaskPixels.read(Path(label))
+        if pixels.in_colour and (pixels.values % GREY).any():
+            raise DataError(f"The mask {label} is in colour. For such masks, use vision_uq.open_dataset.")
+        label = pixels.indices()
     mask = _array(label)
     if mask.ndim == 3 and 1 in (mask.shape[0], mask.shape[2]):
         mask = mask[0] if mask.shape[0] == 1 else mask[..., 0]
     if mask.ndim != 2 or mask.dtype.kind not in "biuf" or (mask.dtype.kind == "f" and (mask % 1 != 0).any()):
         raise DataError(
-            f"The mask of frame {int(name)} must hold whole class indices (H, W), and is {describe(mask)}. For masks "
+            f"The mask of frame {name} must hold whole class indices (H, W), and is {describe(mask)}. For masks "
             "in colour, use vision_uq.open_dataset."
         )
     return mask if mask.dtype == np.uint8 else mask.astype(np.int32)

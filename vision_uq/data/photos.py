@@ -18,7 +18,8 @@ ImageSource = str | os.PathLike[str] | np.ndarray | Image.Image
 def as_photo(source: ImageSource, intensity: IntensityMapping = AS_STORED) -> np.ndarray:
     """RGB uint8 (H, W, 3), from a path, a PIL image, or a uint8 array that is RGB or grey (H, W).
 
-    With a window an array may hold other numbers, and with bands other channels. A uint8 RGB array is taken as ready.
+    A uint16 array is read as a 16-bit file would be. With a window an array may hold any numbers, and with bands other
+    channels. A uint8 RGB array is taken as ready.
     """
     if isinstance(source, str | os.PathLike):
         return read_image(Path(source), intensity)
@@ -28,11 +29,12 @@ def as_photo(source: ImageSource, intensity: IntensityMapping = AS_STORED) -> np
         isinstance(source, np.ndarray)
         and source.size
         and source.ndim in (2, 3)
-        and (source.dtype == np.uint8 or (intensity.window and source.dtype.kind in "iuf"))
+        and (source.dtype in (np.uint8, np.uint16) or (intensity.window and source.dtype.kind in "iuf"))
         and (source.shape[2:] in ((), (1,), (3,)) or intensity.bands)
     ):
         raise DataError(
             f"Expected a path, a PIL image, an RGB uint8 array (H, W, 3) or a grey one (H, W), not {describe(source)}."
+            " For other number types, give the model a window with set_window."
         )
     check_size(source.shape[1], source.shape[0], "The image")
     return source if source.dtype == np.uint8 and source.shape[2:] == (3,) else intensity(source)

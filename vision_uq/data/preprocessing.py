@@ -1,6 +1,7 @@
 """From a photo to a network's input, the same way in training and in use."""
 
 import math
+import numbers
 import operator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,7 +16,10 @@ from vision_uq.data.dataset import Sample
 from vision_uq.runtime.devices import to_device
 from vision_uq.runtime.errors import ConfigError
 
-IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
+# The weights of red, green and blue in grey, as in BT.601.
+LUMA = (0.299, 0.587, 0.114)
 
 
 @dataclass(frozen=True)
@@ -23,13 +27,13 @@ class Preprocessing:
     """Scale to `size`, take the central `crop` if there is one (both are height, width), and normalise RGB.
 
     Without a `size`, which only a user's own network may lack, a photo keeps its own. A `tiled` model scales no photo,
-    and sees crops of `size`.
+    and sees crops of `size`. With one `mean` and one `std`, the network gets one channel of grey.
     """
 
     size: tuple[int, int] | None
     crop: tuple[int, int] | None = None
-    mean: tuple[float, float, float] = IMAGENET_MEAN
-    std: tuple[float, float, float] = IMAGENET_STD
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
     tiled: bool = False
 
     def __post_init__(self) -> None:
@@ -37,18 +41,21 @@ class Preprocessing:
             raise ConfigError(f"size is (height, width) in pixels, not {self.size}.")
         if self.crop and not all(inner <= outer for inner, outer in zip(self.crop, self.scaled_size, strict=True)):
             raise ConfigError(f"The crop {self.crop} must fit in {self.size}.")
-        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
-            raise ConfigError("mean and std each hold three numbers, for RGB in [0, 1], and those of std are positive.")
+        if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean) or min(self.std) <= 0:
+            raise ConfigError(
+                "mean and std each hold three numbers for RGB in [0, 1], or one for grey. Those of std are positive."
+            )
 
     @classmethod
     def checked(cls, size: Any, mean: Any, std: Any) -> "Preprocessing":
-        """From a user's lists, arrays or tensors."""
+        """From a user's numbers, lists, arrays or tensors."""
         try:
             sides = None if size is None else tuple(map(operator.index, size))
-            return cls(sides, None, tuple(map(float, mean)), tuple(map(float, std)))  # type: ignore[arg-type]
+            mean, std = (tuple(map(float, [x] if isinstance(x, numbers.Real) else x)) for x in (mean, std))
+            return cls(sides, None, mean, std)  # type: ignore[arg-type]
         except TypeError as error:
             raise ConfigError(
-                "size is (height, width) in whole pixels, and mean and std are three numbers each."
+                "size is (height, width) in whole pixels, and mean and std are one or three numbers each."
             ) from error
 
     @property
@@ -62,21 +69,25 @@ class Preprocessing:
         return self.crop or self.scaled_size
 
     def __call__(self, images: Tensor) -> Tensor:
-        """RGB (B, 3, H, W), as uint8 or as floats in [0, 1], to float32 (B, 3, *input_size)."""
+        """RGB (B, 3, H, W), as uint8 or as floats in [0, 1], to float32 (B, 3 or 1, *input_size)."""
         return self.normalise(self._scale(images)[(..., *self.central_window())])
 
     def central_window(self) -> tuple[slice, slice]:
         """The rows and columns that the crop keeps of a scaled image."""
         if not self.crop:
             return slice(None), slice(None)
-        (height, width), (rows, columns) = self.scaled_size, self.crop
+        height, width = self.scaled_size
+        rows, columns = self.crop
         top, left = (height - rows) // 2, (width - columns) // 2
         return slice(top, top + rows), slice(left, left + columns)
 
     def normalise(self, images: Tensor) -> Tensor:
         """The last step alone, for images (B, 3, *input_size). The result is laid out channels-last."""
-        mean, std = to_device(torch.tensor([self.mean, self.std]).view(2, 3, 1, 1), images.device)
-        return ((unit_range(images) - mean) / std).contiguous(memory_format=torch.channels_last)
+        mean, std = to_device(torch.tensor([self.mean, self.std]).view(2, -1, 1, 1), images.device)
+        images = unit_range(images)
+        if len(self.mean) == 1:
+            images = (images * to_device(torch.tensor(LUMA).view(3, 1, 1), images.device)).sum(1, keepdim=True)
+        return ((images - mean) / std).contiguous(memory_format=torch.channels_last)
 
     def scale_sample(self, sample: Sample) -> Sample:
         """The first step alone: image, mask and camera at `size`."""

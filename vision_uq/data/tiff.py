@@ -17,15 +17,18 @@ from vision_uq.runtime.limits import MOST_PIXELS, check_size
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _NO_DATA = "GDAL_NODATA"
-# tifffile's names for samples and channels; and for pages of which the file says nothing.
-_BAND_AXES, _UNNAMED_AXES = "SC", "QI"
+# tifffile's letters for the axes of samples and channels.
+_BAND_AXES = "SC"
+# Its letters for an axis of pages that the file does not explain.
+_UNNAMED_AXES = "QI"
 
 
 class Tiff:
     """An open file's picture, without its thumbnails and overviews. `size` is (width, height) as stored."""
 
     def __init__(self, file: tifffile.TiffFile, path: Path, kind: str) -> None:
-        self._path, self._what = path, f"The {kind} {path}"
+        self._path = path
+        self._what = f"The {kind} {path}"
         self._series: list[Any] = [x for x in file.series if not (x.keyframe.is_reduced or x.keyframe.is_mask)]
         self._page = page = self._series[0].keyframe
         self._axes = [_axes(series) for series in self._series]
@@ -69,16 +72,17 @@ class Tiff:
         pixels = np.moveaxis(series.asarray(), [self._axes[0].index(axis) for axis in "YX"], [0, 1])
         return pixels.reshape(*self.size[::-1], -1)
 
-    def brightness(self, all_bands: bool, as_16_bits: bool) -> np.ndarray:
+    def brightness(self, all_bands: bool, packed_as_bytes: bool) -> np.ndarray:
         """`values` that rise from black, with NaN for no data. Only `all_bands` keeps a band beside the colours.
 
-        `as_16_bits` moves packed values of 10, 12 or 14 bits to the top of their 16.
+        `packed_as_bytes` keeps the top 8 of 10, 12 or 14 bits.
         """
-        pixels, page = self.values(), self._page
+        pixels = self.values()
+        page = self._page
         if not all_bands and pixels.shape[2] == page.samplesperpixel:
             pixels = self._without_extra(pixels)
-        if as_16_bits and pixels.dtype == np.uint16 and page.bitspersample < 16:
-            pixels = pixels << (16 - page.bitspersample)
+        if packed_as_bytes and pixels.dtype == np.uint16 and page.bitspersample < 16:
+            pixels = (pixels >> (page.bitspersample - 8)).astype(np.uint8)
         if page.photometric == PHOTOMETRIC.MINISWHITE:
             pixels = ~pixels if pixels.dtype.kind in "iu" else -pixels
         # A mark of 0 is black as it is.
@@ -88,7 +92,8 @@ class Tiff:
 
     def _without_extra(self, pixels: np.ndarray) -> np.ndarray:
         is_alpha = any(extra != EXTRASAMPLE.UNSPECIFIED for extra in self._page.extrasamples)
-        is_rgb, count = self._page.photometric == PHOTOMETRIC.RGB, pixels.shape[2]
+        is_rgb = self._page.photometric == PHOTOMETRIC.RGB
+        count = pixels.shape[2]
         if not ((is_rgb and count == 4) or (is_alpha and count in (2, 4))):
             return pixels
         if pixels[..., -1].min() != pixels[..., -1].max():

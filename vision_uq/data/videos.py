@@ -12,6 +12,7 @@ import numpy as np
 
 from vision_uq.data.images import AS_STORED, check_size
 from vision_uq.data.intensity import IntensityMapping
+from vision_uq.data.video_colours import FrameConverter
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.runtime.files import replacing
 
@@ -20,12 +21,14 @@ VIDEO_SUFFIXES = frozenset({
     ".webm", ".wmv",
 })  # fmt: skip
 DEFAULT_RATE = 25.0
-# Some containers only estimate their duration.
+# A container that does not count its frames may only estimate its duration.
 LEAST_SHARE_READ = 0.97
 # Browsers decode no more.
 LONGEST_SIDE = 8192
 _TICK = Fraction(1, 90_000)
+# FFmpeg's number for this colour matrix.
 _BT601 = 6
+_MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 
 class Video:
@@ -35,27 +38,33 @@ class Video:
     """
 
     def __init__(self, path: Path, intensity: IntensityMapping = AS_STORED) -> None:
-        self._path, self._intensity, self.damage = path, intensity, ""
+        self._path = path
+        self._intensity = intensity
+        self.damage = ""
         with self._opened() as (_, stream):
             check_size(stream.codec_context.width, stream.codec_context.height, f"The video {path}")
             self.rate = float(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
             self.length: int | None = stream.frames or None
+            self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
 
     def __iter__(self) -> Iterator[tuple[float, np.ndarray]]:
         """Each frame's time in seconds after the first, which always rises, and its pixels as a player shows them."""
-        start, seconds, matrix, count = 0.0, 0.0, np.eye(2), 0
+        start = seconds = 0.0
+        count = 0
+        convert = FrameConverter(self._pixel_aspect)
         for count, (time, frame) in enumerate(self._decoded(), start=1):
             if count == 1:
-                start, matrix = time or 0.0, _display_matrix(frame)
+                start = time or 0.0
+                matrix = _display_matrix(frame)
             elif time is not None and time - start > seconds:
                 seconds = time - start
             else:  # the clock is missing, or starts again where two recordings were joined
                 seconds += 1 / self.rate
                 start = start if time is None else time - seconds
-            check_size(frame.width, frame.height, f"The video {self._path}")
-            # Thermal and scientific cameras record 16 bits of grey.
-            pixels = frame.to_ndarray(format="gray16le" if frame.format.name.startswith("gray16") else "rgb24")
-            yield seconds, self._intensity(_as_shown(pixels, matrix), f"The video {self._path}", str(self._path))
+            check_size(
+                round(frame.width * max(1.0, float(self._pixel_aspect))), frame.height, f"The video {self._path}"
+            )
+            yield seconds, self._intensity(_as_shown(convert(frame), matrix), f"The video {self._path}")
         if not count:
             raise DataError(f"The video {self._path} holds no frame that can be decoded. Copy or record it again.")
         if self.damage:
@@ -76,17 +85,22 @@ class Video:
             yield container, stream
 
     def _decoded(self) -> Iterator[tuple[float | None, av.VideoFrame]]:
-        self.damage, reached, slots = "", 0.0, deque[float]()
+        self.damage = ""
+        reached = 0.0
+        slots = deque[float]()
         with self._opened() as (container, stream):
-            # AVI has no times of showing. Its frames fill the packets' slots in turn.
+            # AVI stores no presentation times, so each decoded frame gets the time of the next packet in the file.
             is_avi = container.format.name == "avi"
             claimed = float(stream.frames * stream.time_base) if is_avi else (container.duration or 0) / av.time_base
+            missing_packets = stream.frames if "mp4" in container.format.name else 0
+            is_short = "matroska" in container.format.name and _is_shorter_than_stated(self._path)
             for packet in self._packets(container):
                 if packet is not None:
                     # Of any stream, since the duration is that of the longest.
                     reached = max(reached, _end_of(packet))
                     if packet.stream.index != stream.index:
                         continue
+                    missing_packets -= 1
                     if packet.is_corrupt:
                         self.damage = "has frames that are incomplete"
                     if is_avi and packet.dts is not None:
@@ -94,11 +108,15 @@ class Video:
                 try:
                     frames = stream.codec_context.decode(packet)
                 except av.FFmpegError:
-                    self.damage, frames = "has frames that cannot be decoded", []
+                    self.damage = "has frames that cannot be decoded"
+                    continue
                 for frame in frames:
                     time = None if frame.pts is None else float(frame.pts * stream.time_base)
                     yield slots.popleft() if slots else time, frame
-        if 0 < reached < LEAST_SHARE_READ * claimed - 2 / self.rate:
+        # An MP4 that was trimmed without recoding counts frames that it never shows.
+        is_counted = is_avi or missing_packets > 0
+        least = claimed - 0.5 / self.rate if is_counted else LEAST_SHARE_READ * claimed - 2 / self.rate
+        if is_short or 0 < reached < least:
             self.damage = f"is cut: it ends after {reached:.1f} of {claimed:.1f} s"
 
     def _packets(self, container: Any) -> Iterator[Any]:
@@ -108,6 +126,18 @@ class Video:
         except av.FFmpegError:
             self.damage = "cannot be read to its end"
         yield None
+
+
+def _is_shorter_than_stated(path: Path) -> bool:
+    """Whether a Matroska or WebM file ends before its segment does. A live recording states no size."""
+    with path.open("rb") as file:
+        head = file.read(1024)
+    at = head.find(_MATROSKA_SEGMENT) + len(_MATROSKA_SEGMENT)
+    # The size's first set bit gives its length in bytes. All ones mean that it is unknown.
+    length = 9 - int.from_bytes(head[at : at + 1]).bit_length()
+    unknown = 2 ** (7 * length) - 1
+    size = int.from_bytes(head[at : at + length]) & unknown
+    return _MATROSKA_SEGMENT in head and size != unknown and at + length + size > path.stat().st_size
 
 
 def _end_of(packet: Any) -> float:
@@ -124,7 +154,8 @@ def _display_matrix(frame: av.VideoFrame) -> np.ndarray:
 
 def _as_shown(pixels: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     if abs(matrix[0, 1]) > abs(matrix[0, 0]):
-        pixels, matrix = pixels.swapaxes(0, 1), matrix[::-1]
+        pixels = pixels.swapaxes(0, 1)
+        matrix = matrix[::-1]
     return np.ascontiguousarray(pixels[:: -1 if matrix[1, 1] < 0 else 1, :: -1 if matrix[0, 0] < 0 else 1])
 
 
@@ -132,15 +163,19 @@ class VideoWriter:
     """Called with each frame and, if they are not evenly spaced, its time in seconds. All get the first one's size."""
 
     def __init__(self, container: Any, rate: float) -> None:
-        self._container, self._rate, self._count, self._tick = container, rate, 0, -1
+        self._container = container
+        self._rate = rate
+        self._count = 0
+        self._tick = -1
         self._stream: Any = None
 
     def __call__(self, frame: np.ndarray, seconds: float | None = None) -> None:
-        frame = np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # the codec's demand
+        frame = np.pad(frame, [(0, len(frame) % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # H.264 needs even sides
         self._stream = self._stream or self._add_stream(*frame.shape[:2])
         picture = av.VideoFrame.from_ndarray(frame, format="rgb24")
         self._tick = max(self._tick + 1, round((self._count / self._rate if seconds is None else seconds) / _TICK))
-        picture.pts, picture.time_base = self._tick, _TICK
+        picture.pts = self._tick
+        picture.time_base = _TICK
         self._count += 1
         self._write(picture)
 
@@ -158,7 +193,8 @@ class VideoWriter:
         stream = self._container.add_stream("libx264", Fraction(self._rate).limit_denominator(1001), options)
         scale = min(1, LONGEST_SIDE / max(height, width))
         stream.height, stream.width = (2 * max(1, round(side * scale / 2)) for side in (height, width))
-        stream.pix_fmt, stream.time_base, stream.codec_context.time_base = "yuv420p", _TICK, _TICK
+        stream.pix_fmt = "yuv420p"
+        stream.time_base = stream.codec_context.time_base = _TICK
         stream.codec_context.colorspace = _BT601  # as FFmpeg converts; browsers would guess by the size
         return stream
 

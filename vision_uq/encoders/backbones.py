@@ -1,5 +1,6 @@
 """Backbones as named blocks, each from one feature map (B, C, h, w) to the next."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +12,16 @@ from torch import Tensor, nn
 
 from vision_uq.runtime.errors import ConfigError
 
+# The commits of the model hub that these weights were tested at. Other weights come from their main branch.
+REVISIONS = {
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "facebook/dinov2-base": "f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    "facebook/dinov2-with-registers-small": "0d9846e56b43a21fa46d7f3f5070f0506a5795a9",
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "timm/convnext_tiny.fb_in22k": "342f2588bb2ea79d793d0712c9be16ec6ae0149a",
+}
+
 
 @dataclass(frozen=True)
 class Backbone:
@@ -18,7 +29,7 @@ class Backbone:
     channels: dict[str, int]
     strides: dict[str, int]
     # Turns a block's output into a feature map, where it is not one already.
-    as_map: Callable[[Tensor], Tensor] = field(default=lambda x: x)
+    as_map: Callable[[Tensor], Tensor] = field(default_factory=nn.Identity)
     # A block whose map tells strange things from familiar ones better than the last block's does.
     embedded: str | None = None
 
@@ -28,10 +39,11 @@ def downloading(weights: str) -> Iterator[None]:
     """Turn a failure to fetch pretrained weights into a message with the cure."""
     try:
         yield
-    except (OSError, RuntimeError) as error:
+    except Exception as error:  # the hub's HTTP library has errors of its own, and differs between its releases
+        cause = textwrap.shorten(f"{type(error).__name__}: {error}", 160)
         raise ConfigError(
-            f"Could not get the pretrained weights of {weights} ({type(error).__name__}). Connect to the internet "
-            "once, or train from scratch with model.pretrained=false."
+            f"Could not get the pretrained weights of {weights} ({cause}). Connect to the internet once, through a "
+            "proxy that allows the download if you use one, or train from scratch with model.pretrained=false."
         ) from error
 
 
@@ -52,7 +64,8 @@ class FoldingBlock(nn.Sequential):
         if norm.training:
             return super().forward(x)
         gain = norm.weight * torch.rsqrt(norm.running_var + norm.eps)
-        weight, bias = convolution.weight * gain[:, None, None, None], norm.bias - norm.running_mean * gain
+        weight = convolution.weight * gain[:, None, None, None]
+        bias = norm.bias - norm.running_mean * gain
         x = F.conv2d(x, weight, bias, padding=convolution.padding)
         return x.relu_() if relu else x
 

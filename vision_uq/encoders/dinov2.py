@@ -6,12 +6,13 @@ parameters between releases, which would strand saved models.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.encoders.backbones import Backbone, downloading
+from vision_uq.encoders.backbones import REVISIONS, Backbone, downloading
 
 PATCH = 14
 _HEAD_WIDTH = 64
@@ -49,7 +50,7 @@ class _Embedding(nn.Module):
         if images.shape[2:] != self.size:
             images = F.interpolate(images, self.size, mode="bilinear")
         patches = self.projection(images).flatten(2).mT + self.positions
-        return torch.cat([self.class_token.expand(len(patches), -1, -1), patches], dim=1).mT.unsqueeze(-1)
+        return torch.cat([self.class_token.expand(patches.shape[0], -1, -1), patches], dim=1).mT.unsqueeze(-1)
 
 
 class _OnTokens(nn.Sequential):
@@ -64,19 +65,20 @@ def dinov2(name: str, size: tuple[int, int], pretrained: bool, stride: int = PAT
     from timm.layers import SwiGLUPacked
     from timm.models.vision_transformer import Block
 
-    variant, grid = VARIANTS[name], (max(1, round(size[0] / stride)), max(1, round(size[1] / stride)))
+    variant = VARIANTS[name]
+    grid = (max(1, round(size[0] / stride)), max(1, round(size[1] / stride)))
 
-    def norm(width: int, **_: object) -> nn.LayerNorm:
-        return nn.LayerNorm(width, eps=1e-6)
-
+    norm = partial(nn.LayerNorm, eps=1e-6)
     options: dict = {"qkv_bias": True, "init_values": 1.0, "norm_layer": norm}
     if variant.gated:
         options |= {"mlp_layer": SwiGLUPacked, "act_layer": nn.SiLU, "mlp_ratio": 16 / 3}
-    embedding, last_norm = _Embedding(variant, grid), norm(variant.width)
+    embedding = _Embedding(variant, grid)
+    last_norm = norm(variant.width)
     layers = [Block(variant.width, variant.width // _HEAD_WIDTH, **options) for _ in range(variant.depth)]
     if pretrained:
-        with downloading(f"facebook/{name}"):
-            source = load_file(hf_hub_download(f"facebook/{name}", "model.safetensors"))
+        repository = f"facebook/{name}"
+        with downloading(repository):
+            source = load_file(hf_hub_download(repository, "model.safetensors", revision=REVISIONS.get(repository)))
         embedding.load_state_dict(_embedding_weights(source, variant, grid))
         last_norm.load_state_dict(_weight_and_bias(source, "layernorm"))
         for index, layer in enumerate(layers):
@@ -84,13 +86,14 @@ def dinov2(name: str, size: tuple[int, int], pretrained: bool, stride: int = PAT
     blocks: dict[str, nn.Module] = {"stem": embedding}
     for number, layer in enumerate(layers, start=1):
         blocks[f"block{number}"] = _OnTokens(layer, last_norm) if number == variant.depth else _OnTokens(layer)
-
-    def as_map(tokens: Tensor) -> Tensor:
-        patches = tokens[:, :, 1 + variant.registers :, 0]
-        return patches.unflatten(2, grid).contiguous(memory_format=torch.channels_last)
-
+    as_map = partial(_as_map, 1 + variant.registers, grid)
     channels, strides = dict.fromkeys(blocks, variant.width), dict.fromkeys(blocks, stride)
     return Backbone(blocks, channels, strides, as_map, embedded=f"block{variant.depth - 1}")
+
+
+def _as_map(leading: int, grid: tuple[int, int], tokens: Tensor) -> Tensor:
+    """Tokens (B, C, N, 1) as a map (B, C, *grid), without the `leading` ones that stand for no patch."""
+    return tokens[:, :, leading:, 0].unflatten(2, grid).contiguous(memory_format=torch.channels_last)
 
 
 def _weight_and_bias(source: Mapping[str, Tensor], name: str, prefix: str = "") -> dict[str, Tensor]:

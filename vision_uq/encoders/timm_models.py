@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.encoders.backbones import Backbone, downloading
+from vision_uq.encoders.backbones import REVISIONS, Backbone, downloading
 from vision_uq.runtime.errors import ConfigError
 
 
@@ -26,6 +26,15 @@ def pretrained_config(name: str) -> Any:
         raise ConfigError(f"timm has no weights called '{name}'. It has: {known}.") from error
 
 
+def _create(name: str, pretrained: bool, **options: Any) -> Any:
+    if not pretrained:
+        return timm.create_model(name, **options)
+    repository = pretrained_config(name).hf_hub_id
+    pinned = {"hf_hub_id": f"{repository}@{REVISIONS[repository]}"} if repository in REVISIONS else None
+    with downloading(name):
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=pinned, **options)
+
+
 def is_resnet(name: str) -> bool:
     pretrained_config(name)
     return timm.model_entrypoint(name).__module__ == "timm.models.resnet"
@@ -33,14 +42,13 @@ def is_resnet(name: str) -> bool:
 
 def resnet(name: str, pretrained: bool) -> Backbone:
     """Any ResNet of timm, such as `resnet18.a1_in1k`. Blocks: `stem`, `layer1` to `layer4`."""
-    with downloading(name):
-        net = timm.create_model(name, pretrained=pretrained)
+    net = _create(name, pretrained)
     blocks: dict[str, nn.Module] = {
         "stem": nn.Sequential(*map(net.get_submodule, ("conv1", "bn1", "act1"))),
         "layer1": nn.Sequential(*map(net.get_submodule, ("maxpool", "layer1"))),
         **{layer: net.get_submodule(layer) for layer in ("layer2", "layer3", "layer4")},
     }
-    levels = dict(zip(blocks, net.feature_info, strict=True))  # type: ignore[arg-type]
+    levels = dict(zip(blocks, net.feature_info, strict=True))
     channels, strides = ({block: level[key] for block, level in levels.items()} for key in ("num_chs", "reduction"))
     return Backbone(blocks, channels, strides)
 
@@ -64,9 +72,8 @@ class Pyramid(nn.Module):
         self._size = tuple(max(1, round(side / coarsest)) * coarsest for side in size)
         if pretrained_config(name).fixed_input_size:
             options["img_size"] = self._size
-        with downloading(name):
-            net: Any = timm.create_model(name, pretrained=pretrained, **options)
-        self.net, strides = net, net.feature_info.reduction()
+        self.net = net = _create(name, pretrained, **options)
+        strides = net.feature_info.reduction()
         names = ["stem", *(f"layer{number + 1}" for number in range(len(strides)))]
         names = names[:-1] if strides[0] <= 2 else names[1:]
         self.strides = dict(zip(names, strides, strict=True))

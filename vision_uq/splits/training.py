@@ -124,6 +124,7 @@ def _checked_digests(data: Dataset, source: TrainingDataSettings) -> dict[Frame,
     unused = data[:0] if source.use_all and source.folds and data.made_splits else data.split("test")
     found = check_frames(data.with_frames(x for x in data.frames if not unused or x.split != "test"), problems)
     problems.raise_first()
+    found.require_two_classes(data)
     digests = found.digests | check_frames(unused, for_later).digests
     report_duplicates(digests)
     if for_later.errors:

@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from vision_uq.data.dataset import SPLITS, Dataset, Frame
+from vision_uq.data.masks import MASK_SUFFIXES
 from vision_uq.data.readers.labelling import labelled
-from vision_uq.data.readers.pairing import pair
+from vision_uq.data.readers.pairing import files_by_key, pair
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Reading
 from vision_uq.runtime.errors import DataError
@@ -30,7 +31,9 @@ def read(reading: Reading) -> Dataset:
         photos, masks = child(reading.root, split), child(reading.root, f"{split}annot")
         if photos and not masks:
             raise DataError(f"{photos} has no folder of masks beside it. Add {split}annot.")
-        frames += pair(photos, masks, split, reading.problems, nested=False) if photos and masks else []
+        if photos and masks:
+            labels = files_by_key(masks, reading.problems, MASK_SUFFIXES, nested=False)
+            frames += pair(files_by_key(photos, reading.problems, nested=False), labels, split, reading.problems)
     return as_camvid(reading, "camvid", frames)
 
 

@@ -5,8 +5,9 @@
 
 from pathlib import Path
 
+from vision_uq.data.blending import pack
 from vision_uq.data.dataset import Dataset
-from vision_uq.data.masks import VOID, ByColour, pack
+from vision_uq.data.masks import VOID, ByColour
 from vision_uq.data.readers import folders
 from vision_uq.data.readers.camvid import CLASSES
 from vision_uq.data.readers.class_lists import class_list, read_class_list

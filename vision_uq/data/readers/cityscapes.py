@@ -6,7 +6,7 @@ Masks are the `labelIds`, or the `labelTrainIds` that Cityscapes' scripts make f
 from dataclasses import replace
 from pathlib import Path
 
-from vision_uq.data.dataset import Dataset, Frame
+from vision_uq.data.dataset import Dataset, Frame, MaskFile
 from vision_uq.data.images import image_tree
 from vision_uq.data.masks import VOID, ByValue
 from vision_uq.data.readers.labelling import named
@@ -29,12 +29,18 @@ def read(reading: Reading) -> Dataset:
     masks, converted = _masks(folder, "labelIds"), _masks(folder, "labelTrainIds")
     table = {entry.id % 256: entry.train_id if entry in trained else VOID for entry in Cityscapes.classes}
     if converted.keys() >= masks.keys():
-        masks, table = converted, {label: label for label in table.values()}
+        masks = converted
+        table = {label: label for label in table.values()}
     table = {value: VOID if label == reading.ignore_index else label for value, label in table.items()}
     find = ImageFinder(photos)
     frames = [
         Frame(
-            name, name.split("/")[0].lower(), find(f"{name}_leftImg8bit"), mask, run=mask.parent.name, source=str(mask)
+            name,
+            name.split("/")[0].lower(),
+            find(f"{name}_leftImg8bit"),
+            (MaskFile(mask),),
+            run=mask.parent.name,
+            source=str(mask),
         )
         for name, mask in masks.items()
     ]
@@ -44,6 +50,7 @@ def read(reading: Reading) -> Dataset:
 
 def _masks(folder: Path, kind: str) -> dict[str, Path]:
     """By frame name. The masks of the test split are blank, since its labels are not public."""
-    ending, splits = f"_gtFine_{kind}", filter(None, (child(folder, split) for split in ("train", "val")))
+    ending = f"_gtFine_{kind}"
+    splits = filter(None, (child(folder, split) for split in ("train", "val")))
     found = (path for split in splits for path in image_tree(split) if path.stem.endswith(ending))
     return {path.relative_to(folder).with_suffix("").as_posix().removesuffix(ending): path for path in found}

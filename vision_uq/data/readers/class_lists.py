@@ -5,13 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import pydantic
+
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.tables import Header
-from vision_uq.data.readers.text import Line, mentions, read_lines
+from vision_uq.data.readers.text import Line, holds_keys, mentions, read_json, read_lines
 from vision_uq.drawing.colours import Colour
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.limits import MOST_CLASSES
 
+BACKGROUND = "background"
+# The label of LabelMe and its converters for what is void.
+IGNORE = "__ignore__"
 _STEMS = (
     "classes", "class_names", "label_colors", "label_colours", "labelmap", "class_dict", "colors", "colours", "labels",
     "_classes",
@@ -37,6 +42,15 @@ _FORMS = {
     "NAME,VALUE": rf"(?P<name>.+?)\s*[,;:\t]\s*(?P<value>\d{{1,5}}){_WHOLE}",
 }
 _TITLE = r"(?i)(class|label)?[ _]?(names?|list)|class(es)?|labels?|categories|__ignore__|[^:]*:|label:color_rgb:.*"
+# A spreadsheet's last row, such as `Total,,1234`.
+_TOTAL = r"(?i)[\W\d]*(grand )?(totals?|sum)([\W\d]+(classes|labels|pixels))?[\W\d]*"
+
+
+@dataclass
+class _NnUNetFile:
+    """nnU-Net's `dataset.json`. Its first version gives names by value, and its second values by name."""
+
+    labels: dict[str, pydantic.NonNegativeInt] | dict[pydantic.NonNegativeInt, str]
 
 
 @dataclass(frozen=True)
@@ -49,8 +63,14 @@ class ListedClass:
 def class_list(root: Path, with_colours: bool = False) -> Path | None:
     """The file that lists a folder's classes. `with_colours` prefers a colour table to any other."""
     found = [path for stem in _STEMS for suffix in (".txt", ".csv") if (path := child(root, stem + suffix))]
+    found += [path for path in [child(root, "dataset.json")] if path and holds_keys(path, "labels")]
     tables = [path for path in found if with_colours and mentions(path, _RGB)]
     return next(iter(tables or found), None)
+
+
+def class_name(label: str) -> str:
+    """A label as a class's name. Tools write the background as `_background_`, `Background` and so on."""
+    return BACKGROUND if label.strip(" _").lower() == BACKGROUND else label.strip()
 
 
 def check_classes(names: Sequence[str], where: object) -> None:
@@ -64,7 +84,14 @@ def check_classes(names: Sequence[str], where: object) -> None:
 
 def read_class_list(path: Path) -> list[ListedClass]:
     """Either every class has a colour or none has, and so with values."""
+    if path.suffix.lower() == ".json":
+        entries = [
+            entry if isinstance(entry[0], str) else entry[::-1] for entry in read_json(path, _NnUNetFile).labels.items()
+        ]
+        return [ListedClass(str(name), value=int(value)) for name, value in sorted(entries, key=lambda entry: entry[1])]
     lines = read_lines(path)
+    if lines and re.fullmatch(_TOTAL, lines[-1].text):
+        lines.pop()
     if header := Header.find(lines, _COLUMNS, lambda columns: "name" in columns and len(columns) > 1):
         return [_listed(header.cells(line), line) for line in header.rows(lines)]
     if len(lines) > 1 and re.fullmatch(_TITLE, lines[0].text):

@@ -1,23 +1,23 @@
 """A COLMAP model, as text or binary, with its photos in `images/`.
 
 COLMAP keeps R and t from world to camera, at an arbitrary scale, and puts the first pixel's centre at (0.5, 0.5).
+Where a model has rigs and frames, COLMAP takes the poses from those and ignores the ones in its list of images.
 """
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from vision_uq.data.dataset import RELOCALISATION, UNSPLIT, Dataset, Frame
 from vision_uq.data.images import subfolders
-from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, frame_name, run_of
+from vision_uq.data.readers.colmap_files import records
+from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, run_of
 from vision_uq.data.readers.poses import UNSCALED, as_camera, as_pose, rotation_from_wxyz
-from vision_uq.data.readers.reading import Problems, Reading
-from vision_uq.data.readers.text import Line, from_first, read_lines
+from vision_uq.data.readers.reading import Reading
+from vision_uq.data.readers.text import Line
 from vision_uq.geometry.cameras import Camera
-from vision_uq.runtime.errors import DataError, needing_extra, warn
+from vision_uq.runtime.errors import DataError, warn
 
 # Each camera model's parameters. Those past the principal point are in OpenCV's order.
 _MODELS = {
@@ -29,16 +29,9 @@ _MODELS = {
     "FULL_OPENCV": "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6",
 }
 _MODEL_FOLDERS = ("colmap", "sparse", "reconstruction", "model", "text")
-_ROW = r"^\W*[0-9]"
-
-
-@dataclass(frozen=True)
-class _View:
-    image: str
-    rotation: np.ndarray
-    translation: np.ndarray
-    camera: Camera | None
-    source: str
+_POSE_COLUMNS = ("QW", "QX", "QY", "QZ", "TX", "TY", "TZ")
+# A rig's number, a sensor's type and the sensor's number.
+_Sensor = tuple[str, str, str]
 
 
 def recognises(root: Path) -> bool:
@@ -46,26 +39,47 @@ def recognises(root: Path) -> bool:
 
 
 def read(reading: Reading) -> Dataset:
-    root, models = reading.root, _models(reading.root)
+    root = reading.root
+    problems = reading.problems
+    models = _models(root)
     if not models:
         raise DataError(f"{root} holds no COLMAP model: cameras and images, as .txt or .bin, such as in sparse/0.")
     if len(models) > 1:
-        sizes = {model: _size(model) for model in models}
+        sizes = {model: len(records(model, "images")) for model in models}
         models.sort(key=lambda model: -sizes[model])
         warn(
             f"{root} holds {len(models)} COLMAP models, each in a frame of its own. Only the largest is read: "
             f"{models[0]}, with {sizes[models[0]]} of their {sum(sizes.values())} photos. For another, give its folder."
         )
-    views = _binary(models[0]) if child(models[0], "images.bin") else _text(models[0], reading.problems)
+    model = models[0]
+    cameras = dict(problems.each(_camera, records(model, "cameras")))
+    sensors = {key: pose for rig in problems.each(_rig, records(model, "rigs")) for key, pose in rig.items()}
+    framed = problems.each(partial(_rig_frame, sensors), records(model, "frames"))
+    rig_poses = {image: pose for poses in framed for image, pose in poses.items()}
     # Users also name the model's own folder, which lies one or two below that of the photos.
-    near = [root, *root.resolve().parents[:2]] if models[0] == root else [root]
+    near = [root, *root.resolve().parents[:2]] if model == root else [root]
     find = ImageFinder(*(child(folder, *IMAGE_FOLDERS) for folder in near), root)
 
-    def frame(view: _View) -> Frame:
-        name, pose = frame_name(view.image), as_pose(view.rotation.T, -view.rotation.T @ view.translation, view.source)
-        return Frame(name, UNSPLIT, find(view.image), None, pose, run_of(name), camera=view.camera, source=view.source)
+    def frame(line: Line) -> Frame:
+        fields = line.text.split(maxsplit=9)
+        if len(fields) != 10:
+            raise DataError(f"{line}: expected 'ID QW QX QY QZ TX TY TZ CAMERA NAME' separated by spaces.")
+        number, *_, camera, image = fields
+        if camera not in cameras:
+            raise DataError(f"{line}: cameras{line.path.suffix} has no camera {camera[:20]}.")
+        if rig_poses and number not in rig_poses:
+            raise DataError(
+                f"{line}: frames{line.path.suffix} does not list this image, so the files are not of one model. Export "
+                "it again, or remove the frames and rigs files if the images file is the right one."
+            )
+        matrix = rig_poses[number] if rig_poses else _transform(line, fields[1:8])
+        rotation = matrix[:3, :3].T
+        pose = as_pose(rotation, -rotation @ matrix[:3, 3].copy(), line)
+        name = find.name(image)
+        return Frame(name, UNSPLIT, find(image), (), pose, run_of(name), camera=cameras[camera], source=str(line))
 
-    frames = tuple(reading.problems.each(frame, sorted(views, key=lambda view: view.image)))
+    images = sorted(records(model, "images"), key=lambda line: line.text.split(maxsplit=9)[-1])
+    frames = tuple(problems.each(frame, images))
     return Dataset(root, "colmap", RELOCALISATION, frames, units=UNSCALED, labels_on="stored")
 
 
@@ -76,74 +90,54 @@ def _models(folder: Path, depth: int = 3) -> list[Path]:
     return [model for path in inner for model in _models(path, depth - 1)] if depth else []
 
 
-def _size(model: Path) -> int:
-    """The number of photos, which a binary model starts with."""
-    if binary := child(model, "images.bin"):
-        with binary.open("rb") as file:
-            return int.from_bytes(file.read(8), "little")
-    return len(_view_lines(model))
-
-
-def _camera(model: str, size: Sequence[float], values: Sequence[float], where: object) -> Camera | None:
+def _camera(line: Line) -> tuple[str, Camera | None]:
+    """The camera's number, and its intrinsics if its model is supported."""
+    fields = line.fields
+    if len(fields) < 5 or not fields[0].isdigit():
+        raise DataError(f"{line}: expected 'ID MODEL WIDTH HEIGHT PARAMETERS' separated by spaces.")
+    model = fields[1].upper()
+    width, height, *values = line.numbers(fields[2:])
     if model not in _MODELS:
-        warn(f"{where}: {model[:40]} cameras are not supported, so the intrinsics are unknown. Undistort the photos.")
-        return None
+        warn(f"{line}: {model[:40]} cameras are not supported, so the intrinsics are unknown. Undistort the photos.")
+        return fields[0], None
     if len(values) != len(_MODELS[model].split()):
-        raise DataError(f"{where}: a {model} camera has a width, a height and then {_MODELS[model]}.")
+        raise DataError(f"{line}: a {model} camera has a width, a height and then {_MODELS[model]}.")
     fx, fy, cx, cy, *distortion = [values[0], *values] if _MODELS[model].startswith("f ") else values
-    return as_camera(where, size, (fx, fy, cx - 0.5, cy - 0.5), distortion + [0.0] * (4 - len(distortion)))
+    distortion += [0.0] * (4 - len(distortion))
+    return fields[0], as_camera(line, (width, height), (fx, fy, cx - 0.5, cy - 0.5), distortion)
 
 
-def _binary(folder: Path) -> list[_View]:
-    with needing_extra("colmap", "A binary COLMAP model"):
-        import pycolmap
-    try:
-        model = pycolmap.Reconstruction(folder)
-    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-        raise DataError(f"The COLMAP model in {folder} is damaged or incomplete: {error}") from error
-    cameras = {
-        number: _camera(
-            camera.model.name, (camera.width, camera.height), camera.params.tolist(), folder / "cameras.bin"
-        )
-        for number, camera in model.cameras.items()
-    }
-    matrices = {number: image.cam_from_world().matrix() for number, image in model.images.items() if image.has_pose}
-    return [
-        _View(image.name, matrix[:, :3], matrix[:, 3], cameras[image.camera_id], f"{folder}, image {number}")
-        for number, matrix in matrices.items()
-        for image in [model.images[number]]
-    ]
+def _transform(line: Line, fields: list[str]) -> np.ndarray:
+    """A matrix (4, 4), from a quaternion and a translation."""
+    if len(fields) != 7:
+        raise DataError(f"{line}: expected a pose, '{' '.join(_POSE_COLUMNS)}' separated by spaces.")
+    numbers = line.numbers(fields, _POSE_COLUMNS)
+    return np.r_[np.c_[rotation_from_wxyz(numbers[:4], line), numbers[4:]], [[0, 0, 0, 1]]]
 
 
-def _text(folder: Path, problems: Problems) -> list[_View]:
-    """Read here, not by pycolmap, so that a fault is named with its line."""
-
-    def camera(line: Line) -> tuple[str, Camera | None]:
-        if len(fields := line.fields) < 5 or not fields[0].isdigit():
-            raise DataError(f"{line}: expected 'ID MODEL WIDTH HEIGHT PARAMETERS' separated by spaces.")
-        return fields[0], _camera(fields[1].upper(), line.numbers(fields[2:4]), line.numbers(fields[4:]), line)
-
-    def view(line: Line) -> _View:
-        if len(fields := line.text.split(maxsplit=9)) != 10:
-            raise DataError(f"{line}: expected 'ID QW QX QY QZ TX TY TZ CAMERA NAME' separated by spaces.")
-        numbers = line.numbers(fields[1:8], ("QW", "QX", "QY", "QZ", "TX", "TY", "TZ"))
-        if fields[8] not in cameras:
-            raise DataError(f"{line}: cameras.txt has no camera {fields[8][:20]}.")
-        rotation = rotation_from_wxyz(numbers[:4], line)
-        return _View(fields[9], rotation, np.array(numbers[4:]), cameras[fields[8]], str(line))
-
-    cameras = dict(problems.each(camera, _rows(folder, "cameras.txt")))
-    return problems.each(view, _view_lines(folder))
+def _rig(line: Line) -> dict[_Sensor, np.ndarray]:
+    """Each sensor's rig-to-sensor matrix (4, 4), from `RIG COUNT TYPE ID` and then `TYPE ID HAS_POSE [POSE]` each."""
+    rig, *fields = line.fields
+    sensors = {(rig, fields[1], fields[2]): np.eye(4)} if len(fields) > 2 else {}
+    fields = fields[3:]
+    while len(fields) > 2:
+        kind, number, has_pose, *fields = fields
+        if has_pose == "1":
+            sensors[rig, kind, number] = _transform(line, fields[:7])
+            fields = fields[7:]
+    return sensors
 
 
-def _rows(folder: Path, name: str) -> list[Line]:
-    return from_first(_ROW, read_lines(child(folder, name) or folder / name))
-
-
-def _view_lines(folder: Path) -> list[Line]:
-    lines, after_view = [], False
-    # Each view is followed by a line of its 2D points, which may be empty.
-    for line in _rows(folder, "images.txt"):
-        after_view = not (after_view and re.fullmatch(r"[-+.\deE\s]+", line.text))
-        lines += [line] if after_view else []
-    return lines
+def _rig_frame(sensors: dict[_Sensor, np.ndarray], line: Line) -> dict[str, np.ndarray]:
+    """Each image's world-to-camera matrix (4, 4), from `FRAME RIG POSE COUNT` and then `TYPE SENSOR IMAGE` each."""
+    fields = line.fields
+    world_to_rig = _transform(line, fields[2:9])
+    poses = {}
+    for kind, sensor, image in zip(fields[10::3], fields[11::3], fields[12::3], strict=False):
+        if kind == "CAMERA":
+            if (fields[1], kind, sensor) not in sensors:
+                raise DataError(
+                    f"{line}: rigs{line.path.suffix} has no pose for camera {sensor[:20]}. Export it again."
+                )
+            poses[image] = sensors[fields[1], kind, sensor] @ world_to_rig
+    return poses

@@ -2,31 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 
-from vision_uq.data.blending import VISIBLE_STEP, unpack
+from vision_uq.data.blending import CALM, VISIBLE_STEP, pack, thin_regions, unpack
 from vision_uq.data.dataset import SEGMENTATION, Dataset, Frame
-from vision_uq.data.images import JPEG_SUFFIXES
 from vision_uq.data.masks import (
     GREY,
     VOID,
     WHITE,
+    AnyObject,
     ByColour,
     ByNearestShade,
     ByValue,
     MaskCoding,
     MaskPixels,
     TwoLevels,
-    pack,
+    palettes_disagree,
 )
 from vision_uq.data.readers.class_lists import ListedClass, check_classes, class_list, read_class_list
-from vision_uq.data.readers.mask_survey import MaskSurvey
+from vision_uq.data.readers.instances import number_their_objects
+from vision_uq.data.readers.layers import layer_classes, tagged_by_folder
+from vision_uq.data.readers.mask_values import MaskValues
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.drawing.colours import class_colours
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.runtime.limits import MOST_CLASSES
+from vision_uq.runtime.progress import track
 
 _VOID_NAMES = ("void", "ignore", "ignored", "__ignore__", "unlabeled", "unlabelled")
 # Without a colour table, more colours than this are taken for smoothing.
@@ -54,37 +59,70 @@ def labelled(
 
     `own` is the content of that file, where the format keeps it in a place of its own.
     """
-    first = _first_mask(frames)
-    in_colour = bool(first and first.in_colour)
-    # Copies of CamVid in eleven classes often keep the table of the original 32 beside them.
-    only_own = format == "camvid" and not in_colour
-    path = child(reading.root, "classes.txt") if only_own else class_list(reading.root, in_colour)
-    listed = list(own) or (read_class_list(path) if path else [])
-    if listed and (listed[0].colour or listed[0].value is not None):
+    frames = tagged_by_folder(frames)
+    paths = [file.path for frame in frames for file in frame.masks]
+    expand_palettes = palettes_disagree(paths)
+    first = _first_mask(paths, expand_palettes)
+    listed = list(own) or _listed_classes(reading.root, format, bool(first and first.in_colour))
+    names = reading.classes or tuple(entry.name for entry in listed) or tuple(default)
+    # Reading every mask takes time, so it is left until it is needed.
+    values = cache(partial(MaskValues.of, paths, reading.problems, reading.ignore_index, expand_palettes))
+    has_tags = len({file.tag for frame in frames for file in frame.masks}) > 1
+
+    if reading.binary:
+        data = _two_classes(reading, format, frames, names, values())
+    elif has_tags and (coding := _black_and_white(values(), None)):
+        classes, tag_classes = layer_classes(frames, names, reading.binary)
+        if len(names) == len(classes):
+            classes = list(names)
+        renamed = reading if reading.classes != tuple(classes[1:]) else replace(reading, classes=None)
+        data = replace(named(renamed, format, frames, classes, coding), tag_classes=tag_classes)
+    elif listed and (listed[0].colour or listed[0].value is not None):
         # Beside masks of indices, a table's colours are only for showing them.
         by_colour = bool(listed[0].colour) and (not first or _looks_as_listed(first, listed))
-        return _from_table(reading, format, frames, listed, by_colour)
-    names = reading.classes or tuple(entry.name for entry in listed) or tuple(default)
-    if names or path:
-        check_classes(names, "data.classes" if reading.classes else path)
-    masks = [frame.mask_path for frame in frames if frame.mask_path]
-    if len(names) <= 2:
-        survey = MaskSurvey.of(masks, reading.problems, reading.ignore_index)
-        return _from_masks(reading, format, frames, names, survey)
-    if first and names != tuple(default) and _holds_greys(first, len(names), reading.ignore_index):
-        coding, found = _decide(MaskSurvey.of(masks, reading.problems, reading.ignore_index), reading, len(names))
-        if coding.translates and len(found) == len(names):
-            return named(reading, format, frames, names, coding)
-    return named(reading, format, frames, names, MaskCoding())
+        data = _from_table(reading, format, frames, listed, by_colour)
+    elif len(names) <= 2:
+        data = _from_masks(reading, format, frames, names, values())
+    else:
+        coding = MaskCoding()
+        if first and names != tuple(default) and _holds_greys(first, len(names), reading.ignore_index):
+            by_shade, found = _decide(values(), reading, len(names))
+            coding = by_shade if len(found) == len(names) else coding
+        data = named(reading, format, frames, names, coding)
+
+    if first and first.is_lossy and np.ptp(first.values) and not data.coding.translates:
+        raise DataError(f"The mask {first.path} is a JPEG, which changes class indices at every edge. Save it as PNG.")
+    if has_tags and not (data.tag_classes or reading.binary):
+        _check_tags_are_classes(frames, expand_palettes)
+    return replace(data, expand_palettes=expand_palettes)
 
 
-def _first_mask(frames: Sequence[Frame]) -> MaskPixels | None:
+def _listed_classes(root: Path, format: str, in_colour: bool) -> list[ListedClass]:
+    # Copies of CamVid in eleven classes often keep the table of the original 32 beside them.
+    path = child(root, "classes.txt") if format == "camvid" and not in_colour else class_list(root, in_colour)
+    listed = read_class_list(path) if path else []
+    if path and not (listed and (listed[0].colour or listed[0].value is not None)):
+        check_classes([entry.name for entry in listed], path)
+    return listed
+
+
+def _check_tags_are_classes(frames: Sequence[Frame], expand_palettes: bool) -> None:
+    """Masks that hold their own classes are merged only if each holds one. Otherwise they are rival labels."""
+    for frame in (frame for frame in frames if len({file.tag for file in frame.masks}) > 1):
+        if any(len(np.unique(MaskPixels.read(file.path, expand_palettes).values)) > 2 for file in frame.masks):
+            raise DataError(
+                f"{frame.masks[0].path} and {frame.masks[-1].path} are different kinds of mask for one photo. Keep "
+                "one kind, or save each class as a black and white file."
+            )
+
+
+def _first_mask(paths: Sequence[Path], expand_palettes: bool) -> MaskPixels | None:
     """One that shows something, since a blank mask is often saved in another mode."""
     first = None
-    for frame in frames[:: 1 + len(frames) // 50]:
+    for path in paths[:: 1 + len(paths) // 50]:
         with Problems().noted():  # a damaged mask is named when its frame is read
-            pixels = MaskPixels.read(frame.mask_path) if frame.mask_path else None
-            if pixels is None or np.ptp(pixels.values):
+            pixels = MaskPixels.read(path, expand_palettes)
+            if np.ptp(pixels.values):
                 return pixels
             first = first or pixels
     return first
@@ -131,9 +169,28 @@ def _looks_as_listed(pixels: MaskPixels, listed: list[ListedClass]) -> bool:
     return not any(colour % GREY for colour in colours)
 
 
-def _from_masks(
-    reading: Reading, format: str, frames: Sequence[Frame], names: tuple[str, ...], survey: MaskSurvey
+def _two_classes(
+    reading: Reading, format: str, frames: Sequence[Frame], names: tuple[str, ...], survey: MaskValues
 ) -> Dataset:
+    """Whatever a mask marks is the foreground."""
+    # Beside a few numbered objects, 255 is void as usual. Among many, it is one more of them.
+    has_void = 0 < max(survey.values.keys() - {VOID}, default=0) < VOID // 2
+    void = VOID if reading.ignore_index is None and has_void else reading.ignore_index
+    coding = _black_and_white(survey, reading.ignore_index) or AnyObject(void)
+    data = named(reading, format, frames, names if len(names) == 2 else stand_in_names(2), coding)
+    return replace(data, made_classes=len(names) != 2)
+
+
+def _from_masks(
+    reading: Reading, format: str, frames: Sequence[Frame], names: tuple[str, ...], survey: MaskValues
+) -> Dataset:
+    may_be_numbered = reading.binary is None and not names and len(survey.values.keys() | survey.colours) > 3
+    if may_be_numbered and number_their_objects(frames, reading.ignore_index):
+        raise DataError(
+            f"In masks such as {survey.variety.most_common(1)[0][0]}, each object seems to have its own number. Merge "
+            "them into one class with data.binary=true. If the numbers are classes, list those in classes.txt, or set "
+            "data.binary=false."
+        )
     coding, found = _decide(survey, reading, len(names))
     if names and not coding.translates:
         found = list(names)
@@ -141,25 +198,41 @@ def _from_masks(
     return replace(data, made_classes=not names and not found[0].startswith("#"))
 
 
-def _decide(survey: MaskSurvey, reading: Reading, listed: int) -> tuple[MaskCoding, list[str]]:
+def _black_and_white(survey: MaskValues, ignore_index: int | None) -> MaskCoding | None:
+    """The coding of masks that only mark where something is, if they are such."""
+    if ignore_index in (0, 1, VOID):
+        return None
+    if survey.two_levels or (survey.values.keys() == {0, 1} and not survey.in_colour):
+        return TwoLevels()
+    return TwoLevels(above=127) if survey.blurred_two_levels and len(survey.real_shades) <= 2 else None
+
+
+def _decide(survey: MaskValues, reading: Reading, listed: int) -> tuple[MaskCoding, list[str]]:
     """The coding and stand-in names, for masks with `listed` named classes (or none)."""
-    root, may_be_two = reading.root, listed <= 2 and reading.ignore_index not in (0, 1, VOID)
+    root = reading.root
+    may_be_two = listed <= 2 and reading.ignore_index not in (0, 1, VOID)
     if may_be_two and survey.two_levels:
         if survey.black_and_white and GREY in survey.colours:
-            warn(
-                f"Some masks hold 0 and 1, and others 0 and 255, such as {survey.black_and_white}. 255 is read as the "
-                "foreground. If it is void, set data.ignore_index=255."
+            raise DataError(
+                f"Some masks hold 0 and 1, and others 0 and 255, such as {survey.black_and_white}. If 255 is the "
+                "foreground too, set data.binary=true. If it is void, set data.ignore_index=255."
             )
         return TwoLevels(), stand_in_names(2)
-    shades = survey.real_shades()
-    if may_be_two and survey.blurred_two_levels and len(shades) <= 2:
+    shades = survey.real_shades
+    is_blurred = may_be_two and survey.blurred_two_levels and len(shades) <= 2
+    if not listed and (shades or is_blurred):
+        _check_no_thin_class(survey, shades or [0, WHITE])
+    if is_blurred:
         warn(f"The masks in {root} are black and white with blurred edges. They are cut at half brightness.")
         return TwoLevels(above=127), stand_in_names(2)
     if shades and not (survey.in_colour and listed and (len(shades), shades[0]) != (2, 0)):
         return _blended(shades, reading)
     if survey.in_colour or survey.spread_greys:
         if len(survey.colours) > MOST_GUESSED_COLOURS or (survey.in_colour and listed):
-            raise DataError(f"The mask {survey.in_colour} is in colour. Add a colour table with lines 'R G B NAME'.")
+            raise DataError(
+                f"The mask {survey.in_colour} is in colour. Add a colour table with lines 'R G B NAME', or make all "
+                "colours one class with data.binary=true."
+            )
         colours = [colour for colour in sorted(survey.colours) if colour / GREY != reading.ignore_index]
         warn(f"{root} has no colour table, so each of its masks' {len(colours)} shades is a class, from dark to light.")
         table = dict.fromkeys(survey.colours, VOID) | {colour: index for index, colour in enumerate(colours)}
@@ -167,28 +240,45 @@ def _decide(survey: MaskSurvey, reading: Reading, listed: int) -> tuple[MaskCodi
     if survey.too_large and not listed:
         raise DataError(
             f"The mask {survey.too_large} holds a value over the limit of {MOST_CLASSES} classes. If it is void, set "
-            "data.ignore_index. If values have gaps, list them in classes.txt as 'VALUE NAME'."
+            "data.ignore_index. If values have gaps, list them in classes.txt as 'VALUE NAME'. If each object has its "
+            "own number, set data.binary=true."
         )
     if survey.has_near_white and not listed:
-        raise DataError(f"The masks in {root} hold {len(survey.values)} grey levels, as if saved as JPEG. Use PNG.")
+        raise DataError(
+            f"The masks in {root} hold {len(survey.values)} grey levels, as if smoothed or saved as JPEG. List the "
+            "classes in classes.txt as 'VALUE NAME', or save the masks as PNG without smoothing."
+        )
     highest = max(survey.values.keys() - {VOID, reading.ignore_index}, default=0)
-    if lossy := next((path for path in survey.variety if path.suffix.lower() in JPEG_SUFFIXES), None):
-        warn(f"The mask {lossy} is a JPEG, which changes class indices at every edge. Save the masks as PNG.")
-    elif not listed and highest > min(MOST_GUESSED_COLOURS, 2 * len(survey.values) + 8):
-        warn(
-            f"The masks in {root} hold {len(survey.values)} values up to {highest}, which makes {highest + 1} classes. "
-            "If there are fewer, list them in classes.txt as 'VALUE NAME'."
+    has_wide_gaps = highest > min(MOST_GUESSED_COLOURS, 2 * len(survey.values) + 8)
+    if has_wide_gaps and not listed and reading.binary is None:
+        raise DataError(
+            f"The masks in {root} hold {len(survey.values)} values up to {highest}, which would make {highest + 1} "
+            "classes. List the real ones in classes.txt as 'VALUE NAME', or set data.binary=false if there are so many."
         )
     return MaskCoding(), stand_in_names(max(2, min(highest, MOST_CLASSES) + 1))
 
 
+def _check_no_thin_class(survey: MaskValues, shades: list[int]) -> None:
+    """Classes are found by the areas that they fill, and one that is a few pixels wide fills none."""
+    for path in track(survey.variety, "Looking for thin classes"):
+        for region in thin_regions(survey.read(path).colours(), shades):
+            # Of two classes, the second may be thin in places, as long as it comes to its full shade there.
+            if len(shades) > 2 or np.abs(unpack(shades) - region.peak).max(axis=1).min() > CALM:
+                rows, columns = region.core
+                raise DataError(
+                    f"The mask {path} is smoothed or a JPEG, and its thin region at x={columns[0]}, y={rows[0]} may "
+                    "be a class of its own. List the classes in classes.txt, as 'VALUE NAME' or 'R G B NAME'."
+                )
+
+
 def _blended(shades: list[int], reading: Reading) -> tuple[MaskCoding, list[str]]:
     """The classes that masks of these packed colours would have without their blended edges."""
-    in_colour, levels = any(shade % GREY for shade in shades), [shade // GREY for shade in shades]
+    in_colour = any(shade % GREY for shade in shades)
+    levels = [shade // GREY for shade in shades]
     warn(
         f"The masks in {reading.root} have blended edges. Their real shades are taken to be "
         f"{', '.join(map(str, unpack(shades).tolist() if in_colour else levels))}, and blended pixels go to the "
-        "nearest or are void. If a class is missing, list the classes with their values or colours."
+        "nearest or are void."
     )
     if not in_colour and len(levels) > 2 and np.diff(levels).min() < VISIBLE_STEP / 3:
         labels = [VOID if level == reading.ignore_index else level for level in levels]

@@ -18,19 +18,19 @@ import pydantic
 from PIL import Image, ImageDraw
 
 from vision_uq.data.dataset import UNSPLIT, Dataset, Frame
-from vision_uq.data.images import IMAGE_SUFFIXES, check_size, image_tree, natural_key, read_header, subfolders
+from vision_uq.data.images import IMAGE_SUFFIXES, check_size, image_tree, natural_key, subfolders, upright_size
 from vision_uq.data.masks import VOID, MaskCoding
-from vision_uq.data.readers.class_lists import class_list, read_class_list
+from vision_uq.data.readers.class_lists import BACKGROUND, IGNORE, class_list, class_name, read_class_list
 from vision_uq.data.readers.labelling import named
-from vision_uq.data.readers.pairing import apply_split_lists, split_lists
 from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, files
 from vision_uq.data.readers.reading import Reading, split_called
+from vision_uq.data.readers.split_lists import apply_split_lists, split_lists
 from vision_uq.data.readers.text import holds_keys, read_json
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.progress import track
 
-BACKGROUND, IGNORE = "background", "__ignore__"
-LINE_WIDTH, POINT_RADIUS = 10, 5
+LINE_WIDTH = 10
+POINT_RADIUS = 5
 _Coordinate = Annotated[float, pydantic.Field(gt=-1e6, lt=1e6)]
 # The fewest and the most points of each kind of shape.
 _POINTS = {
@@ -49,7 +49,7 @@ class _Shape:
 
     @property
     def name(self) -> str:
-        return _class_name(self.label)
+        return class_name(self.label)
 
 
 @dataclass
@@ -68,7 +68,8 @@ def recognises(root: Path) -> bool:
 
 
 def read(reading: Reading) -> Dataset:
-    root, problems = reading.root, reading.problems
+    root = reading.root
+    problems = reading.problems
     paths = list(filter(_is_labelme, image_tree(root, frozenset({".json"}))))
     if not paths:
         raise DataError(f"{root} holds no JSON file of LabelMe's, with shapes and an imagePath.")
@@ -76,7 +77,8 @@ def read(reading: Reading) -> Dataset:
     names = _classes(reading, contents)
     labels = {name: index for index, name in enumerate(names)}
     labels[IGNORE] = VOID if reading.ignore_index is None else reading.ignore_index % 256
-    find, frames = ImageFinder(root), []
+    find = ImageFinder(root)
+    frames = []
     for path, file in contents.items():
         places = [find(str(place.relative_to(root))) for place in _places(root, path, file)]
         photo = next((place for place in places if place.is_file()), path.with_suffix(".jpg"))
@@ -93,10 +95,6 @@ def read(reading: Reading) -> Dataset:
 
 def _is_labelme(path: Path) -> bool:
     return holds_keys(path, "shapes", "imagePath")
-
-
-def _class_name(label: str) -> str:
-    return BACKGROUND if label.strip() in ("_background_", "__background__") else label.strip()
 
 
 def _places(root: Path, path: Path, file: _File) -> Iterator[Path]:
@@ -118,22 +116,19 @@ def _classes(reading: Reading, contents: dict[Path, _File]) -> list[str]:
     if reading.classes and used.keys() <= {*reading.classes} and reading.classes[0] not in used.keys() - {BACKGROUND}:
         return [BACKGROUND if BACKGROUND not in reading.classes else reading.classes[0], *reading.classes[1:]]
     listing = class_list(reading.root)
-    names = (
-        [_class_name(entry.name) for entry in read_class_list(listing)] if listing else sorted(used, key=natural_key)
-    )
+    names = [class_name(entry.name) for entry in read_class_list(listing)] if listing else sorted(used, key=natural_key)
     if unlisted := sorted(used.keys() - {*names, BACKGROUND}):
         raise DataError(f"{used[unlisted[0]]} has the label '{unlisted[0]}', which {listing} lacks. Add or correct it.")
     return list(dict.fromkeys([BACKGROUND, *(name for name in names if name != IGNORE)]))
 
 
 def _draw(file: _File, photo: Path, labels: dict[str, int], path: Path) -> np.ndarray:
-    stored, turn = read_header(photo)
-    upright = stored[::-1] if turn > 4 else stored
-    size = (file.imageWidth, file.imageHeight) if file.imageWidth and file.imageHeight else upright
+    size = (file.imageWidth, file.imageHeight) if file.imageWidth and file.imageHeight else upright_size(photo)
     check_size(*size, str(path))
     canvas = Image.new("L", size, labels[BACKGROUND])
     for index, shape in enumerate(file.shapes):
-        kind, where = shape.shape_type or "polygon", f"{path}, shapes[{index}] ('{shape.label}')"
+        kind = shape.shape_type or "polygon"
+        where = f"{path}, shapes[{index}] ('{shape.label}')"
         if kind not in _POINTS or not _POINTS[kind][0] <= len(shape.points) <= _POINTS[kind][1]:
             raise DataError(f"{where}: a {kind} of {len(shape.points)} point(s) cannot be drawn. Draw it as a polygon.")
         if kind == "mask":
@@ -147,7 +142,8 @@ def _draw_shape(pen: ImageDraw.ImageDraw, kind: str, points: list[tuple[float, f
     if kind == "rectangle":
         pen.rectangle([*np.min(points, axis=0).tolist(), *np.max(points, axis=0).tolist()], label, label)
     elif kind in ("circle", "point"):
-        (x, y), radius = points[0], math.dist(*points) if kind == "circle" else POINT_RADIUS
+        x, y = points[0]
+        radius = math.dist(*points) if kind == "circle" else POINT_RADIUS
         pen.ellipse([x - radius, y - radius, x + radius, y + radius], label, label)
     elif kind in ("line", "linestrip"):
         pen.line(points, label, LINE_WIDTH)

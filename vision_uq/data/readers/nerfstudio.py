@@ -24,6 +24,7 @@ from vision_uq.runtime.errors import warn
 
 # The order of `distortion_params`, which is not OpenCV's.
 _DISTORTION = ("k1", "k2", "k3", "k4", "p1", "p2")
+_PINHOLE_MODELS = ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL")
 
 
 class _Intrinsics(pydantic.BaseModel):
@@ -75,12 +76,14 @@ def recognises(root: Path) -> bool:
 
 
 def read(reading: Reading) -> Dataset:
-    root, frames = reading.root, list[Frame]()
+    root = reading.root
+    frames: list[Frame] = []
     paths = _files(root) or {root / "transforms.json": UNSPLIT}
     contents = {path: read_json(path, _Transforms) for path in paths}
     first = min(paths, key=lambda path: paths[path] not in ("train", UNSPLIT))
     for path, split in paths.items():
-        file, taken = contents[path], {frame.name for frame in frames}
+        file = contents[path]
+        taken = {frame.name for frame in frames}
         listed = {frame_name(image): name for name in SPLITS for image in getattr(file, f"{name}_filenames")}
         # Beside files for other splits, transforms.json holds the training frames, or all.
         rest = "train" if not split and len(paths) > 1 and "train" not in paths.values() else split
@@ -106,7 +109,8 @@ def _moved(frame: Frame, own: _Transforms, other: _Transforms) -> Frame:
     """From the world frame of one file to that of another, by way of COLMAP's."""
     if (own.applied_transform, own.applied_scale) == (other.applied_transform, other.applied_scale):
         return frame
-    where, pose = f"{frame.source}, applied_transform", np.array(frame.camera_to_world)
+    where = f"{frame.source}, applied_transform"
+    pose = np.array(frame.camera_to_world)
     undone, done = (pose_from_matrix([*(x.applied_transform or [])[:3], [0, 0, 0, 1]], where) for x in (own, other))
     pose[:3, 3] /= own.applied_scale
     pose = done @ np.linalg.inv(undone) @ pose
@@ -115,21 +119,23 @@ def _moved(frame: Frame, own: _Transforms, other: _Transforms) -> Frame:
 
 
 def _frame(path: Path, file: _Transforms, find: ImageFinder, listed: dict[str, str], split: str, index: int) -> Frame:
-    view, source = file.frames[index], f"{path}, frames[{index}]"
+    view = file.frames[index]
+    source = f"{path}, frames[{index}]"
     rows = view.transform_matrix + [[0, 0, 0, 1]] * (len(view.transform_matrix) == 3)
-    pose, name, image = (
-        pose_from_matrix(rows, source) * [1, -1, -1, 1],
-        frame_name(view.file_path),
-        find(view.file_path),
-    )
+    pose = pose_from_matrix(rows, source) * [1, -1, -1, 1]
+    name = find.name(view.file_path)
+    image = find(view.file_path)
     intrinsics = file.model_copy(update=view.model_dump(exclude_unset=True))
     camera = _camera(intrinsics, image, path) if image.is_file() else None
-    return Frame(name, listed.get(name, split), image, None, pose, run_of(name), camera=camera, source=source)
+    return Frame(
+        name, listed.get(frame_name(view.file_path), split), image, (), pose, run_of(name), camera=camera, source=source
+    )
 
 
 def _camera(given: _Intrinsics, image: Path, path: Path) -> Camera | None:
-    if given.is_fisheye or given.camera_model not in ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"):
-        warn(f"{path}: fisheye and panoramic cameras are not supported, so the intrinsics are unknown.")
+    # nerfstudio's k4 is a term in r^8, which OpenCV's model lacks.
+    if given.is_fisheye or given.k4 or given.camera_model not in _PINHOLE_MODELS:
+        warn(f"{path}: fisheye and panoramic cameras, and k4, are not supported. The intrinsics count as unknown.")
         return None
     width, height = (given.w, given.h) if given.w and given.h else read_header(image)[0]
     fx = given.fl_x or (given.camera_angle_x and width / 2 / math.tan(given.camera_angle_x / 2))
@@ -137,7 +143,5 @@ def _camera(given: _Intrinsics, image: Path, path: Path) -> Camera | None:
         return None
     cx, cy = (size / 2 if centre is None else centre for centre, size in ((given.cx, width), (given.cy, height)))
     fy = given.fl_y or (given.camera_angle_y and height / 2 / math.tan(given.camera_angle_y / 2)) or fx
-    if given.k4:
-        warn(f"{path}: k4, nerfstudio's term in r^8, is not in OpenCV's model and is left out. Undistort the photos.")
     distortion = (given.k1, given.k2, given.p1, given.p2, *([given.k3] if given.k3 else []))
     return as_camera(path, (width, height), (fx, fy, cx - 0.5, cy - 0.5), distortion)

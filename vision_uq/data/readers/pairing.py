@@ -1,103 +1,182 @@
-"""Pairing a folder of photos with a folder of masks, by name."""
+"""Giving each photo its masks, by name. One rule serves every layout that keeps masks in files.
+
+A mask belongs to the photo whose name is part of the mask's path. Words that only say what a file is, such as `mask` or
+`img`, do not count. What is left of the path is the mask's tag, which may name its class. All of these belong to the
+photo `a`:
+
+    a.png, a_mask.png, a_mask_1.png              no tag
+    dent/a.png, a_dent.png, a/dent_2.png         the tag `dent`
+"""
 
 import re
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from vision_uq.data.dataset import SPLITS, UNSPLIT, Frame
+from vision_uq.data.dataset import UNSPLIT, Frame, MaskFile
 from vision_uq.data.images import IMAGE_SUFFIXES, describe_files, image_files, image_tree
-from vision_uq.data.readers.paths import child, files, frame_name
-from vision_uq.data.readers.reading import Problems, split_called
-from vision_uq.data.readers.text import read_lines
+from vision_uq.data.masks import MASK_SUFFIXES
+from vision_uq.data.readers.paths import IMAGE_FOLDERS, MASK_FOLDERS, unread_volumes
+from vision_uq.data.readers.reading import Problems, split_called, split_within
 from vision_uq.runtime.errors import warn
 
-# What a mask's name may have after its photo's.
-MASK_ENDING = re.compile(r"[-_. ](l|masks?|labels?|gt|seg|segmentation|ann|annot|annotation)$")
+_MASK_ENDING = re.compile(r"[-_. ](l|masks?|labels?|gt|seg|segmentation|ann|annot|annotation)([-_. ]?\d{1,3})?$")
+_MASK_BEGINNING = re.compile(r"(^|/)(mask|label|gt|seg)[-_. ]?\d[^/]*$")
+# Photos in a folder of one of these names show no defect, and need no mask.
+_GOOD_FOLDERS = frozenset({"good", "ok", "normal", "free", "defect_free", "no_defect", "nodefect"})
+_ROLE_WORDS = frozenset({*IMAGE_FOLDERS, *MASK_FOLDERS, "photo", "ann"})
 # Files that describe images, and are none.
-_SIDECARS = frozenset({".csv", ".json", ".md", ".prj", ".tfw", ".txt", ".xml", ".xmp", ".yaml"})
+_SIDECARS = frozenset({".cache", ".csv", ".json", ".md", ".prj", ".tfw", ".txt", ".xml", ".xmp", ".yaml", ".yml"})
+# Of two files with one stem, the mask is the one whose suffix comes first here.
+_MASK_FIRST = (".npy", ".png", ".gif", ".bmp", ".tif", ".tiff")
+
+
+class PhotoIndex:
+    """Finds the photo of a mask. Photos and masks are given by `key_of`."""
+
+    def __init__(self, keys: Collection[str]) -> None:
+        self._keys = keys
+        self._by_words: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+        words = {key: _words(key) for key in keys}
+        # An ending that all photos share, such as `_sat` or nnU-Net's channel `_0000`, is not in the masks' names.
+        endings = {own[-1] if len(own) > 1 else "" for own in words.values()}
+        has_shared_ending = len(endings) == 1 and (min(endings).isalpha() or min(endings) == "0000")
+        for key, own in words.items():
+            self._by_words[own].append(key)
+            if has_shared_ending:
+                self._by_words[own[:-1]].append(key)
+
+    def __call__(self, mask: str) -> tuple[str, str] | None:
+        """The key of the mask's photo, and the mask's tag."""
+        for key in (mask, _MASK_ENDING.sub("", mask)):
+            if key in self._keys:
+                return key, ""
+        words = _words(mask)
+        first_of_name = len(_words(mask.rpartition("/")[0]))
+        spans = [(start, stop) for stop in range(len(words) + 1) for start in range(stop)]
+        # The longest match wins, and then one that begins the file's name.
+        for start, stop in sorted(spans, key=lambda span: (span[0] - span[1], span[0] != first_of_name)):
+            photos = [key for key in self._by_words.get(words[start:stop], ()) if _splits_agree(key, mask)]
+            if len(photos) == 1:
+                after = words[stop:]
+                # In `dent_2` and `mask_2`, the number only counts the objects.
+                named = [word for word in after if not word.isdigit()]
+                is_counted = named or start or _MASK_ENDING.search(mask)
+                return photos[0], " ".join((*words[:start], *(named if is_counted else after)))
+        return None
 
 
 def pair(
-    photos: Path, masks: Path, split: str, problems: Problems, all_labelled: bool = True, nested: bool = True
+    photos: Mapping[str, Path], masks: Mapping[str, Path], split: str, problems: Problems, unlabelled: str = "error"
 ) -> list[Frame]:
-    """Without a `split`, the first level of `nested` folders may name one. A mask alone is a frame with no photo.
+    """A frame for each photo, with any number of masks. Both are given as `files_by_key` lists them.
 
-    Where both folders are one, the masks are told by the endings of their names.
+    Without a `split`, the first folder of a key may name one. A photo that has no mask is `unlabelled`: an `error`,
+    `left out`, or `background`.
     """
-    by_name, mask_names = (by_stem(folder, nested, problems) for folder in (photos, masks))
-    if photos == masks:
-        mask_names = {name: path for name, path in mask_names.items() if MASK_ENDING.search(name)}
-        mask_names = {name: path for name, path in mask_names.items() if f"{name}_mask" not in by_name}
-        by_name = {name: path for name, path in by_name.items() if name not in mask_names}
-    labels: dict[str, Path] = {}
-    for name, path in mask_names.items():
-        name = name if name in by_name else MASK_ENDING.sub("", name)
-        if labels.setdefault(name, path) != path:
-            problems.errors.append(f"{labels[name]} and {path.name} are masks of one photo. Remove one of them.")
-    for path in (path for name, path in by_name.items() if name not in labels):
-        if all_labelled:
-            problems.errors.append(f"{path} has no mask of the same name in {masks}. Add one, or remove the image.")
-        else:
-            problems.left_out["that have no mask"].append(str(path))
+    found = _masks_by_photo(photos, masks, problems)
     frames = []
-    for key, mask in labels.items():
-        missing = photos / (f"{key}.jpg" if photos == masks else mask.relative_to(masks))
-        photo = by_name.get(key, missing)
-        parts, own = photo.relative_to(photos).with_suffix("").parts, split
-        if not own and len(parts) > 1 and (own := split_called(parts[0]) or UNSPLIT):
-            parts = parts[1:]
-        # Frames of a video are often named VIDEO_NUMBER.
-        name, run = "/".join(filter(None, (own, *parts))), "/".join(parts).rpartition("_")[0]
-        frames.append(Frame(name, own, photo, mask, run=run, source=str(mask)))
+    for key, photo in photos.items():
+        own = tuple(found.get(key, ()))
+        is_good = bool(_GOOD_FOLDERS.intersection(key.split("/")[:-1]))
+        if own or is_good or unlabelled == "background":
+            frames.append(_frame(key, split, photo, own))
+        elif unlabelled == "left out":
+            problems.left_out["that have no mask"].append(str(photo))
+        else:
+            problems.errors.append(
+                f"{photo} has no mask of the same name. Add one, remove the photo, or move it into a folder called "
+                "good if there is nothing on it to mark."
+            )
     return sorted(frames, key=lambda frame: frame.image_path)
 
 
-def split_lists(folder: Path | None, only_lists: bool = False) -> dict[Path, str]:
-    """`train.txt`, `Validation.txt` and the like, with their splits.
-
-    In a folder of `only_lists`, a split may be one word of a name. CVAT lists there, as `default`, what has no subset.
-    """
-    paths = files(folder, ".txt") if folder and folder.is_dir() else []
-    found = {path: split for path in paths if (split := split_called(path.stem))}
-    if only_lists:
-        taken, words = {*found.values()}, {path: re.findall("[a-z]+", path.stem.lower()) for path in paths}
-        within = {path: {*filter(None, map(split_called, own))} for path, own in words.items()}
-        found |= {path: min(splits) for path, splits in within.items() if len(splits) == 1 and not splits & taken}
-        if (default := folder and child(folder, "default.txt")) and "train" not in found.values():
-            found |= {default: "train"} if found else dict.fromkeys(paths, UNSPLIT)
-    return dict(sorted(found.items(), key=lambda entry: (*SPLITS, UNSPLIT).index(entry[1])))
-
-
-def apply_split_lists(frames: list[Frame], listings: dict[Path, str], problems: Problems) -> list[Frame]:
-    """Where there are lists with a frame's name a line, keep those frames, in those splits."""
-    if not listings:
-        return frames
-    by_name, kept = {frame.name.lower(): frame for frame in frames}, []
-    for listing, split in listings.items():
-        for line in read_lines(listing):
-            name = frame_name(written := line.text.strip('"').lower())
-            if frame := by_name.get(written) or by_name.get(name) or by_name.get(name.partition("/")[2]):
-                kept.append(replace(frame, split=split or frame.split))
-            else:
-                problems.left_out["that a split lists, but that have no mask"].append(f"{line} ({line.text[:80]})")
-    listed = {frame.name for frame in kept}
-    for frame in (frame for frame in frames if frame.name not in listed):
-        problems.left_out["that no split lists"].append(frame.source)
-    return kept
-
-
-def holds_images(folder: Path) -> bool:
-    return next(image_tree(folder), None) is not None
-
-
-def by_stem(folder: Path, nested: bool, problems: Problems) -> dict[str, Path]:
-    """The images, by their path below `folder` in lower case and without its suffix. Other files are counted."""
+def files_by_key(
+    folder: Path, problems: Problems, suffixes: frozenset[str] = IMAGE_SUFFIXES, nested: bool = True
+) -> dict[str, Path]:
+    """The files with these suffixes, by `key_of`. Files of unknown kinds are counted in a warning."""
     found: dict[str, Path] = {}
-    paths = list(image_tree(folder, None) if nested else image_files(folder, None))
-    if others := [x for x in paths if x.suffix.lower() not in IMAGE_SUFFIXES | _SIDECARS and not x.is_dir()]:
-        warn(f"Passed over {describe_files(others)}. If they are photos or masks, convert them to PNG or TIFF.")
-    for path in (path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES):
-        name = path.relative_to(folder).with_suffix("").as_posix().lower()
-        if found.setdefault(name, path) != path:
-            problems.errors.append(f"{found[name]} and {path.name} have one name. Remove one of them.")
+    for path in _known_files(folder, nested, problems):
+        if path.suffix.lower() in suffixes and found.setdefault(key := key_of(path, folder), path) != path:
+            problems.errors.append(f"{found[key]} and {path.name} have one name. Remove one of them.")
     return found
+
+
+def photos_and_masks(folder: Path, problems: Problems) -> tuple[dict[str, Path], dict[str, Path]]:
+    """Like `files_by_key`, for a folder that holds both kinds."""
+    return tell_apart(_known_files(folder, True, problems), folder)
+
+
+def tell_apart(paths: list[Path], folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
+    """The photos and the masks among the files of a folder: `X_mask.png` is a mask, and so is `X.png` by `X.jpg`."""
+    by_key = defaultdict(list)
+    for path in sorted(paths, key=lambda path: (*_MASK_FIRST, path.suffix.lower()).index(path.suffix.lower())):
+        if path.suffix.lower() in MASK_SUFFIXES:
+            by_key[key_of(path, folder)].append(path)
+    photos: dict[str, Path] = {}
+    masks: dict[str, Path] = {}
+    for key, (first, *others) in by_key.items():
+        # A photo may itself be called `face_mask`.
+        is_mask = (_MASK_ENDING.search(key) or _MASK_BEGINNING.search(key)) and f"{key}_mask" not in by_key
+        (masks if others or is_mask else photos)[key] = first
+        if others:
+            photos[key] = others[-1]
+    return photos, masks
+
+
+def key_of(path: Path, folder: Path) -> str:
+    """The path below `folder`, in lower case and without its suffix."""
+    return path.relative_to(folder).with_suffix("").as_posix().lower()
+
+
+def _masks_by_photo(
+    photos: Mapping[str, Path], masks: Mapping[str, Path], problems: Problems
+) -> dict[str, list[MaskFile]]:
+    index = PhotoIndex(photos)
+    matches = {path: index(key) for key, path in masks.items()}
+    uses = Counter(match[1] for match in matches.values() if match)
+    found = defaultdict(list)
+    for path, match in matches.items():
+        # Among masks without tags, `a_2.png` or a lone `a_closer.png` is that of a photo that was deleted.
+        is_orphan = match and match[1] and uses[""] and (match[1].isdigit() or uses[match[1]] == 1)
+        if match and not is_orphan:
+            found[match[0]].append(MaskFile(path, match[1]))
+        elif path.name.lower() != "classes.txt":
+            problems.left_out["whose image is missing"].append(str(path))
+    return found
+
+
+def _frame(key: str, split: str, photo: Path, masks: tuple[MaskFile, ...]) -> Frame:
+    folder, _, rest = key.partition("/")
+    if not split and rest and (split := split_called(folder) or UNSPLIT):
+        key = rest
+    # The key's own parts, in the letter case of the file.
+    parts = photo.with_suffix("").parts[-1 - key.count("/") :]
+    name = "/".join(filter(None, (split, *parts)))
+    # Frames of a video are often named VIDEO_NUMBER.
+    run = "/".join(parts).rpartition("_")[0]
+    return Frame(name, split, photo, masks, run=run, source=str(masks[0].path if masks else photo))
+
+
+def _known_files(folder: Path, nested: bool, problems: Problems) -> list[Path]:
+    paths = list(image_tree(folder, None) if nested else image_files(folder, None))
+    others = [path for path in paths if path.suffix.lower() not in MASK_SUFFIXES | _SIDECARS and not path.is_dir()]
+    if refusal := unread_volumes(others):
+        problems.errors.append(refusal)
+    elif others:
+        warn(f"Passed over {describe_files(others)}. If they are photos or masks, convert them to PNG or TIFF.")
+    return [path for path in paths if path.suffix.lower() in MASK_SUFFIXES | _SIDECARS]
+
+
+def _words(key: str) -> tuple[str, ...]:
+    """The words that tell a file from others: not `mask` or `train`, and only the 7 of `img7`."""
+    words = []
+    for word in re.findall(r"[^\W_]+", key):
+        letters = word.rstrip("0123456789")
+        words.append(word[len(letters) :] if letters in _ROLE_WORDS or split_called(letters) else word)
+    return tuple(filter(None, words))
+
+
+def _splits_agree(photo: str, mask: str) -> bool:
+    splits = {split_within(photo), split_within(mask)}
+    return len(splits - {None}) < 2

@@ -2,11 +2,18 @@
 
 import os
 import re
+import zlib
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from vision_uq.data.images import IMAGE_SUFFIXES, image_files, is_stray
 
 IMAGE_FOLDERS = ("images", "image", "imgs", "img", "img_dir", "photos", "rgb")
+MASK_FOLDERS = (
+    "masks", "mask", "labels", "label", "annotations", "annotation", "annot", "ann_dir", "gt", "ground_truth",
+    "groundtruth", "segmentations", "segmentation", "seg",
+)  # fmt: skip
+_VOLUMES = {".nii": "NIfTI", ".nii.gz": "NIfTI", ".nrrd": "NRRD", ".mha": "MetaImage", ".mhd": "MetaImage"}
 # The end of an image's file name, within a line of text.
 IMAGE_ENDING = "(?i:" + "|".join(map(re.escape, sorted(IMAGE_SUFFIXES))) + r")\b"
 
@@ -24,6 +31,15 @@ def files(folder: Path, suffix: str) -> list[Path]:
     )
 
 
+def unread_volumes(paths: Iterable[Path]) -> str:
+    """The refusal of the first of these files that is in a format for 3D scans, if one is."""
+    for path in paths:
+        for ending, kind in _VOLUMES.items():
+            if path.name.lower().endswith(ending):
+                return f"{path} is a {kind} file, which is not read. Save each slice as a PNG, or a mask as .npy."
+    return ""
+
+
 def frame_name(written: str) -> str:
     """A listed image's path, with forward slashes, and without its suffix or anything that leads out of a folder."""
     parts = (part for part in written.replace("\\", "/").split("/") if part not in ("", ".", ".."))
@@ -33,6 +49,10 @@ def frame_name(written: str) -> str:
 def run_of(name: str) -> str:
     """The frames in one folder are taken to be one video."""
     return str(PurePosixPath(name).parent)
+
+
+def _is_absolute(written: str) -> bool:
+    return bool(re.match(r"([A-Za-z]:)?[/\\]", written))
 
 
 class ImageFinder:
@@ -49,11 +69,23 @@ class ImageFinder:
         ever shorter ends of it are tried first.
         """
         text = written.replace("\\", "/").replace("\0", "")
-        parts, absolute = PurePosixPath(text.lstrip("/")).parts, bool(re.match("/|[A-Za-z]:/", text))
+        parts = PurePosixPath(text.lstrip("/")).parts
+        absolute = _is_absolute(text)
         ends = [parts[start:] for start in range(max(1, len(parts) - 1) if absolute else 1)]
         candidates = [folder.joinpath(*end) for end in ends for folder in self._folders]
         found = filter(None, map(self._existing, [*candidates, *([Path(text)] if absolute else [])]))
         return next(found, candidates[0])
+
+    def name(self, written: str) -> str:
+        """The frame's name. Names go into model files and reports, so an absolute path loses the user's folders."""
+        if not _is_absolute(written):
+            return frame_name(written)
+        photo = self(written).absolute()
+        for folder in self._folders:
+            if photo.is_relative_to(folder.absolute()):
+                return frame_name(photo.relative_to(folder.absolute()).as_posix())
+        # Outside the data set, a checksum of the folder keeps photos of one name apart.
+        return f"{zlib.crc32(os.fsencode(photo.parent)):08x}/{frame_name(photo.name)}"
 
     def _existing(self, path: Path) -> Path | None:
         if path.parent not in self._listings:

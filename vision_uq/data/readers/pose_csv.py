@@ -9,14 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from vision_uq.data.dataset import RELOCALISATION, UNSPLIT, Dataset, Frame
-from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, files, frame_name, run_of
+from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, files, run_of
 from vision_uq.data.readers.poses import UNSCALED, as_camera, as_pose, rotation_from_wxyz, size_around
 from vision_uq.data.readers.reading import Reading, split_called, split_within
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import Line, mentions, read_lines
-from vision_uq.runtime.errors import DataError, warn
+from vision_uq.runtime.errors import DataError
 
-_POSE, _INTRINSICS = ("x", "y", "z", "qw", "qx", "qy", "qz"), ("fx", "fy", "cx", "cy")
+_POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
+_INTRINSICS = ("fx", "fy", "cx", "cy")
 _DISTORTION = ("k1", "k2", "p1", "p2", "k3")
 _UNITS = {**dict.fromkeys(("", "m", "metre", "metres", "meter", "meters"), "metres"), UNSCALED: UNSCALED}
 _NAMES = [
@@ -32,12 +33,15 @@ def recognises(root: Path) -> bool:
 
 
 def read(reading: Reading) -> Dataset:
-    root, frames, tables = reading.root, [], _tables(reading.root)
+    root = reading.root
+    tables = _tables(root)
     if not tables:
         raise DataError(f"{root} holds no .csv file with the columns image, {', '.join(_POSE)}.")
     if len(tables) > 1 and not all(split_within(path.stem) for path in tables):
         raise DataError(f"{' and '.join(map(str, tables))} hold poses. Keep one, or name each after its split.")
-    find, units = ImageFinder(root, child(root, *IMAGE_FOLDERS)), dict[str, Line]()
+    find = ImageFinder(root, child(root, *IMAGE_FOLDERS))
+    frames = []
+    units: dict[str, Line] = {}
     for path in tables:
         lines = read_lines(path, comments=True)
         header = _header(path, lines)
@@ -69,7 +73,10 @@ def _header(path: Path, lines: list[Line]) -> Header:
     if missing or not header:
         raise DataError(f"{header.line if header else path}: the header has no column called {', '.join(missing)}.")
     if header.cells(header.line)["x"].lower().startswith("t"):
-        warn(f"{header.line}: tx, ty and tz are read as the camera's centre, not as COLMAP's t. Call them x, y and z.")
+        raise DataError(
+            f"{header.line}: tx, ty and tz may be the camera's centre, or COLMAP's t from world to camera. "
+            "If the poses are camera to world, call the columns x, y and z. Otherwise invert the poses first."
+        )
     return header
 
 
@@ -100,10 +107,12 @@ def _frame(header: Header, find: ImageFinder, split: str, line: Line) -> Frame:
     if "split" in cells and not (split := split_called(cells["split"]) or ""):
         raise DataError(f"{line}: the split must be train, val or test, not '{cells['split'][:40]}'.")
     pose = as_pose(rotation_from_wxyz(numbers(*_POSE[3:]), line), numbers(*_POSE[:3]), line)
-    name, image, camera = frame_name(cells["image"]), find(cells["image"]), None
+    name = find.name(cells["image"])
+    image = find(cells["image"])
+    camera = None
     if cells.get("fx") and image.is_file():
         sized = cells.get("width") and cells.get("height")
         size = numbers("width", "height") if sized else size_around(image, *numbers("cx", "cy"))
         distortion = [numbers(name)[0] if cells.get(name) else 0.0 for name in _DISTORTION]
         camera = as_camera(line, size, numbers(*_INTRINSICS), distortion if distortion[4] else distortion[:4])
-    return Frame(name, split, image, None, pose, cells.get("run") or run_of(name), camera=camera, source=str(line))
+    return Frame(name, split, image, (), pose, cells.get("run") or run_of(name), camera=camera, source=str(line))

@@ -5,13 +5,13 @@ from functools import partial
 from pathlib import Path
 
 from vision_uq.data.dataset import SPLITS, UNSPLIT, Frame
-from vision_uq.data.readers.paths import IMAGE_ENDING, ImageFinder, child, files, frame_name, run_of
+from vision_uq.data.readers.paths import IMAGE_ENDING, ImageFinder, child, files, run_of
 from vision_uq.data.readers.poses import as_pose, rotation_from_wxyz
 from vision_uq.data.readers.reading import Reading, split_within
 from vision_uq.data.readers.text import Line, from_first, mentions, read_lines
 from vision_uq.runtime.errors import DataError
 
-_ROW = IMAGE_ENDING + r"([ \t;,]+[-+.,\w]+){7}\s*$"
+_ROW = IMAGE_ENDING + r"([ \t;,]+[-+.,\w\u2212\u2013]+){7}\s*$"
 
 
 def named_as_cambridge(root: Path) -> dict[Path, str]:
@@ -34,7 +34,8 @@ def has_rooted_paths(listing: Path) -> bool:
 
 
 def read_frames(reading: Reading, world_to_camera: bool) -> list[Frame]:
-    frames, find = [], ImageFinder(reading.root)
+    frames = []
+    find = ImageFinder(reading.root)
     for listing, split in pose_lists(reading.root).items():
         rows = from_first(IMAGE_ENDING, read_lines(listing))
         listed = reading.problems.each(partial(_frame, split, find, world_to_camera), rows)
@@ -47,7 +48,8 @@ def _frame(split: str, find: ImageFinder, world_to_camera: bool, line: Line) -> 
     image, *fields = line.text.rsplit(maxsplit=7)
     if len(fields) != 7 or not re.search(f"{IMAGE_ENDING}$", image):
         raise DataError(f"{line}: expected 'IMAGE x y z qw qx qy qz' separated by spaces, not '{line.text[:80]}'.")
-    numbers, name = line.numbers(fields, ("x", "y", "z", "qw", "qx", "qy", "qz")), frame_name(image)
+    numbers = line.numbers(fields, ("x", "y", "z", "qw", "qx", "qy", "qz"))
+    name = find.name(image)
     rotation = rotation_from_wxyz(numbers[3:], line)
     pose = as_pose(rotation.T if world_to_camera else rotation, numbers[:3], line)
-    return Frame(name, split, find(image), None, pose, run_of(name), source=str(line))
+    return Frame(name, split, find(image), (), pose, run_of(name), source=str(line))

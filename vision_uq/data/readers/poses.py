@@ -20,6 +20,8 @@ UNSCALED = "scene units"
 FARTHEST = 1e12
 # A camera this many times farther out than nine in ten of the others is a slip of the reconstruction.
 OUTLIER_FACTOR = 1e4
+# Rounding a resized photo's sides changes its shape by less than this.
+SHAPE_TOLERANCE = 0.02
 
 
 def as_pose(rotation: np.ndarray, centre: Sequence[float] | np.ndarray, where: object) -> np.ndarray:
@@ -32,8 +34,10 @@ def as_pose(rotation: np.ndarray, centre: Sequence[float] | np.ndarray, where: o
         or np.linalg.det(rotation) < 0
     ):
         raise DataError(f"{where}: the pose does not hold a rotation (it is scaled, sheared or mirrored).")
-    pose, (left, _, right) = np.eye(4), np.linalg.svd(rotation)  # older SciPy does not take the nearest rotation
-    pose[:3, :3], pose[:3, 3] = Rotation.from_matrix(left @ right).as_matrix(), centre
+    left, _, right = np.linalg.svd(rotation)  # older SciPy does not take the nearest rotation
+    pose = np.eye(4)
+    pose[:3, :3] = Rotation.from_matrix(left @ right).as_matrix()
+    pose[:3, 3] = centre
     return pose
 
 
@@ -95,13 +99,22 @@ def upright_frame(frame: Frame, labels_on: str | None, camera: Camera | None = N
     The shape of the frame's own camera tells which pixels the pose was made on, unless `labels_on` is `certain`.
     """
     assert frame.camera_to_world is not None
-    pose, (stored, turn) = frame.camera_to_world, read_header(frame.image_path)
-    telling = None if certain else frame.camera or (None if labels_on else camera)
-    camera, size = camera or frame.camera, (telling.width, telling.height) if telling else None
-    if turn != UPRIGHT and made_on_stored(size, stored, turn, labels_on):
+    pose = frame.camera_to_world
+    stored, turn = read_header(frame.image_path)
+    # The camera whose shape shows which pixels the pose was made on.
+    witness = None if certain else frame.camera or (None if labels_on else camera)
+    label_size = (witness.width, witness.height) if witness else None
+    camera = camera or frame.camera
+    if turn != UPRIGHT and made_on_stored(frame.image_path, label_size, stored, turn, labels_on):
         if turn not in QUARTER_TURNS:
             raise DataError(f"{frame.image_path} is mirrored by its EXIF tag, and so has no true pose. Remove the tag.")
         pose, turned = turn_camera(pose, camera, turn)
         camera = camera if camera and turn > 4 and lies_across(camera, stored) else turned
-    upright = stored[::-1] if turn > 4 else stored
-    return replace(frame, camera_to_world=pose, camera=camera and camera_for(camera, upright, turn))
+    width, height = stored[::-1] if turn > 4 else stored
+    camera = camera and camera_for(camera, (width, height), turn)
+    if camera and abs(camera.width * height / (camera.height * width) - 1) > SHAPE_TOLERANCE:
+        raise DataError(
+            f"{frame.image_path} is {width}x{height}, but its intrinsics are for {camera.width}x{camera.height}, which "
+            "is another shape. If it was cropped or stretched, give its own as data.camera=[width,height,fx,fy,cx,cy]."
+        )
+    return replace(frame, camera_to_world=pose, camera=camera)

@@ -55,16 +55,14 @@ class Problems:
 
 @dataclass(frozen=True)
 class Reading:
-    """`classes` and `ignore_index` are the user's, where they replace the data's own.
-
-    Frames sort `by_number`, frame2 before frame10, except for a run whose checkpoint sorted them by letter.
-    """
+    """The folder, and what the user's `data.*` settings of the same names say about it."""
 
     root: Path
     classes: tuple[str, ...] | None = None
     ignore_index: int | None = None
     problems: Problems = field(default_factory=Problems)
-    by_number: bool = True
+    masks: str | None = None
+    binary: bool | None = None
 
 
 def split_called(name: str) -> str | None:

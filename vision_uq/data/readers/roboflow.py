@@ -1,14 +1,20 @@
-"""Masks beside their photos, as Roboflow exports them: `X.jpg`, `X_mask.png` and `_classes.csv`, by split."""
+"""Masks beside their photos, as `X.jpg` with `X_mask.png` or `X.png`.
 
+Roboflow exports this, with a folder and a `_classes.csv` for each split.
+"""
+
+from itertools import islice
 from pathlib import Path
 
 from vision_uq.data.dataset import SPLITS, UNSPLIT, Dataset
-from vision_uq.data.images import image_files, subfolders
-from vision_uq.data.readers.class_lists import ListedClass, read_class_list
+from vision_uq.data.images import image_files, image_tree, subfolders
+from vision_uq.data.masks import looks_like_mask
+from vision_uq.data.readers.class_lists import ListedClass, class_list, read_class_list
 from vision_uq.data.readers.labelling import labelled
-from vision_uq.data.readers.pairing import MASK_ENDING, apply_split_lists, pair, split_lists
+from vision_uq.data.readers.pairing import PhotoIndex, pair, photos_and_masks, tell_apart
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Reading, split_called
+from vision_uq.data.readers.split_lists import apply_split_lists, split_lists
 from vision_uq.runtime.errors import DataError, warn
 
 
@@ -17,12 +23,15 @@ def recognises(root: Path) -> bool:
 
 
 def read(reading: Reading) -> Dataset:
-    root, problems, frames = reading.root, reading.problems, []
+    root = reading.root
+    problems = reading.problems
     if not recognises(root):
         raise DataError(f"{root} needs photos beside their masks, such as a.jpg and a_mask.png.")
-    for folder, split in (folders := _folders(root)).items():
+    frames = []
+    folders = _folders(root)
+    for folder, split in folders.items():
         if _holds_pairs(folder):
-            frames += pair(folder, folder, split, problems)
+            frames += pair(*photos_and_masks(folder, problems), split, problems)
         elif count := len(image_files(folder)):
             warn(f"The {count} photo(s) in {folder} have no masks, and are left out.")
     frames = apply_split_lists(frames, split_lists(root) if root in folders else {}, problems)
@@ -35,8 +44,15 @@ def _folders(root: Path) -> dict[Path, str]:
 
 
 def _holds_pairs(folder: Path) -> bool:
-    stems = {path.stem.lower() for path in image_files(folder)}
-    return any(MASK_ENDING.sub("", stem) in stems for stem in stems if MASK_ENDING.search(stem))
+    paths = list(islice(image_tree(folder, None), 2000))
+    # Subfolders with their own lists of classes or splits are data sets of their own.
+    if any(class_list(inner) or split_called(inner.name) for inner in {path.parent for path in paths} - {folder}):
+        paths = image_files(folder, None)
+    photos, masks = tell_apart(paths, folder)
+    index = PhotoIndex(photos)
+    beside = [key for key in masks if (match := index(key)) and photos[match[0]].parent == masks[key].parent]
+    # A PNG beside a JPEG of its name may also be a copy of the photo.
+    return any(key not in photos or looks_like_mask(masks[key]) for key in beside[:3])
 
 
 def _classes(folders: list[Path]) -> list[ListedClass]:

@@ -5,8 +5,8 @@ import re
 from functools import partial
 from pathlib import Path
 
-from vision_uq.data.dataset import SPLITS, Dataset, Frame
-from vision_uq.data.readers import folders
+from vision_uq.data.dataset import SPLITS, Dataset, Frame, MaskFile
+from vision_uq.data.readers import folders, yolo
 from vision_uq.data.readers.camvid import as_camvid
 from vision_uq.data.readers.labelling import labelled
 from vision_uq.data.readers.paths import IMAGE_ENDING, ImageFinder, child, frame_name
@@ -19,12 +19,14 @@ _ROW = rf'"?(.+?{IMAGE_ENDING})"?[ \t,;]+"?(.+?{IMAGE_ENDING})"?[,;]*'
 
 def recognises(root: Path) -> bool:
     """Beside folders of photos and masks, a list of photos alone only gives the splits."""
-    pattern = _ROW if folders.recognises(root) else IMAGE_ENDING + r"(?![ \t]+[-\d])"
+    pattern = _ROW if folders.recognises(root) or yolo.recognises(root) else IMAGE_ENDING + r"(?![ \t]+[-\d])"
     return any(mentions(listing, pattern) for listing in _listings(root).values())
 
 
 def read(reading: Reading) -> Dataset:
-    frames, find, listings = [], ImageFinder(reading.root), _listings(reading.root)
+    frames = []
+    find = ImageFinder(reading.root)
+    listings = _listings(reading.root)
     for split, listing in listings.items():
         rows = from_first(IMAGE_ENDING, read_lines(listing))
         frames += reading.problems.each(partial(_frame, split, find), rows)
@@ -44,5 +46,6 @@ def _frame(split: str, find: ImageFinder, line: Line) -> Frame:
         raise DataError(f"{line}: only {photo} is there, and it cannot be both the photo and the mask.")
     if os.path.isfile(photo) and not os.path.isfile(mask):  # noqa: PTH113 (takes any name)
         raise DataError(f"{line}: there is no mask at {mask}.")
-    name = frame_name(os.path.relpath(photo, line.path.parent))
-    return Frame(name, split, photo, mask, run=photo.stem.rpartition("_")[0], source=str(line))
+    root = line.path.parent
+    name = frame_name(os.path.relpath(photo, root)) if photo.is_relative_to(root) else find.name(match[1])
+    return Frame(name, split, photo, (MaskFile(mask),), run=photo.stem.rpartition("_")[0], source=str(line))

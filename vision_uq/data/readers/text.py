@@ -12,6 +12,8 @@ import pydantic
 from vision_uq.runtime.errors import DataError
 
 Schema = TypeVar("Schema")
+# Spreadsheets and word processors write a minus sign or a dash where programs write a hyphen.
+_MINUS_SIGNS = str.maketrans("\N{MINUS SIGN}\N{EN DASH}\N{FULLWIDTH HYPHEN-MINUS}", "---")
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Line:
     text: str
 
     def __str__(self) -> str:
-        return f"{self.path}, line {self.number}"
+        return f"{self.path}, {'record' if self.path.suffix == '.bin' else 'line'} {self.number}"
 
     @property
     def fields(self) -> list[str]:
@@ -32,7 +34,7 @@ class Line:
         numbers = []
         for index, field in enumerate(fields):
             try:
-                numbers.append(float(field))
+                numbers.append(float(field.translate(_MINUS_SIGNS)))
             except ValueError:
                 column = columns[index] if index < len(columns) else self.fields.index(field) + 1
                 raise DataError(

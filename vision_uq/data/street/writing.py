@@ -1,12 +1,13 @@
 """The street as two data sets on disk: masks in CamVid's layout, and poses in that of 7-Scenes."""
 
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
 
 from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
 from vision_uq.data.images import write_image
-from vision_uq.data.readers.seven_scenes import RELATIVE_FOCAL
+from vision_uq.data.readers.seven_scenes import CAMERA_FILE, RELATIVE_FOCAL
 from vision_uq.data.street.renderer import Renderer, Rendering
 from vision_uq.data.street.scene import CLASSES, build_street, drive
 from vision_uq.data.videos import writing_video
@@ -26,8 +27,9 @@ def write_street(folder: Path, size: tuple[int, int] = (144, 192), frames_a_driv
     `folder/segmentation` and `folder/relocalisation` get the same photos. In every fourth test frame, an object of no
     class hides part of the view. Its pixels are void, and `folder/unknowns` holds those frames with masks of it.
     """
-    rng, renderer = np.random.default_rng(1), Renderer(build_street())
-    camera = Camera.centred(size[1], size[0], RELATIVE_FOCAL * size[1])
+    rng = np.random.default_rng(1)
+    renderer = Renderer(build_street())
+    camera = _camera(*size)
     masks, poses = folder / SEGMENTATION, folder / RELOCALISATION
     drives = list(enumerate(((split, lane) for split, lanes in LANES.items() for lane in lanes), start=1))
     for number, (split, lane) in track(drives, "Rendering the street"):
@@ -48,23 +50,31 @@ def write_street(folder: Path, size: tuple[int, int] = (144, 192), frames_a_driv
 
 def film_street(path: Path, size: tuple[int, int] = (144, 192), frames: int = 100) -> None:
     """A video of one more drive, at ten frames a second. Halfway, the lens is covered for a tenth of them."""
-    renderer, camera = Renderer(build_street()), Camera.centred(size[1], size[0], RELATIVE_FOCAL * size[1])
+    renderer = Renderer(build_street())
+    camera = _camera(*size)
     with writing_video(path, 10) as append:
         for index, pose in enumerate(track(drive(np.random.default_rng(2), 0.0, frames), "Filming the street")):
             append(renderer.render(camera, pose).image * (not 0.5 <= index / frames < 0.6))
 
 
 def write_posed_frame(sequence: Path, index: int, image: np.ndarray, pose: np.ndarray) -> None:
-    """An RGB uint8 image (H, W, 3) and its camera-to-world pose (4, 4), as 7-Scenes keeps them."""
+    """A rendered RGB uint8 image (H, W, 3) and its camera-to-world pose (4, 4), as 7-Scenes keeps them."""
+    if not index or not (sequence / CAMERA_FILE).exists():
+        write_text(sequence / CAMERA_FILE, " ".join(map(str, astuple(_camera(*image.shape[:2]))[:6])) + "\n")
     write_image(sequence / f"frame-{index:06d}.color.png", image)
     write_text(sequence / f"frame-{index:06d}.pose.txt", "".join(" ".join(map(str, row)) + "\n" for row in pose))
+
+
+def _camera(height: int, width: int) -> Camera:
+    return Camera.centred(width, height, RELATIVE_FOCAL * width)
 
 
 def _occlude(rng: np.random.Generator, view: Rendering) -> np.ndarray:
     """Draw a striped balloon close to the lens, and return where it is (H, W)."""
     height, width = view.mask.shape
     y, x = np.ogrid[:height, :width]
-    (across, down), radius = rng.uniform(0.25, 0.75, 2), rng.uniform(0.2, 0.45) * height
+    across, down = rng.uniform(0.25, 0.75, 2)
+    radius = rng.uniform(0.2, 0.45) * height
     covered = np.hypot(x - across * width, y - down * height) < radius
     stripes = (x + y) * 12 // width % 2 == 0
     colours = rng.uniform(0, 255, (2, 3))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +15,17 @@ from vision_uq.runtime.limits import MOST_CLASSES
 from vision_uq.runtime.progress import track
 
 _FULL_16_BIT = 2**16 - 1
-# Whether masks are smoothed shows in this many of those with the most shades.
-TELLING_MASKS = 12
+# Smoothing is looked for in this many masks, those with the most shades.
+SAMPLED_MASKS = 12
 
 
 @dataclass
-class MaskSurvey:
-    """`values` counts the pixels of each index or grey level, over the masks that are not in colour."""
+class MaskValues:
+    """The values and colours of all of a data set's masks."""
 
+    # Whether a palette's colours count, in place of its indices.
+    expand_palettes: bool = False
+    # The pixels of each index or grey level, over the masks that are not in colour.
     values: Counter[int] = field(default_factory=Counter)
     colours: set[int] = field(default_factory=set)
     # The first mask of each kind: in colour; with both 1 and 255; with only 0 and 255; with a value past 255.
@@ -35,10 +39,15 @@ class MaskSurvey:
     greys: Counter[Path] = field(default_factory=Counter)
 
     @classmethod
-    def of(cls, paths: Sequence[Path], problems: Problems, ignore_index: int | None = None) -> "MaskSurvey":
-        survey = cls()
-        problems.each(lambda path: survey._add(MaskPixels.read(path), ignore_index), track(paths, "Reading the masks"))
-        return survey
+    def of(
+        cls, paths: Sequence[Path], problems: Problems, ignore_index: int | None, expand_palettes: bool
+    ) -> "MaskValues":
+        found = cls(expand_palettes)
+        problems.each(lambda path: found._add(found.read(path), ignore_index), track(paths, "Reading the masks"))
+        return found
+
+    def read(self, path: Path) -> MaskPixels:
+        return MaskPixels.read(path, self.expand_palettes)
 
     def _add(self, pixels: MaskPixels, ignore_index: int | None) -> None:
         values, counts = np.unique(pixels.values, return_counts=True)
@@ -59,12 +68,13 @@ class MaskSurvey:
         if any(value > MOST_CLASSES and value != ignore_index for value in found):
             self.too_large = self.too_large or pixels.path
 
+    @cached_property
     def real_shades(self) -> list[int]:
         """The classes' packed colours, if the masks have blended edges. Otherwise none."""
 
         def among(paths: Iterable[Path]) -> list[int]:
             counts = ShadeCounts()
-            for pixels in map(MaskPixels.read, paths):
+            for pixels in map(self.read, paths):
                 counts.add(pixels.colours(), pixels.is_lossy)
             return counts.real_shades()
 
@@ -72,8 +82,8 @@ class MaskSurvey:
             return []
         # Among black and white, any third class shows in the masks with the most grey.
         is_plain = self.blurred_two_levels and not self.in_colour
-        shades = among(path for path, _ in (self.greys if is_plain else self.variety).most_common(TELLING_MASKS))
-        if len(shades) <= 2 * is_plain or len(self.variety) <= TELLING_MASKS:
+        shades = among(path for path, _ in (self.greys if is_plain else self.variety).most_common(SAMPLED_MASKS))
+        if len(shades) <= 2 * is_plain or len(self.variety) <= SAMPLED_MASKS:
             return shades
         return among(track(self.variety, "Finding the classes"))
 
