@@ -59,3 +59,12 @@ def test_stored_checkpoints_resume_as_they_did(folder, street, tmp_path):
     vision_uq.train("street", street / "segmentation", tmp_path, [*RESUMABLE, "train.checkpoint_minutes=1"])
     found, expected = (np.genfromtxt(x / "steps.csv", delimiter=",", names=True)["loss"] for x in (tmp_path, folder))
     np.testing.assert_allclose(found, expected, rtol=2e-2)
+
+
+def test_a_released_checkpoint_keeps_its_model_and_names_the_overrides_that_resume_it(street, tmp_path):
+    shutil.copytree(HERE / "checkpoint2", tmp_path, dirs_exist_ok=True)
+    changed = [*RESUMABLE, "model.widths=[24]", "train.checkpoint_minutes=1"]
+    with pytest.raises(vision_uq.ConfigError, match=r"with augment\.zoom=\[1\.0,1\.3\] train\.steps=8, or"):
+        vision_uq.train("street", street / "segmentation", tmp_path, [*changed, "train.steps=9", "augment.zoom=[1,2]"])
+    model = vision_uq.load(vision_uq.train("street", street / "segmentation", tmp_path, changed))
+    assert model.description.model.widths == [16]

@@ -137,8 +137,10 @@ def test_names_that_are_not_utf_8_or_very_long_are_done_like_the_others(run, pho
         save(tmp_path / "in/new.png", photos[index])
         (tmp_path / "in" / name).parent.mkdir(exist_ok=True)
         (tmp_path / "in/new.png").rename(tmp_path / "in" / name)
+    film(tmp_path / "in/new.avi", photos[:1])
+    (tmp_path / "in/new.avi").rename(tmp_path / "in" / os.fsdecode(b"\xe9" * 251 + b".avi"))
     assert run("raw=true")[0] == 0
     names = [row["name"] for row in rows(tmp_path / "out/frames.csv")]
-    assert len(set(names)) == 4 and "caf%e9/%ff.png" in names
-    assert all((tmp_path / f"out/labels/{name}.png").is_file() for name in names)
-    assert "0 file(s) done, 4 finished" in run("raw=true")[1] and run(command="rank")[0] == 0
+    assert len(set(names)) == 5 and "caf%e9/%ff.png" in names
+    assert all((tmp_path / f"out/labels/{name}.png").is_file() for name in names if name.endswith(".png"))
+    assert "0 file(s) done, 5 finished" in run("raw=true")[1] and run(command="rank")[0] == 0
