@@ -1,5 +1,6 @@
 """`vision-uq COMMAND key=value ...`"""
 
+import io
 import logging
 import os
 import sys
@@ -67,6 +68,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2
     from vision_uq.cli import commands  # the usage above need not wait for Hydra
 
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a file's name need not be valid Unicode
     logger = logging.getLogger("vision_uq")
     handler = logging.StreamHandler()
     logger.setLevel(logging.INFO)
