@@ -1,4 +1,4 @@
-"""The tracker on a scene's test runs, a third of whose frames are spoilt.
+"""The tracker on a scene's test runs, a third of whose frames are corrupted.
 
 python -m benchmarks.tracking MODEL --scene DIR [--rate 30]
 """
@@ -26,7 +26,7 @@ def runs_of(frames):
     return [[frames[int(place)] for place in run] for run in np.split(places, ends)]
 
 
-def spoilt(run, rng):
+def corrupted(run, rng):
     """The photos, with a third in stretches that are black, or hidden but for a strip."""
     photos, length = [sample.image.copy() for sample in run], min(8, round(len(run) / 3))
     stretches = round(len(run) / 3 / length)
@@ -69,7 +69,7 @@ def describe(name, errors, covariances=None):
 def accuracy(model, runs, rate):
     rng, errors, covariances = np.random.default_rng(0), {}, {}
     for run in runs:
-        photos, steps = spoilt(run, rng), noisy_steps(run, rng)
+        photos, steps = corrupted(run, rng), noisy_steps(run, rng)
         poses = {"last localised pose": held(model.predict(photos))}
         for name, odometry in {"tracker": [None] * len(run), "tracker with odometry": steps}.items():
             tracker = vision_uq.Tracker(model)

@@ -82,16 +82,12 @@ def test_new_views_are_found_far_closer_than_any_training_view(model):
 
 def test_every_frame_is_in_the_map_and_the_holdout_frames_are_scored_without_themselves(model, scene):
     frames, held = vision_uq.open_dataset(scene), model.description.trained_on.manifest.names("holdout")
-    twin = model.scorer_of(frames.with_frames(frame for frame in frames.frames if frame.name in held))
-    assert (
-        len(model.estimator.map),
-        len(model.estimator.references),
-        len(twin.estimator.map),
-        len(twin.estimator.references),
-    ) == (96, 96, 84, 84)
+    fold_model = model.scorer_of(frames.with_frames(frame for frame in frames.frames if frame.name in held))
+    assert len(model.estimator.map) == len(model.estimator.references) == 96
+    assert len(fold_model.estimator.map) == len(fold_model.estimator.references) == 84
     assert len(model.description.calibration.position.ratios) > 70
     kept = np.array(model.description.trained_on.manifest.folds) != 0
-    assert 0.5 < len(twin.estimator.map.points) / np.diff(model.estimator.map.starts)[kept].sum() < 1
+    assert 0.5 < len(fold_model.estimator.map.points) / np.diff(model.estimator.map.starts)[kept].sum() < 1
 
 
 def test_leaving_a_view_out_gives_the_depths_of_a_map_that_never_had_it(model, scene):

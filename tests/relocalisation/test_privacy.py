@@ -17,6 +17,7 @@ from tests.relocalisation import tiny_map
 from vision_uq.data.exif import read_exif
 from vision_uq.data.images import read_pixels, write_image
 from vision_uq.encoders.histograms import histogram_descriptor
+from vision_uq.model_file.migrations import relocaliser as migration
 from vision_uq.relocalisation.mapping.photo_copies import copy_name, copy_without_tags
 
 TAGS = ExifTags.Base
@@ -104,3 +105,20 @@ def test_the_thumbnails_of_a_version_2_file_are_not_passed_on(street, tmp_path):
     assert thumbnails[0].numpy().tobytes() not in (tmp_path / "new.safetensors").read_bytes()
     expected = model.estimator.references.descriptors
     torch.testing.assert_close(stored["references.descriptors"], expected, atol=1e-3, rtol=0)
+
+
+def test_error_bars_that_followed_the_thumbnails_novelty_keep_their_size():
+    thumbnails = F.normalize(torch.randn(5, 576), dim=1)
+    errors = {"by_novelty": True, "slopes": [[0.3, 0.0, 1.0], [0.7, 0.0, 2.0]], "floors": [0.0, -3.0]}
+    calibration = {"position": {}, "rotation": {}, "errors": errors, "trust": "as it was", "threshold": None}
+    tensors = {"references.descriptors": thumbnails}
+
+    def typical_log_gains():
+        descriptors = tensors["references.descriptors"].float()
+        novelty = (1 - F.cosine_similarity(descriptors[None], descriptors[:, None], dim=2)).sort().values[:, 1]
+        return [intercept + slope * novelty.median().log().item() for intercept, _, slope in errors["slopes"]]
+
+    before = typical_log_gains()
+    migration.from_version_2({"model": {"architecture": "wrapped"}, "calibration": calibration}, tensors)
+    assert tensors["references.descriptors"].shape == (5, 112)
+    assert typical_log_gains() == pytest.approx(before, abs=0.02)

@@ -9,7 +9,8 @@ def ground_plane(poses: np.ndarray) -> np.ndarray:
     Formats differ on which way is up, but people hold cameras level: up is square to every camera's x axis, and
     where that leaves a choice, opposite to their mean y axis. The map's long side follows the path.
     """
-    right, mean_up = poses[:, :3, 0], -poses[:, :3, 1].mean(axis=0)
+    right = poses[:, :3, 0]
+    mean_up = -poses[:, :3, 1].mean(axis=0)
     if np.linalg.norm(mean_up) < 1e-6:
         mean_up = np.array([0.0, 0.0, 1.0])
     up = np.linalg.solve(right.T @ right / len(poses) + 0.02 * np.eye(3), mean_up)

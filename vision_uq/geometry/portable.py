@@ -13,7 +13,8 @@ _SQUARINGS = 32
 
 def _quaternion_basis() -> np.ndarray:
     """B (16, 9), for which R = (q q^T) B, with both flattened and q as x, y, z, w."""
-    eye, basis = np.eye(3), np.zeros((4, 4, 3, 3))
+    eye = np.eye(3)
+    basis = np.zeros((4, 4, 3, 3))
     outer = np.einsum("ia,jb->ijab", eye, eye)
     basis[:3, :3] = outer + outer.transpose(1, 0, 2, 3) - np.einsum("ij,ab->ijab", eye, eye)
     basis[:3, 3] = basis[3, :3] = np.cross(eye[None], eye[:, None])
@@ -42,7 +43,8 @@ def nearest_rotation(matrix: Tensor) -> Tensor:
 def rotation_vector(rotation: Tensor) -> Tensor:
     """Axis times angle in radians (..., 3), of rotations (..., 3, 3) by less than half a turn."""
     row = _davenport(rotation)[..., 3, :]  # 4 w (x, y, z), and 4 w w - 1
-    axis, cosine = row[..., :3], (row[..., 3:] + 1).clamp_min(1e-30)
+    axis = row[..., :3]
+    cosine = (row[..., 3:] + 1).clamp_min(1e-30)
     sine = (axis * axis).sum(-1, keepdim=True).sqrt().clamp_min(1e-30)
     # onnxruntime has no arc tangent in float64.
     return axis / sine * 2 * (sine / cosine).float().atan().to(rotation.dtype)

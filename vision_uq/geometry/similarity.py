@@ -17,17 +17,17 @@ class Similarity:
     @classmethod
     def between(cls, points: np.ndarray, targets: np.ndarray, rotation: np.ndarray | None = None) -> "Similarity":
         """The one that takes points (N, 3) closest to their targets in least squares, given its rotation or not."""
-        ours, theirs = points - points.mean(axis=0), targets - targets.mean(axis=0)
+        centred, centred_targets = points - points.mean(axis=0), targets - targets.mean(axis=0)
         if rotation is None:
-            rotation = Rotation.align_vectors(theirs, ours)[0].as_matrix()
-        scale = float((ours @ rotation.T * theirs).sum() / np.square(ours).sum())
+            rotation = Rotation.align_vectors(centred_targets, centred)[0].as_matrix()
+        scale = float((centred @ rotation.T * centred_targets).sum() / np.square(centred).sum())
         return cls(scale, rotation, targets.mean(axis=0) - scale * rotation @ points.mean(axis=0))
 
     @classmethod
     def between_poses(cls, poses: np.ndarray, targets: np.ndarray) -> "Similarity":
         """For camera-to-world poses (N, 4, 4). Their orientations give the rotation, even on a straight path."""
-        turns = Rotation.from_matrix(targets[:, :3, :3] @ poses[:, :3, :3].swapaxes(1, 2))
-        return cls.between(poses[:, :3, 3], targets[:, :3, 3], turns.mean().as_matrix())
+        rotations = Rotation.from_matrix(targets[:, :3, :3] @ poses[:, :3, :3].swapaxes(1, 2))
+        return cls.between(poses[:, :3, 3], targets[:, :3, 3], rotations.mean().as_matrix())
 
     def points(self, points: np.ndarray) -> np.ndarray:
         """(..., 3)."""
@@ -36,5 +36,6 @@ class Similarity:
     def poses(self, poses: np.ndarray) -> np.ndarray:
         """Camera-to-world (..., 4, 4)."""
         moved = poses.astype(np.float64)
-        moved[..., :3, :3], moved[..., :3, 3] = self.rotation @ poses[..., :3, :3], self.points(poses[..., :3, 3])
+        moved[..., :3, :3] = self.rotation @ poses[..., :3, :3]
+        moved[..., :3, 3] = self.points(poses[..., :3, 3])
         return moved

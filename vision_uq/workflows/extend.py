@@ -76,7 +76,10 @@ def _placed_frames(
     if not piece:
         raise DataError(f"No frame of {capture.source} connects with the map. Begin where it has views. {HOW_TO_FILM}")
     explain_left_out(chosen, [piece])
-    frames = (Frame(name, "train", files[name], None, np.array(x.pose), camera=x.camera) for name, x in piece.items())
+    frames = (
+        Frame(name, "train", files[name], camera_to_world=np.array(placed.pose), camera=placed.camera)
+        for name, placed in piece.items()
+    )
     return Dataset(capture.source, "csv", RELOCALISATION, tuple(frames))
 
 

@@ -90,7 +90,9 @@ def _replace_thumbnails(tensors: dict[str, Tensor], calibration: dict[str, Any] 
 
 
 def _typical_novelty(descriptors: Tensor) -> float:
-    """The median, over some views, of one minus the cosine to the most similar other view."""
+    """The median novelty of some views among those of the other fifths of the capture, as a held-out frame has it."""
     unit = F.normalize(descriptors, dim=1)
-    cosines = unit[:: 1 + len(unit) // 500] @ unit.T
-    return max(1 - cosines.topk(min(2, len(unit)), dim=1).values[:, -1].median().item(), 1e-4)
+    fifth = torch.arange(len(unit)) * 5 // len(unit)
+    step = 1 + len(unit) // 500
+    cosines = (unit[::step] @ unit.T).masked_fill(fifth[::step, None] == fifth, -1)
+    return max(1 - cosines.amax(dim=1).median().item(), 1e-4)

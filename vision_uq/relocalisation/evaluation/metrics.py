@@ -33,7 +33,8 @@ class PoseErrors:
 
     def figures(self, units: str) -> dict[str, float]:
         """In a scene of unknown scale the metre figures are undefined, and `median_position_scene_units` stands in."""
-        median, metric = float(np.median(self.position)), units == "metres"
+        median = float(np.median(self.position))
+        metric = units == "metres"
         return {
             "median_position_m": median if metric else math.nan,
             "median_rotation_deg": float(np.median(self.rotation)),

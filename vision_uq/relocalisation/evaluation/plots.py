@@ -40,7 +40,8 @@ def error_against_share_kept(record: PoseRecord) -> Picture:
 
 
 def promised_against_observed(record: PoseRecord) -> Picture:
-    figure, levels = new_plot(columns=2), np.linspace(0.05, 0.95, 19)
+    figure = new_plot(columns=2)
+    levels = np.linspace(0.05, 0.95, 19)
     for axes, part in zip(figure.axes, PARTS, strict=True):
         axes.plot(levels, [record.covered(part, level).mean() for level in levels], marker="o", markersize=4)
         axes.plot([0, 1], [0, 1], "k:")
@@ -50,11 +51,13 @@ def promised_against_observed(record: PoseRecord) -> Picture:
 
 def reliability(record: PoseRecord) -> Picture:
     """Pooled over tolerances around the model's own, since at that one nearly every probability may be 0 or 1."""
-    figure, found = new_plot(), record.column("localised")
+    figure = new_plot()
+    found = record.column("localised")
     limits = [(share * record.tolerance[0], share * record.tolerance[1]) for share in np.geomspace(1 / 32, 2, 7)]
     promised = np.array([[result.probability_within(*x) for result in record.results] for x in limits])[:, found]
     observed = np.array([record.errors.within(*x) for x in limits])[:, found]
-    bins, axes = np.minimum(promised * 10, 9).astype(int), figure.axes[0]
+    bins = np.minimum(promised * 10, 9).astype(int)
+    axes = figure.axes[0]
     points = np.array(
         [(promised[bins == b].mean(), observed[bins == b].mean(), (bins == b).sum()) for b in np.unique(bins)]
     )

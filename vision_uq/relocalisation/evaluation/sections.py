@@ -105,7 +105,8 @@ def extreme_frames_section(record: PoseRecord, frames: Dataset) -> Section:
     pictures = []
     for kind, chosen in (("Most", order[:FRAMES_SHOWN]), ("Least", order[::-1][:FRAMES_SHOWN])):
         for index in chosen:
-            sample, result = frames[index], record.results[index]
+            sample = frames[index]
+            result = record.results[index]
             position, rotation = (record.error(part)[index] for part in PARTS)
             outcome = f"off by {position:.3f} {record.units} and {rotation:.1f}°" if result.localised else "failed"
             caption = f"{kind} certain: {sample.name}, score {result.score:.2f}, {outcome}"

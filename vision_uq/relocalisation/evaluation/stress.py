@@ -29,7 +29,7 @@ def pose_stress_section(figures: Mapping[str, Any], units: str) -> Section:
         "Medians, with failures counted as infinite errors. Uncertainty is the root of the covariance trace.",
         [
             level_table(figures, _COLUMNS),
-            Table(["Spearman, clean and spoilt frames together", "position", "rotation"], pooled),
+            Table(["Spearman, clean and corrupted frames together", "position", "rotation"], pooled),
         ],
         [_pose_plot(figures, "position", units), _pose_plot(figures, "rotation", "degrees")],
     )

@@ -34,7 +34,8 @@ def _errors(figures: Metrics) -> str:
 
 
 def _accuracy(metrics: Metrics) -> Finding:
-    question, answer = "How accurate is it?", f"{metrics['localised']:.0%} of the frames are localised."
+    question = "How accurate is it?"
+    answer = f"{metrics['localised']:.0%} of the frames are localised."
     cure = "Add photos from where it fails. With known intrinsics, use experiment=geometric."
     if (distance := _distance(metrics)) is None:
         return Finding(question, answer, "bad", "most frames are not localised", cure)
@@ -47,7 +48,8 @@ def _accuracy(metrics: Metrics) -> Finding:
 
 
 def _radii(metrics: Metrics) -> Finding:
-    question, shares = "Do the radii hold?", [metrics[f"coverage_90_{part}_localised"] for part in PARTS]
+    question = "Do the radii hold?"
+    shares = [metrics[f"coverage_90_{part}_localised"] for part in PARTS]
     if not metrics["localised"]:
         return Finding(question, "No frame was localised.")
     if None in shares:
@@ -60,7 +62,8 @@ def _radii(metrics: Metrics) -> Finding:
 
 
 def _trust(metrics: Metrics) -> Finding:
-    question, (length, degrees) = "Can a trusted pose be acted on?", metrics["tolerance"]
+    question = "Can a trusted pose be acted on?"
+    length, degrees = metrics["tolerance"]
     tolerance = f"the tolerance of {length:g} {_units(metrics)} and {degrees:g} degrees"
     if (bad := metrics["trusted_bad"]) is None:
         return Finding(question, f"None is trusted at {tolerance}. Set model.tolerance to what your task allows.")
@@ -71,7 +74,8 @@ def _trust(metrics: Metrics) -> Finding:
 
 
 def _ranking(metrics: Metrics) -> Finding:
-    question, found = "Does uncertainty find the errors?", [metrics[f"spearman_{part}"] for part in PARTS]
+    question = "Does uncertainty find the errors?"
+    found = [metrics[f"spearman_{part}"] for part in PARTS]
     if None in found:
         return Finding(question, "No: every frame has the same error bars, or the same error.")
     answer = f"It ranks them with a Spearman of {found[0]:.2f} for position and {found[1]:.2f} for rotation."
@@ -81,7 +85,8 @@ def _ranking(metrics: Metrics) -> Finding:
 
 
 def _sampling(metrics: Metrics) -> Finding:
-    question, single = "What does sampling add?", metrics["single_pass"]
+    question = "What does sampling add?"
+    single = metrics["single_pass"]
     if metrics["samples"] == 1:
         return Finding(question, "Nothing here: there is one sample.")
     answer = "The samples' spread goes into the error bars"

@@ -49,7 +49,8 @@ def _write_path(model: Relocaliser, settings: PredictSettings, numbers: np.ndarr
     covariances = numbers[:, 10:].reshape(-1, 6, 6)
     poses = np.tile(np.eye(4), (len(numbers), 1, 1))
     if len(poses):
-        poses[:, :3, 3], poses[:, :3, :3] = numbers[:, 3:6], Rotation.from_quat(numbers[:, 6:10]).as_matrix()
+        poses[:, :3, 3] = numbers[:, 3:6]
+        poses[:, :3, :3] = Rotation.from_quat(numbers[:, 6:10]).as_matrix()
     write_tum(folder / "trajectory_tum.txt", times, poses)
     if settings.overlays and len(poses):
         with replacing(folder / "path.png") as temporary:

@@ -25,8 +25,8 @@ MOST_MISS = 0.1
 _IMAGE = ("image", "file", "filename", "sourcefile", "name", "path", "photo", "frame")
 _METRES = [("x",), ("y",), ("z",)]
 _DEGREES = [
-    ("latitude", "lat", "gpslatitude"),
-    ("longitude", "lon", "lng", "long", "gpslongitude"),
+    ("latitude", "lat", "gpslatitude", "latitudedeg"),
+    ("longitude", "lon", "lng", "long", "gpslongitude", "longitudedeg"),
     ("altitude", "alt", "gpsaltitude", "elevation", "ele", "z"),
 ]
 

@@ -66,7 +66,8 @@ def select_frames(frames: Iterable[tuple[str, np.ndarray]], spacing: float, want
         elif (sharpness := float(cv2.Laplacian(grey, cv2.CV_32F).var())) > stretch.sharpness:
             if stretch.best:
                 yield Choice(stretch.best.name, left_out=ALIKE)
-            stretch.best, stretch.sharpness = Choice(name, image), sharpness
+            stretch.best = Choice(name, image)
+            stretch.sharpness = sharpness
         else:
             yield Choice(name, left_out=ALIKE)
     if stretch and stretch.best:

@@ -18,6 +18,7 @@ from vision_uq.relocalisation.mapping.capture import Capture
 from vision_uq.relocalisation.mapping.matching import match_photos, read_photos
 from vision_uq.relocalisation.mapping.reconstruction import reconstruct
 from vision_uq.relocalisation.mapping.records import LEAST_PHOTOS, PairMatches, Piece, UnposedPhoto
+from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.files import replacing, write_bytes, write_json
 
 IMAGES = "images"
@@ -72,7 +73,11 @@ def choose_frames(
     shutil.rmtree(folder)
     stages = Stages.read(finished)
     if not stages.can_continue(frames, capture, finished, wanted):
-        stages = Stages(frames, capture.choose_frames(folder / IMAGES, spacing, wanted))
+        try:
+            stages = Stages(frames, capture.choose_frames(folder / IMAGES, spacing, wanted))
+        except DataError:  # no later run could use the frames so far
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
     elif capture.is_video:
         for name, path in stages.kept_frames(capture, finished).items():
             with replacing(folder / IMAGES / name) as temporary:
