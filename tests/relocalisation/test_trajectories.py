@@ -1,9 +1,13 @@
+import json
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+import vision_uq
 from tests.data import making
 from vision_uq import open_dataset
+from vision_uq.data.images import write_image
 from vision_uq.relocalisation.trajectories import hloc_names, write_hloc, write_tum
 
 # A quarter turn about z, in map coordinates.
@@ -40,3 +44,18 @@ def test_hloc_maps_the_world_into_the_camera(tmp_path):
 def test_hloc_s_names_are_those_of_a_colmap_model(make, inner, name, tmp_path):
     make(tmp_path)
     assert hloc_names(open_dataset(tmp_path / inner)) == [name]
+
+
+@pytest.mark.parametrize("listing", ["poses.csv", "transforms.json"])
+def test_photos_outside_the_data_are_named_without_the_users_folders(listing, tmp_path):
+    photos = [tmp_path / "alice" / "photos" / f"{number}.png" for number in range(3)]
+    for number, path in enumerate(photos):
+        write_image(path, np.full((48, 64, 3), number, np.uint8))
+    rows = ["image,x,y,z,qw,qx,qy,qz", *(f"{path},{x},0,0,1,0,0,0" for x, path in enumerate(photos))]
+    frames = [{"file_path": str(path), "transform_matrix": np.eye(4).tolist()} for path in photos]
+    (root := tmp_path / "data").mkdir()
+    (root / listing).write_text("\n".join(rows) if listing == "poses.csv" else json.dumps({"frames": frames}))
+    with pytest.warns(vision_uq.VisionUQWarning, match="no splits"):
+        names = hloc_names(vision_uq.open_dataset(root, "all"))
+    assert [name.rpartition("/")[2] for name in names] == ["0.png", "1.png", "2.png"]
+    assert "alice" not in "".join(names)

@@ -71,7 +71,7 @@ class Estimate:
     def from_samples(cls, poses: Tensor, doubt: Doubt = Doubt.NONE) -> "Estimate":
         """The mean and the covariance of sampled camera-to-world poses (T, B, 4, 4)."""
         mean = mean_pose(poses)
-        return cls(mean, pose_covariance(poses, mean), len(poses), torch.full((len(mean),), int(doubt)))
+        return cls(mean, pose_covariance(poses, mean), len(poses), torch.full(mean.shape[:1], int(doubt)))
 
     @property
     def found(self) -> Tensor:

@@ -51,7 +51,9 @@ def hloc_names(frames: Dataset) -> list[str]:
     for frame in frames.frames:
         name = Path(os.path.relpath(frame.image_path, frames.root)).as_posix()
         listed = frame.name + frame.image_path.suffix
-        if frames.format in ("colmap", "csv") and f"/{name}".lower().endswith(f"/{listed}".lower()):
+        is_listed = frames.format in ("colmap", "csv") and f"/{name}".lower().endswith(f"/{listed}".lower())
+        # The way to a photo outside the data's folder would name the user's own folders.
+        if is_listed or name.startswith("../"):
             name = listed
         names.append(re.sub(r"^images(_\d+)?/", "", name) if frames.format == "nerfstudio" else name)
     return names

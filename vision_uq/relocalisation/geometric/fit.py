@@ -12,7 +12,7 @@ import numpy as np
 from vision_uq.relocalisation.geometric.matches import Matches
 
 STEPS = 8
-# An inlier that residuals by this share of the tolerance has half the weight of a perfect one.
+# An inlier whose residual is this share of the tolerance has half the weight of a perfect one.
 HALF_WEIGHT = 1 / 8
 
 

@@ -55,7 +55,7 @@ class PatchVotesNet(EncoderPoseNetwork):
     def head(self, features: Features) -> Tensor:
         """The mean of the votes that dropout keeps, each weighted by one over the square of its expected error."""
         votes = features["votes"] if "votes" in features else self._vote_map(self.deepest_map(features))
-        kept = F.interpolate(self.dropout(votes.new_ones(len(votes), 1, *REGIONS)), votes.shape[2:])
+        kept = F.interpolate(self.dropout(votes.new_ones(votes.shape[0], 1, *REGIONS)), votes.shape[2:])
         # A tiny weight on every vote keeps the mean defined when all regions are dropped.
         weights = (kept + 1e-6) * torch.exp(-2 * votes[:, -2:])
         weights = weights / weights.sum(dim=(2, 3), keepdim=True)

@@ -42,7 +42,7 @@ UNSURE = "The chance of being within"
 
 
 def default_tolerance(size: float, units: str) -> tuple[float, float]:
-    """For a scene of this size: 25 cm from a log_margins to a courtyard, and otherwise a share of the size."""
+    """For a scene of this size: 25 cm from a room to a courtyard, and otherwise a share of the size."""
     length = min(max(DEFAULT_METRES, 0.01 * size), 0.5 * size) if units == "metres" else 0.1 * size
     return float(f"{length:.2g}"), DEFAULT_DEGREES
 
