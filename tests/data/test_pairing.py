@@ -60,8 +60,34 @@ def test_a_file_for_each_class(photo, mask, tmp_path):
 def test_a_list_orders_the_classes_of_such_files(tmp_path):
     write(lay_out(tmp_path, "images/{n}.png", "masks/{name}/{n}.png") / "classes.txt", "Rust\nDent\ncrack\n")
     assert_reads(tmp_path, ("background", "Rust", "Dent", "crack"), np.array([0, 2, 1])[TRUTH])
+    write(tmp_path / "classes.txt", "sound\ncorrosion\nbump\n")
+    with pytest.raises(DataError, match="named for dent, rust, but the listed classes are sound, corrosion, bump"):
+        open_dataset(tmp_path)
     assert_reads(tmp_path, ("sound", "dent", "rust"), TRUTH, classes=["sound", "dent", "rust"])
     assert_reads(tmp_path, ("background", "foreground"), MARKED, binary=True)
+
+
+def test_a_folder_may_lack_some_of_the_listed_classes(tmp_path):
+    assert_reads(
+        lay_out(tmp_path, "images/{n}.png", "masks/{name}/{n}.png", truth=TRUTH[2:]), NAMES, TRUTH[2:], classes=NAMES
+    )
+
+
+def test_a_number_after_the_word_class_is_part_of_the_class(tmp_path):
+    lay_out(tmp_path, "images/part{n}.png", "masks/part{n}_class_{label}.png")
+    assert_reads(tmp_path, ("background", "class 1", "class 2"), TRUTH)
+
+
+@pytest.mark.parametrize(
+    ("masks", "cause"),
+    [
+        (["masks/{n}/{label}.png"], "could be a mask of 0.png or of 1.png"),
+        (["masks/fov/{n}.png", "masks/vessels/{n}.png"], "seems to mark the field of view"),
+    ],
+)
+def test_files_that_may_be_another_photo_s_or_no_label_are_refused(masks, cause, tmp_path):
+    with pytest.raises(DataError, match=cause):
+        open_dataset(lay_out(tmp_path, "images/{n}.png", *masks, truth=MARKED))
 
 
 def test_a_small_class_lies_over_a_large_one_but_two_opinions_are_refused(tmp_path):
@@ -173,6 +199,13 @@ def test_of_two_folders_of_masks_the_user_chooses(labels, split, tmp_path):
         open_dataset(tmp_path, masks="manual")
 
 
+def test_the_choice_holds_for_every_split(tmp_path):
+    for split in ("train", "val"):
+        lay_out(tmp_path, split + "_images/{n}.png", split + "_masks/{n}.png", truth=[1 + 0 * BOTH])
+        lay_out(tmp_path, split + "_images/{n}.png", split + "_manual/{n}.png", truth=MARKED[:1])
+    assert_reads(tmp_path, ("background", "foreground"), MARKED[:1] * 2, masks="train_manual")
+
+
 def test_overlays_beside_the_masks_are_no_second_choice(tmp_path):
     lay_out(tmp_path, "images/{n}.png", "masks/{n}.png")
     assert_reads(lay_out(tmp_path, "overlays/{n}.png"), ("class 0", "class 1", "class 2"), TRUTH)
@@ -232,6 +265,13 @@ def test_yolo_s_faults_are_named(line, cause, tmp_path):
     write(tmp_path / "labels/1.txt", line)
     with pytest.raises(DataError, match=cause):
         open_dataset(tmp_path)
+
+
+def test_a_yolo_split_without_any_labels_is_not_all_background(tmp_path):
+    write(yolo(tmp_path, "images/{split}/{n}.jpg", "labels/{split}/{n}.txt") / "classes.txt", "dent\nrust\n")
+    save(tmp_path / "images/test/9.jpg", PHOTO)
+    with pytest.warns(VisionUQWarning, match="1 frame.* of a split that has no labels"):
+        assert len(open_dataset(tmp_path, "all")) == 4
 
 
 def test_yolo_s_boxes_are_no_masks(tmp_path):

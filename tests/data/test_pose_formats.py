@@ -299,6 +299,13 @@ def test_what_may_be_a_wrong_pose_or_camera_is_refused(tmp_path):
         open_dataset(tmp_path)
 
 
+def test_gps_degrees_are_no_metres(tmp_path):
+    rows = "".join(f"{n}.png,{48.1371 + n / 1e5},11.5754,520,1,0,0,0\n" for n in range(3))
+    write(tmp_path / "poses.csv", "image,x,y,z,qw,qx,qy,qz\n" + rows)
+    with pytest.raises(DataError, match="look like a latitude and a longitude"):
+        open_dataset(tmp_path)
+
+
 def test_names_hold_no_folder_above_the_data(tmp_path):
     listed = [tmp_path / "data/images/a.png", "C:\\Users\\private\\images\\b.png", tmp_path / "private/c.png"]
     for path in (listed[0], tmp_path / "data/images/b.png", listed[2]):

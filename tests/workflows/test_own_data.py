@@ -89,6 +89,14 @@ def test_a_folder_without_labels_cannot_train_but_can_be_predicted(own, tmp_path
     assert [result.labels.shape for result in results] == SIZES
 
 
+def test_predictions_inside_the_data_are_not_taken_for_masks(own, tmp_path):
+    root = bright_squares(tmp_path, ["a", "b", "c"])
+    assert (
+        main(["predict", f"checkpoint={own[1]}", f"input={root / 'images'}", f"out={root / 'out'}", "samples=2"]) == 0
+    )
+    assert len(vision_uq.open_dataset(root, "all")) == 3
+
+
 def test_an_absent_class_an_inner_void_value_and_an_all_void_mask(tmp_path):
     root = pairs(tmp_path / "data", [np.full((6, 8), 5), *[np.array([0, 5, 6])[LABELS]] * 5])
     with pytest.warns(vision_uq.VisionUQWarning, match="never occur.*class 1"):

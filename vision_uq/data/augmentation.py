@@ -39,7 +39,9 @@ class Augmentation:
         """With `camera`, photos from any other are redrawn as that one would see them, as they are in prediction."""
         if settings.colour < 0 or not 0 < settings.zoom[0] <= settings.zoom[1]:
             raise ConfigError("augment.colour cannot be negative, and augment.zoom must be a positive [low,high].")
-        self._settings, self._preprocessing, self._camera = settings, preprocessing, camera
+        self._settings = settings
+        self._preprocessing = preprocessing
+        self._camera = camera
         self._ignore_index = ignore_index
         self._own = _own_pipeline(settings.pipeline) if settings.pipeline else None
         self._copies = threading.local()
@@ -88,7 +90,8 @@ class Augmentation:
         return _apply(standard, sample, rng)
 
     def _cropped_and_turned(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        settings, size = self._settings, self._preprocessing.scaled_size
+        settings = self._settings
+        size = self._preprocessing.scaled_size
         degrees = rng.uniform(-1, 1) * settings.turn_degrees if settings.turn_degrees else 0.0
         if self._preprocessing.tiled:
             centre = random_centre(sample, size, self._ignore_index, rng)
@@ -143,7 +146,8 @@ def _turn_camera(sample: Sample, turn: np.ndarray) -> Sample:
     """A turn on the spot moves pixels by a homography, whatever their depth. It needs the intrinsics."""
     if sample.camera is None or sample.camera_to_world is None or not turn.any():
         return sample
-    rotation, intrinsics = Rotation.from_rotvec(turn).as_matrix(), sample.camera.matrix
+    rotation = Rotation.from_rotvec(turn).as_matrix()
+    intrinsics = sample.camera.matrix
     homography = intrinsics @ rotation.T @ np.linalg.inv(intrinsics)
     size = (sample.camera.width, sample.camera.height)
     pose = sample.camera_to_world.copy()

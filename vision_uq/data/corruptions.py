@@ -1,4 +1,4 @@
-"""Spoiling a photo by a stated amount, without moving anything in it. Images are RGB uint8 (H, W, 3)."""
+"""Corrupting a photo by a stated amount, without moving anything in it. Images are RGB uint8 (H, W, 3)."""
 
 import cv2
 import numpy as np
@@ -21,7 +21,8 @@ def occlude(image: np.ndarray, share: float, other: np.ndarray, rng: np.random.G
     height, width = image.shape[:2]
     rows, columns = round(height * share**0.5), round(width * share**0.5)
     top, left = rng.integers(height - rows + 1), rng.integers(width - columns + 1)
-    window, covered = np.s_[top : top + rows, left : left + columns], image.copy()
+    window = np.s_[top : top + rows, left : left + columns]
+    covered = image.copy()
     covered[window] = cv2.resize(other, (width, height))[window]
     return covered
 

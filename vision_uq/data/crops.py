@@ -9,7 +9,7 @@ import numpy as np
 from vision_uq.data.dataset import Sample
 from vision_uq.runtime.background import Indexed
 
-# This share of the random crops is placed on one of the photo's classes, each as often, or small ones would be missed.
+# This share of the random crops is centred on a class that is drawn evenly. Otherwise small classes would be missed.
 _ON_A_CLASS = 0.7
 
 
@@ -20,7 +20,8 @@ def crop(
 
     The default is the photo's middle. Past their edge, photo and mask are mirrored, as in tiled prediction.
     """
-    sides, half = np.array(sample.image.shape[:2]), (np.array(size) - 1) / 2
+    sides = np.array(sample.image.shape[:2])
+    half = (np.array(size) - 1) / 2
     reach = np.minimum(half / zoom, (sides - 1) / 2)
     centre = np.clip((sides - 1) / 2 if centre is None else centre, reach, sides - 1 - reach)
     cos, sin = math.cos(math.radians(degrees)) / zoom, math.sin(math.radians(degrees)) / zoom
@@ -52,7 +53,9 @@ class Crops:
     """`each` crops of `size` from every photo, at places that repeat. Those of one photo are neighbours."""
 
     def __init__(self, photos: Indexed[Sample], size: tuple[int, int], each: int) -> None:
-        self._photos, self._size, self._each = photos, size, each
+        self._photos = photos
+        self._size = size
+        self._each = each
 
     def __len__(self) -> int:
         return len(self._photos) * self._each

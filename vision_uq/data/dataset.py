@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import overload
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Frame:
     split: str
     image_path: Path
     # The mask is these files, merged. With none, it is all background.
-    masks: tuple[MaskFile, ...] | Any = ()
+    masks: tuple[MaskFile, ...] = ()
     camera_to_world: np.ndarray | None = None
     run: str = ""
     # Focal length as a share of the image's longer side, so that it holds for resized copies of the data.

@@ -15,7 +15,8 @@ from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.progress import Progress, track
 
 logger = logging.getLogger(__name__)
-MEGABYTE, TIMEOUT_S = 10**6, 60
+MEGABYTE = 10**6
+TIMEOUT_S = 60
 
 
 @dataclass(frozen=True)

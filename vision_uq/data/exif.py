@@ -40,7 +40,8 @@ def _parse(image: Image.Image) -> Exif:
     if image.format == "PNG" and "exif" not in image.info:
         return Exif()  # or Pillow would decode the whole file to look for tags
     main = image.getexif()
-    tags, names = {**main, **main.get_ifd(ExifTags.IFD.Exif)}, ExifTags.Base
+    tags = {**main, **main.get_ifd(ExifTags.IFD.Exif)}
+    names = ExifTags.Base
 
     def number(tag: int) -> float:
         try:

@@ -27,7 +27,8 @@ class _PartlyHidden(Dataset):
         return self.source.photo_size(frame)
 
     def read(self, frame: Frame) -> Sample:
-        sample, names = self.source.read(frame), self.source.classes
+        sample = self.source.read(frame)
+        names = self.source.classes
         assert sample.mask is not None
         table = np.array([self.classes.index(name) if name in self.classes else VOID for name in names], np.uint8)
         known = sample.mask != self.source.ignore_index

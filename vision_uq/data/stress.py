@@ -1,4 +1,4 @@
-"""The frames of a test again, ever more spoilt."""
+"""A test's frames under corruptions of rising strength."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,14 +17,15 @@ from vision_uq.settings.commands import EvalSettings
 
 
 class CorruptedFrames:
-    """Making one checks its settings, so make it before the long part. `rows` picks its frames from the split's."""
+    """Construct it before any long work, since that checks the settings. `rows` selects its frames from the split."""
 
     def __init__(self, frames: Dataset, settings: EvalSettings) -> None:
         if unknown := [kind for kind in settings.stress.kinds if kind not in LEVELS]:
             raise ConfigError(f"Unknown kind '{unknown[0]}' in stress.kinds. Choose from: {', '.join(LEVELS)}.")
         self.rows = slice(None, None, settings.stress.every)
         self.amounts = {kind: LEVELS[kind][1] for kind in settings.stress.kinds}
-        self.frames, self._seed = frames[self.rows], settings.seed % 2**32
+        self.frames = frames[self.rows]
+        self._seed = settings.seed % 2**32
         self._occluders: list[Path] = []
         if settings.stress.occluders:
             folder = Path(settings.stress.occluders).expanduser()
@@ -36,7 +37,8 @@ class CorruptedFrames:
         """This process's share of the frames."""
 
         def corrupted(index: int) -> Sample:
-            sample, rng = self.frames[index], np.random.default_rng((self._seed, index))
+            sample = self.frames[index]
+            rng = np.random.default_rng((self._seed, index))
             if kind == "occlusion":
                 image = occlude(sample.image, amount, self._occluder(rng), rng)
             elif kind == "blur":

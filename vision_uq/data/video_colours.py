@@ -5,7 +5,10 @@ from fractions import Fraction
 import av
 import numpy as np
 
-# FFmpeg's numbers for a colour matrix that is not named, for the HDR transfers PQ and HLG, and for BT.2020's primaries.
+from vision_uq.runtime.limits import check_size
+
+# FFmpeg's numbers for two colour matrices, for the HDR transfers PQ and HLG, and for BT.2020's primaries.
+_BT709 = 1
 _UNSPECIFIED = 2
 _HDR_TRANSFERS = (16, 18)
 _WIDE_PRIMARIES = 9
@@ -31,23 +34,27 @@ _TONE_MAPPING = (
 
 
 class FrameConverter:
-    """For the frames of one video. `pixel_aspect` is a stored pixel's width over its height."""
+    """For the frames of one video stream. Errors name `what` it is."""
 
-    def __init__(self, pixel_aspect: Fraction) -> None:
-        self._pixel_aspect = pixel_aspect
+    def __init__(self, stream: av.VideoStream, what: str) -> None:
+        self._what = what
+        self._pixel_aspect = float(stream.sample_aspect_ratio or 1)
+        tags = stream.codec_context
+        self._needs_tone_mapping = tags.color_trc in _HDR_TRANSFERS or tags.color_primaries == _WIDE_PRIMARIES
         # A filter graph can take seconds to set up, so it is kept for as long as the frames' size and format stay.
         self._graphs: dict[tuple[int, int, str], av.filter.Graph] = {}
 
     def __call__(self, frame: av.VideoFrame) -> np.ndarray:
         """RGB uint8 (H, W, 3), or uint16 (H, W) for the 16 bits of grey that thermal and scientific cameras record."""
         width = max(1, round(frame.width * self._pixel_aspect))
+        check_size(max(width, frame.width), frame.height, self._what)
         if frame.format.name.startswith("gray16"):
             return frame.to_ndarray(width=width, format="gray16le")
-        if frame.color_trc in _HDR_TRANSFERS or frame.color_primaries == _WIDE_PRIMARIES:
+        if self._needs_tone_mapping:
             frame = self._tone_mapped(frame)
         # Players take a video that names no matrix for BT.709 if it is larger than standard definition.
         is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
-        matrix = "ITU709" if is_hd and frame.colorspace == _UNSPECIFIED else None
+        matrix = "ITU709" if frame.colorspace == _BT709 or (is_hd and frame.colorspace == _UNSPECIFIED) else None
         return frame.to_ndarray(width=width, format="rgb24", src_colorspace=matrix)
 
     def _tone_mapped(self, frame: av.VideoFrame) -> av.VideoFrame:

@@ -45,13 +45,12 @@ class Video:
             check_size(stream.codec_context.width, stream.codec_context.height, f"The video {path}")
             self.rate = float(stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
             self.length: int | None = stream.frames or None
-            self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
+            self._convert = FrameConverter(stream, f"The video {path}")
 
     def __iter__(self) -> Iterator[tuple[float, np.ndarray]]:
         """Each frame's time in seconds after the first, which always rises, and its pixels as a player shows them."""
         start = seconds = 0.0
         count = 0
-        convert = FrameConverter(self._pixel_aspect)
         for count, (time, frame) in enumerate(self._decoded(), start=1):
             if count == 1:
                 start = time or 0.0
@@ -61,10 +60,7 @@ class Video:
             else:  # the clock is missing, or starts again where two recordings were joined
                 seconds += 1 / self.rate
                 start = start if time is None else time - seconds
-            check_size(
-                round(frame.width * max(1.0, float(self._pixel_aspect))), frame.height, f"The video {self._path}"
-            )
-            yield seconds, self._intensity(_as_shown(convert(frame), matrix), f"The video {self._path}")
+            yield seconds, self._intensity(_as_shown(self._convert(frame), matrix), f"The video {self._path}")
         if not count:
             raise DataError(f"The video {self._path} holds no frame that can be decoded. Copy or record it again.")
         if self.damage:
@@ -113,9 +109,12 @@ class Video:
                 for frame in frames:
                     time = None if frame.pts is None else float(frame.pts * stream.time_base)
                     yield slots.popleft() if slots else time, frame
-        # An MP4 that was trimmed without recoding counts frames that it never shows.
-        is_counted = is_avi or missing_packets > 0
-        least = claimed - 0.5 / self.rate if is_counted else LEAST_SHARE_READ * claimed - 2 / self.rate
+        if is_avi:
+            least = claimed - 2 / self.rate  # its last frames may be empty repeats
+        elif missing_packets > 0:
+            least = claimed - 0.5 / self.rate  # the count alone is no proof, since a trim drops packets too
+        else:
+            least = LEAST_SHARE_READ * claimed - 2 / self.rate
         if is_short or 0 < reached < least:
             self.damage = f"is cut: it ends after {reached:.1f} of {claimed:.1f} s"
 

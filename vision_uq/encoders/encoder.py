@@ -28,7 +28,8 @@ class Encoder(nn.Module):
 
     def __init__(self, settings: EncoderSettings, channels: dict[str, int], strides: dict[str, int], key: str) -> None:
         super().__init__()
-        self._key, self._names = key, _blocks_in_use(settings, list(channels))
+        self._key = key
+        self._names = _blocks_in_use(settings, list(channels))
         outputs = [name for name in self._names if name in settings.outputs]
         self.channels = {f"{key}_{name}": channels[name] for name in outputs}
         self.strides = {f"{key}_{name}": strides[name] for name in outputs}
@@ -70,7 +71,8 @@ class ChainEncoder(Encoder):
 
     def __init__(self, settings: EncoderSettings, backbone: Backbone, key: str, embed: bool = False) -> None:
         super().__init__(settings, backbone.channels, backbone.strides, key)
-        names, self._as_map = self._names, backbone.as_map
+        names = self._names
+        self._as_map = backbone.as_map
         self.blocks = nn.ModuleDict({name: backbone.blocks[name] for name in names})
         if settings.tune_from:
             _check_blocks(settings, "tune_from", [settings.tune_from], names)
@@ -157,7 +159,8 @@ class PyramidEncoder(Encoder):
 
     def release_frozen(self) -> None:
         if self.has_frozen_part:
-            self.pyramid, self._frozen = nn.Identity(), []
+            self.pyramid = nn.Identity()
+            self._frozen = []
 
     def _maps(self, images: Tensor) -> Features:
         """Those that still await their dropout travel as `KEY BLOCK`."""

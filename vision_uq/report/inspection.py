@@ -13,7 +13,9 @@ from vision_uq.drawing.overlays import blend_labels
 from vision_uq.geometry.ground import ground_plane
 from vision_uq.report.page import new_plot
 
-PHOTOS, ARROWS_A_SPLIT, LONGEST_SIDE = 6, 80, 800
+PHOTOS = 6
+ARROWS_A_SPLIT = 80
+LONGEST_SIDE = 800
 
 
 def describe_data(data: Dataset, sizes: Counter[tuple[int, int]], pixels: Mapping[str, np.ndarray]) -> str:
@@ -34,7 +36,8 @@ def describe_data(data: Dataset, sizes: Counter[tuple[int, int]], pixels: Mappin
 
 def _classes(data: Dataset, pixels: Mapping[str, np.ndarray]) -> list[str]:
     names = [*(f"{index:>3} {name}" for index, name in enumerate(data.classes)), f"{data.ignore_index:>3} (void)"]
-    splits, width = [name for name in SPLITS if name in pixels], max(16, *map(len, names))
+    splits = [name for name in SPLITS if name in pixels]
+    width = max(16, *map(len, names))
     lines = [
         f"Classes: {len(data.classes)}. Any that no mask holds is left out below.",
         "",
@@ -49,7 +52,8 @@ def _classes(data: Dataset, pixels: Mapping[str, np.ndarray]) -> list[str]:
 
 
 def _poses(data: Dataset) -> list[str]:
-    centres, camera = data.poses[:, :3, 3], data.typical().camera
+    centres = data.poses[:, :3, 3]
+    camera = data.typical().camera
     extent = ", ".join(f"{axis} {x.min():.3f} to {x.max():.3f}" for axis, x in zip("xyz", centres.T, strict=True))
     return [f"Extent: {extent} ({data.units})", f"Commonest camera: {camera or 'unknown. Give it as data.camera.'}"]
 
@@ -64,9 +68,11 @@ def picture_of_data(data: Dataset) -> bytes:
 def _masks(data: Dataset) -> Figure:
     shown = np.unique(np.linspace(0, len(data) - 1, PHOTOS).round().astype(int))
     rows = -(-len(shown) // 3)
-    figure, present = Figure(figsize=(12, 3.2 * rows + 1), layout="constrained"), set[int]()
+    figure = Figure(figsize=(12, 3.2 * rows + 1), layout="constrained")
+    present: set[int] = set()
     for place, index in enumerate(shown.tolist(), start=1):
-        sample, axes = data[index], figure.add_subplot(rows, min(3, len(shown)), place)
+        sample = data[index]
+        axes = figure.add_subplot(rows, min(3, len(shown)), place)
         assert sample.mask is not None
         step = -(-max(sample.mask.shape) // LONGEST_SIDE)
         mask = sample.mask[::step, ::step]
@@ -75,7 +81,9 @@ def _masks(data: Dataset) -> Figure:
         axes.imshow(blend_labels(sample.image[::step, ::step], labels, data.colours, opacity=0.55))
         axes.set_title(sample.name[-50:], fontsize=9, parse_math=False)
         axes.set_axis_off()
-    names, colours, listed = (*data.classes, "(void)"), np.array([*data.colours, (0, 0, 0)]) / 255, sorted(present)
+    names = (*data.classes, "(void)")
+    colours = np.array([*data.colours, (0, 0, 0)]) / 255
+    listed = sorted(present)
     patches = [Patch(color=colours[index]) for index in listed]
     # Matplotlib leaves out a label that starts with an underscore.
     legend = figure.legend(patches, [f" {names[index][:30]}" for index in listed], loc="outside lower center", ncols=7)
@@ -85,12 +93,17 @@ def _masks(data: Dataset) -> Figure:
 
 
 def _cameras(data: Dataset) -> Figure:
-    plane, centres, figure = ground_plane(data.poses), data.poses[:, :3, 3], new_plot(height=7)
-    (axes,), length = figure.axes, 0.06 * (np.ptp(centres @ plane.T, axis=0).max() or 1)
+    plane = ground_plane(data.poses)
+    centres = data.poses[:, :3, 3]
+    figure = new_plot(height=7)
+    (axes,) = figure.axes
+    length = 0.06 * (np.ptp(centres @ plane.T, axis=0).max() or 1)
     for number, split in enumerate(SPLITS):
         if len(poses := data.split(split).poses):
-            places, ahead = (poses[:, :3, 3] - centres.mean(axis=0)) @ plane.T, length * poses[:, :3, 2] @ plane.T
-            some, colour = slice(None, None, -(-len(poses) // ARROWS_A_SPLIT)), f"C{number}"
+            places = (poses[:, :3, 3] - centres.mean(axis=0)) @ plane.T
+            ahead = length * poses[:, :3, 2] @ plane.T
+            some = slice(None, None, -(-len(poses) // ARROWS_A_SPLIT))
+            colour = f"C{number}"
             axes.plot(*places.T, ".", color=colour, markersize=5, label=split)
             axes.quiver(
                 *places[some].T, *ahead[some].T, color=colour, angles="xy", scale_units="xy", scale=1, width=0.002

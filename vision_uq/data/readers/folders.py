@@ -19,8 +19,9 @@ from vision_uq.data.readers.paths import IMAGE_FOLDERS, MASK_FOLDERS, child
 from vision_uq.data.readers.reading import Reading, split_called
 from vision_uq.data.readers.split_lists import apply_split_lists, split_lists
 from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.outputs import results_in
 
-# nnU-Net tests on `Ts` only where that has labels. Otherwise its `Tr` is all the labelled data, and is no split.
+# nnU-Net's endings of folder names. Where `Ts` has no labels, `Tr` is all the labelled data, and so is no split.
 _NNUNET_SPLITS = {"tr": "train", "ts": "test"}
 # A folder is judged by this many of its files.
 _SAMPLED_FILES = 20
@@ -111,7 +112,17 @@ def _unnamed_masks(folders: list[Path], photos: dict[str, Path]) -> list[Path]:
         return len(paired) > len(sample) / 2 and all(map(looks_like_mask, paired[:3]))
 
     index = PhotoIndex(photos if folders else {})
-    return list(filter(holds_masks, folders))
+    # Predictions that were written into the data set look like masks too.
+    return [folder for folder in folders if holds_masks(folder) and not _holds_results(folder)]
+
+
+def _holds_results(folder: Path) -> bool:
+    return any(map(results_in, (folder, *subfolders(folder))))
+
+
+def _kind(name: str) -> str:
+    """A folder's name without its split, such as `masks` for `Train_Masks`."""
+    return "_".join(word for word in re.split("[-_ ]", name.lower()) if not split_called(word))
 
 
 def _folders(root: Path, suffixes: frozenset[str], pattern: str | None = None) -> dict[str, _SplitFolders]:
@@ -120,7 +131,7 @@ def _folders(root: Path, suffixes: frozenset[str], pattern: str | None = None) -
 
     def offer(folder: Path, split: str, kind: str) -> bool:
         """File the folder under its split, and say whether its name tells what it holds."""
-        is_chosen = folder.match(pattern) if pattern else kind in MASK_FOLDERS
+        is_chosen = folder.match(pattern) or kind == _kind(pattern) if pattern else kind in MASK_FOLDERS
         if is_chosen and holds_images(folder, suffixes):
             splits[split].masks.append(folder)
         elif kind in IMAGE_FOLDERS and holds_images(folder, IMAGE_SUFFIXES):
@@ -136,11 +147,10 @@ def _folders(root: Path, suffixes: frozenset[str], pattern: str | None = None) -
             has_test = child(root, "labelsTs")
             offer(folder, _NNUNET_SPLITS[nnunet[2]] if has_test or nnunet[2] == "ts" else UNSPLIT, nnunet[1])
             continue
-        words = re.split("[-_ ]", name)
-        split = next(filter(None, map(split_called, words)), UNSPLIT)
-        if kind := "_".join(word for word in words if not split_called(word)):
+        split = next(filter(None, map(split_called, re.split("[-_ ]", name))), UNSPLIT)
+        if kind := _kind(name):
             offer(folder, split, kind)
-        elif not [inner for inner in subfolders(folder) if offer(inner, split, inner.name.lower())]:
+        elif not [inner for inner in subfolders(folder) if offer(inner, split, _kind(inner.name))]:
             splits[split].others.clear()
             offer(folder, split, "images")
     shared = splits[UNSPLIT]

@@ -24,7 +24,7 @@ from vision_uq.data.masks import (
 )
 from vision_uq.data.readers.class_lists import ListedClass, check_classes, class_list, read_class_list
 from vision_uq.data.readers.instances import number_their_objects
-from vision_uq.data.readers.layers import layer_classes, tagged_by_folder
+from vision_uq.data.readers.layers import check_one_class_each, layer_classes, tagged_by_folder, tags_name_classes
 from vision_uq.data.readers.mask_values import MaskValues
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.reading import Problems, Reading
@@ -63,25 +63,29 @@ def labelled(
     paths = [file.path for frame in frames for file in frame.masks]
     expand_palettes = palettes_disagree(paths)
     first = _first_mask(paths, expand_palettes)
-    listed = list(own) or _listed_classes(reading.root, format, bool(first and first.in_colour))
-    names = reading.classes or tuple(entry.name for entry in listed) or tuple(default)
+    # Copies of CamVid in eleven classes often keep the table of the original 32 beside them.
+    in_colour = bool(first and first.in_colour)
+    root = reading.root
+    listing = child(root, "classes.txt") if format == "camvid" and not in_colour else class_list(root, in_colour)
+    listed = list(own) or (read_class_list(listing) if listing else [])
+    given = reading.classes or tuple(entry.name for entry in listed)
+    names = given or tuple(default)
     # Reading every mask takes time, so it is left until it is needed.
     values = cache(partial(MaskValues.of, paths, reading.problems, reading.ignore_index, expand_palettes))
-    has_tags = len({file.tag for frame in frames for file in frame.masks}) > 1
+    has_tags = tags_name_classes(frames, given)
 
     if reading.binary:
         data = _two_classes(reading, format, frames, names, values())
     elif has_tags and (coding := _black_and_white(values(), None)):
-        classes, tag_classes = layer_classes(frames, names, reading.binary)
-        if len(names) == len(classes):
-            classes = list(names)
-        renamed = reading if reading.classes != tuple(classes[1:]) else replace(reading, classes=None)
-        data = replace(named(renamed, format, frames, classes, coding), tag_classes=tag_classes)
+        classes, tag_classes = layer_classes(frames, given, reading)
+        data = replace(named(replace(reading, classes=None), format, frames, classes, coding), tag_classes=tag_classes)
     elif listed and (listed[0].colour or listed[0].value is not None):
         # Beside masks of indices, a table's colours are only for showing them.
         by_colour = bool(listed[0].colour) and (not first or _looks_as_listed(first, listed))
         data = _from_table(reading, format, frames, listed, by_colour)
     elif len(names) <= 2:
+        if names or listing:
+            check_classes(names, "data.classes" if reading.classes else listing)
         data = _from_masks(reading, format, frames, names, values())
     else:
         coding = MaskCoding()
@@ -90,30 +94,11 @@ def labelled(
             coding = by_shade if len(found) == len(names) else coding
         data = named(reading, format, frames, names, coding)
 
-    if first and first.is_lossy and np.ptp(first.values) and not data.coding.translates:
+    if first and first.is_lossy and np.ptp(first.values) and type(data.coding) in (MaskCoding, AnyObject):
         raise DataError(f"The mask {first.path} is a JPEG, which changes class indices at every edge. Save it as PNG.")
     if has_tags and not (data.tag_classes or reading.binary):
-        _check_tags_are_classes(frames, expand_palettes)
+        check_one_class_each(frames, expand_palettes)
     return replace(data, expand_palettes=expand_palettes)
-
-
-def _listed_classes(root: Path, format: str, in_colour: bool) -> list[ListedClass]:
-    # Copies of CamVid in eleven classes often keep the table of the original 32 beside them.
-    path = child(root, "classes.txt") if format == "camvid" and not in_colour else class_list(root, in_colour)
-    listed = read_class_list(path) if path else []
-    if path and not (listed and (listed[0].colour or listed[0].value is not None)):
-        check_classes([entry.name for entry in listed], path)
-    return listed
-
-
-def _check_tags_are_classes(frames: Sequence[Frame], expand_palettes: bool) -> None:
-    """Masks that hold their own classes are merged only if each holds one. Otherwise they are rival labels."""
-    for frame in (frame for frame in frames if len({file.tag for file in frame.masks}) > 1):
-        if any(len(np.unique(MaskPixels.read(file.path, expand_palettes).values)) > 2 for file in frame.masks):
-            raise DataError(
-                f"{frame.masks[0].path} and {frame.masks[-1].path} are different kinds of mask for one photo. Keep "
-                "one kind, or save each class as a black and white file."
-            )
 
 
 def _first_mask(paths: Sequence[Path], expand_palettes: bool) -> MaskPixels | None:
@@ -170,98 +155,98 @@ def _looks_as_listed(pixels: MaskPixels, listed: list[ListedClass]) -> bool:
 
 
 def _two_classes(
-    reading: Reading, format: str, frames: Sequence[Frame], names: tuple[str, ...], survey: MaskValues
+    reading: Reading, format: str, frames: Sequence[Frame], names: tuple[str, ...], values: MaskValues
 ) -> Dataset:
     """Whatever a mask marks is the foreground."""
     # Beside a few numbered objects, 255 is void as usual. Among many, it is one more of them.
-    has_void = 0 < max(survey.values.keys() - {VOID}, default=0) < VOID // 2
+    has_void = 0 < max(values.pixels.keys() - {VOID}, default=0) < VOID // 2
     void = VOID if reading.ignore_index is None and has_void else reading.ignore_index
-    coding = _black_and_white(survey, reading.ignore_index) or AnyObject(void)
+    coding = _black_and_white(values, reading.ignore_index) or AnyObject(void)
     data = named(reading, format, frames, names if len(names) == 2 else stand_in_names(2), coding)
     return replace(data, made_classes=len(names) != 2)
 
 
 def _from_masks(
-    reading: Reading, format: str, frames: Sequence[Frame], names: tuple[str, ...], survey: MaskValues
+    reading: Reading, format: str, frames: Sequence[Frame], names: tuple[str, ...], values: MaskValues
 ) -> Dataset:
-    may_be_numbered = reading.binary is None and not names and len(survey.values.keys() | survey.colours) > 3
+    may_be_numbered = reading.binary is None and not names and len(values.pixels.keys() | values.colours) > 3
     if may_be_numbered and number_their_objects(frames, reading.ignore_index):
         raise DataError(
-            f"In masks such as {survey.variety.most_common(1)[0][0]}, each object seems to have its own number. Merge "
+            f"In masks such as {values.variety.most_common(1)[0][0]}, each object seems to have its own number. Merge "
             "them into one class with data.binary=true. If the numbers are classes, list those in classes.txt, or set "
             "data.binary=false."
         )
-    coding, found = _decide(survey, reading, len(names))
+    coding, found = _decide(values, reading, len(names))
     if names and not coding.translates:
         found = list(names)
     data = named(replace(reading, classes=names or None), format, frames, found, coding)
     return replace(data, made_classes=not names and not found[0].startswith("#"))
 
 
-def _black_and_white(survey: MaskValues, ignore_index: int | None) -> MaskCoding | None:
+def _black_and_white(values: MaskValues, ignore_index: int | None) -> MaskCoding | None:
     """The coding of masks that only mark where something is, if they are such."""
     if ignore_index in (0, 1, VOID):
         return None
-    if survey.two_levels or (survey.values.keys() == {0, 1} and not survey.in_colour):
+    if values.two_levels or (values.pixels.keys() == {0, 1} and not values.in_colour):
         return TwoLevels()
-    return TwoLevels(above=127) if survey.blurred_two_levels and len(survey.real_shades) <= 2 else None
+    return TwoLevels(above=127) if values.blurred_two_levels and len(values.real_shades) <= 2 else None
 
 
-def _decide(survey: MaskValues, reading: Reading, listed: int) -> tuple[MaskCoding, list[str]]:
+def _decide(values: MaskValues, reading: Reading, listed: int) -> tuple[MaskCoding, list[str]]:
     """The coding and stand-in names, for masks with `listed` named classes (or none)."""
     root = reading.root
     may_be_two = listed <= 2 and reading.ignore_index not in (0, 1, VOID)
-    if may_be_two and survey.two_levels:
-        if survey.black_and_white and GREY in survey.colours:
+    if may_be_two and values.two_levels:
+        if values.black_and_white and GREY in values.colours:
             raise DataError(
-                f"Some masks hold 0 and 1, and others 0 and 255, such as {survey.black_and_white}. If 255 is the "
+                f"Some masks hold 0 and 1, and others 0 and 255, such as {values.black_and_white}. If 255 is the "
                 "foreground too, set data.binary=true. If it is void, set data.ignore_index=255."
             )
         return TwoLevels(), stand_in_names(2)
-    shades = survey.real_shades
-    is_blurred = may_be_two and survey.blurred_two_levels and len(shades) <= 2
+    shades = values.real_shades
+    is_blurred = may_be_two and values.blurred_two_levels and len(shades) <= 2
     if not listed and (shades or is_blurred):
-        _check_no_thin_class(survey, shades or [0, WHITE])
+        _check_no_thin_class(values, shades or [0, WHITE])
     if is_blurred:
         warn(f"The masks in {root} are black and white with blurred edges. They are cut at half brightness.")
         return TwoLevels(above=127), stand_in_names(2)
-    if shades and not (survey.in_colour and listed and (len(shades), shades[0]) != (2, 0)):
+    if shades and not (values.in_colour and listed and (len(shades), shades[0]) != (2, 0)):
         return _blended(shades, reading)
-    if survey.in_colour or survey.spread_greys:
-        if len(survey.colours) > MOST_GUESSED_COLOURS or (survey.in_colour and listed):
+    if values.in_colour or values.spread_greys:
+        if len(values.colours) > MOST_GUESSED_COLOURS or (values.in_colour and listed):
             raise DataError(
-                f"The mask {survey.in_colour} is in colour. Add a colour table with lines 'R G B NAME', or make all "
+                f"The mask {values.in_colour} is in colour. Add a colour table with lines 'R G B NAME', or make all "
                 "colours one class with data.binary=true."
             )
-        colours = [colour for colour in sorted(survey.colours) if colour / GREY != reading.ignore_index]
+        colours = [colour for colour in sorted(values.colours) if colour / GREY != reading.ignore_index]
         warn(f"{root} has no colour table, so each of its masks' {len(colours)} shades is a class, from dark to light.")
-        table = dict.fromkeys(survey.colours, VOID) | {colour: index for index, colour in enumerate(colours)}
+        table = dict.fromkeys(values.colours, VOID) | {colour: index for index, colour in enumerate(colours)}
         return ByColour(table), [f"#{colour:06x}" for colour in colours]
-    if survey.too_large and not listed:
+    if values.too_large and not listed:
         raise DataError(
-            f"The mask {survey.too_large} holds a value over the limit of {MOST_CLASSES} classes. If it is void, set "
+            f"The mask {values.too_large} holds a value over the limit of {MOST_CLASSES} classes. If it is void, set "
             "data.ignore_index. If values have gaps, list them in classes.txt as 'VALUE NAME'. If each object has its "
             "own number, set data.binary=true."
         )
-    if survey.has_near_white and not listed:
+    if values.has_near_white and not listed:
         raise DataError(
-            f"The masks in {root} hold {len(survey.values)} grey levels, as if smoothed or saved as JPEG. List the "
+            f"The masks in {root} hold {len(values.pixels)} grey levels, as if smoothed or saved as JPEG. List the "
             "classes in classes.txt as 'VALUE NAME', or save the masks as PNG without smoothing."
         )
-    highest = max(survey.values.keys() - {VOID, reading.ignore_index}, default=0)
-    has_wide_gaps = highest > min(MOST_GUESSED_COLOURS, 2 * len(survey.values) + 8)
+    highest = max(values.pixels.keys() - {VOID, reading.ignore_index}, default=0)
+    has_wide_gaps = highest > min(MOST_GUESSED_COLOURS, 2 * len(values.pixels) + 8)
     if has_wide_gaps and not listed and reading.binary is None:
         raise DataError(
-            f"The masks in {root} hold {len(survey.values)} values up to {highest}, which would make {highest + 1} "
+            f"The masks in {root} hold {len(values.pixels)} values up to {highest}, which would make {highest + 1} "
             "classes. List the real ones in classes.txt as 'VALUE NAME', or set data.binary=false if there are so many."
         )
     return MaskCoding(), stand_in_names(max(2, min(highest, MOST_CLASSES) + 1))
 
 
-def _check_no_thin_class(survey: MaskValues, shades: list[int]) -> None:
+def _check_no_thin_class(values: MaskValues, shades: list[int]) -> None:
     """Classes are found by the areas that they fill, and one that is a few pixels wide fills none."""
-    for path in track(survey.variety, "Looking for thin classes"):
-        for region in thin_regions(survey.read(path).colours(), shades):
+    for path in track(values.variety, "Looking for thin classes"):
+        for region in thin_regions(values.read(path).colours(), shades):
             # Of two classes, the second may be thin in places, as long as it comes to its full shade there.
             if len(shades) > 2 or np.abs(unpack(shades) - region.peak).max(axis=1).min() > CALM:
                 rows, columns = region.core

@@ -26,7 +26,7 @@ class MaskValues:
     # Whether a palette's colours count, in place of its indices.
     expand_palettes: bool = False
     # The pixels of each index or grey level, over the masks that are not in colour.
-    values: Counter[int] = field(default_factory=Counter)
+    pixels: Counter[int] = field(default_factory=Counter)
     colours: set[int] = field(default_factory=set)
     # The first mask of each kind: in colour; with both 1 and 255; with only 0 and 255; with a value past 255.
     in_colour: Path | None = None
@@ -59,7 +59,7 @@ class MaskValues:
             self.in_colour = self.in_colour or pixels.path
             return
         found = dict(zip(distinct.indices().tolist(), counts.tolist(), strict=True))
-        self.values.update(found)
+        self.pixels.update(found)
         self.greys[pixels.path] = _middling(found)
         if {1, VOID} <= found.keys():
             self.one_beside_void = self.one_beside_void or pixels.path
@@ -93,22 +93,22 @@ class MaskValues:
         if self.in_colour:
             return len(self.colours) == 2 and 0 in self.colours
         if self.black_and_white:
-            return not self.one_beside_void and self.values.keys() <= {0, 1, VOID, _FULL_16_BIT}
-        return self.colours == {0, WHITE} and VOID not in self.values
+            return not self.one_beside_void and self.pixels.keys() <= {0, 1, VOID, _FULL_16_BIT}
+        return self.colours == {0, WHITE} and VOID not in self.pixels
 
     @property
     def blurred_two_levels(self) -> bool:
         """Black and white with grey edges, as JPEG or smoothing leaves them."""
-        return self.has_near_white and _middling(self.values) < 0.1 * self.values.total()
+        return self.has_near_white and _middling(self.pixels) < 0.1 * self.pixels.total()
 
     @property
     def has_near_white(self) -> bool:
-        return len(self.values) > 8 and any(240 <= value < VOID for value in self.values) and not self.too_large
+        return len(self.pixels) > 8 and any(240 <= value < VOID for value in self.pixels) and not self.too_large
 
     @property
     def spread_greys(self) -> bool:
         """Such as 0, 128 and 255."""
-        levels = sorted(self.values.keys())
+        levels = sorted(self.pixels.keys())
         grey = self.colours == {level * GREY for level in levels}
         return grey and len({*levels} - {VOID}) > 1 and np.diff(levels).min() >= VISIBLE_STEP
 

@@ -20,11 +20,12 @@ from vision_uq.data.readers.paths import IMAGE_FOLDERS, MASK_FOLDERS, unread_vol
 from vision_uq.data.readers.reading import Problems, split_called, split_within
 from vision_uq.runtime.errors import warn
 
-_MASK_ENDING = re.compile(r"[-_. ](l|masks?|labels?|gt|seg|segmentation|ann|annot|annotation)([-_. ]?\d{1,3})?$")
+_MASK_ENDING = re.compile(r"[-_. ](masks?([-_. ]?\d{1,3})?|l|labels?|gt|seg|segmentation|ann|annot|annotation)$")
 _MASK_BEGINNING = re.compile(r"(^|/)(mask|label|gt|seg)[-_. ]?\d[^/]*$")
 # Photos in a folder of one of these names show no defect, and need no mask.
 _GOOD_FOLDERS = frozenset({"good", "ok", "normal", "free", "defect_free", "no_defect", "nodefect"})
 _ROLE_WORDS = frozenset({*IMAGE_FOLDERS, *MASK_FOLDERS, "photo", "ann"})
+_CLASS_WORDS = frozenset({"class", "cls", "category", "type", "channel", "ch", "c"})
 # Files that describe images, and are none.
 _SIDECARS = frozenset({".cache", ".csv", ".json", ".md", ".prj", ".tfw", ".txt", ".xml", ".xmp", ".yaml", ".yml"})
 # Of two files with one stem, the mask is the one whose suffix comes first here.
@@ -59,9 +60,9 @@ class PhotoIndex:
             photos = [key for key in self._by_words.get(words[start:stop], ()) if _splits_agree(key, mask)]
             if len(photos) == 1:
                 after = words[stop:]
-                # In `dent_2` and `mask_2`, the number only counts the objects.
+                # In `dent_2` and `mask_2`, the number only counts the objects. In `class_2` it does not.
                 named = [word for word in after if not word.isdigit()]
-                is_counted = named or start or _MASK_ENDING.search(mask)
+                is_counted = (named or start or _MASK_ENDING.search(mask)) and _CLASS_WORDS.isdisjoint(after)
                 return photos[0], " ".join((*words[:start], *(named if is_counted else after)))
         return None
 
@@ -133,13 +134,20 @@ def _masks_by_photo(
     photos: Mapping[str, Path], masks: Mapping[str, Path], problems: Problems
 ) -> dict[str, list[MaskFile]]:
     index = PhotoIndex(photos)
-    matches = {path: index(key) for key, path in masks.items()}
+    matches = {key: index(key) for key in masks}
     uses = Counter(match[1] for match in matches.values() if match)
     found = defaultdict(list)
-    for path, match in matches.items():
+    for key, path in masks.items():
+        match = matches[key]
         # Among masks without tags, `a_2.png` or a lone `a_closer.png` is that of a photo that was deleted.
         is_orphan = match and match[1] and uses[""] and (match[1].isdigit() or uses[match[1]] == 1)
-        if match and not is_orphan:
+        folder = key.rpartition("/")[0]
+        if match and match[1] and folder in photos and folder != match[0]:
+            problems.errors.append(
+                f"{path} could be a mask of {photos[folder].name} or of {photos[match[0]].name}. Put the photo's name "
+                "first in the names of its masks, as in a_mask_1.png."
+            )
+        elif match and not is_orphan:
             found[match[0]].append(MaskFile(path, match[1]))
         elif path.name.lower() != "classes.txt":
             problems.left_out["whose image is missing"].append(str(path))

@@ -8,12 +8,15 @@ import re
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from vision_uq.data.dataset import RELOCALISATION, UNSPLIT, Dataset, Frame
 from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, files, run_of
 from vision_uq.data.readers.poses import UNSCALED, as_camera, as_pose, rotation_from_wxyz, size_around
 from vision_uq.data.readers.reading import Reading, split_called, split_within
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import Line, mentions, read_lines
+from vision_uq.geometry.geodesy import look_like_degrees
 from vision_uq.runtime.errors import DataError
 
 _POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
@@ -51,7 +54,14 @@ def read(reading: Reading) -> Dataset:
         units |= dict(reading.problems.each(partial(_units, header), rows if "units" in header.columns else []))
     if len(units) > 1:
         raise DataError(f"{units['metres']} is in metres, and {units[UNSCALED]} in {UNSCALED}. Give all rows one.")
-    return Dataset(root, "csv", RELOCALISATION, tuple(frames), units=next(iter(units), "metres"))
+    data = Dataset(root, "csv", RELOCALISATION, tuple(frames), units=next(iter(units), "metres"))
+    centres = data.poses[np.isfinite(data.poses).all(axis=(1, 2)), :3, 3]
+    if data.units == "metres" and len(centres) and look_like_degrees(centres):
+        raise DataError(
+            f"x and y in {tables[0]} look like a latitude and a longitude. Convert them to metres, as vision-uq map "
+            "does for the columns latitude and longitude. If they are metres, move their origin to the cameras."
+        )
+    return data
 
 
 def _units(header: Header, line: Line) -> tuple[str, Line]:

@@ -18,7 +18,8 @@ def match_by_name(listed: Sequence[str], photos: Sequence[Path], where: Path, pr
 
     Where that leaves two photos for a path, or two paths for a photo, it is an error.
     """
-    by_name, by_bare_name = defaultdict(list), defaultdict(list)
+    by_name = defaultdict(list)
+    by_bare_name = defaultdict(list)
     for photo in photos:
         by_name[photo.name.lower()].append(photo)
         by_bare_name[_PREFIX.sub("", photo.name.lower())].append(photo)

@@ -43,14 +43,18 @@ def read(reading: Reading) -> Dataset:
     labels = {number: classes.index(name) for number, name in names.items()}
     listed = {split: _listed_paths(root, settings.get(split)) for split in SPLITS}
     frames = []
-    for frame in folders.read_frames(reading, _TEXT, "background"):
+    paired = folders.read_frames(reading, _TEXT, "background")
+    labelled_splits = {_split_of(frame, root, listed) for frame in paired if frame.masks}
+    for frame in paired:
+        split = _split_of(frame, root, listed)
         lines = [line for file in frame.masks for line in read_lines(file.path)]
-        if any(len(line.fields) == 5 for line in lines):
+        if split not in labelled_splits:
+            problems.left_out["of a split that has no labels"].append(frame.source)
+        elif any(len(line.fields) == 5 for line in lines):
             problems.left_out["with an object that has a box but no polygon"].append(frame.source)
-            continue
-        polygons = problems.each(partial(_polygon, labels), lines)
-        draw = partial(_draw, frame.image_path, polygons)
-        frames.append(replace(frame, split=_split_of(frame, root, listed), masks=(), draw_mask=draw))
+        else:
+            draw = partial(_draw, frame.image_path, problems.each(partial(_polygon, labels), lines))
+            frames.append(replace(frame, split=split, masks=(), draw_mask=draw))
     return replace(named(reading, "yolo", frames, classes, MaskCoding()), labels_on="upright")
 
 

@@ -8,7 +8,10 @@ import numpy as np
 
 from vision_uq.geometry.cameras import Camera
 
-_LEVELS, _ATLAS_WIDTH, _MARGIN, _NEAR = 5, 4096, 16, 0.1
+_LEVELS = 5
+_ATLAS_WIDTH = 4096
+_MARGIN = 16
+_NEAR = 0.1
 _ZENITH, _HORIZON = np.array([95, 145, 220]), np.array([205, 222, 238])
 
 
@@ -43,7 +46,8 @@ class Renderer:
 
     def render(self, camera: Camera, camera_to_world: np.ndarray) -> Rendering:
         shape = (camera.height, camera.width)
-        depth, mask = np.full(shape, np.inf, np.float32), np.zeros(shape, np.uint8)
+        depth = np.full(shape, np.inf, np.float32)
+        mask = np.zeros(shape, np.uint8)
         lookup = np.zeros((*shape, 3), np.float32)  # atlas x, atlas y, texels a pixel
         projection = camera.matrix @ camera_to_world[:3, :3].T
         for panel, (left, top) in zip(self._panels, self._origins, strict=True):
@@ -59,8 +63,10 @@ class Renderer:
             s, t = s * z - 0.5, t * z - 0.5
             inside = s * s + t * t <= 0.25 if panel.oval else np.maximum(abs(s), abs(t)) <= 0.5
             hit = inside & (nearness > 1e-6) & (z < depth[window])
-            z, rows, columns = z[hit], *panel.texture.shape[:2]
-            depth[window][hit], mask[window][hit] = z, panel.label
+            z = z[hit]
+            rows, columns = panel.texture.shape[:2]
+            depth[window][hit] = z
+            mask[window][hit] = panel.label
             footprint = np.sqrt(rows * columns * z**3 / abs(np.linalg.det(homography)))
             texels = [left + (s[hit] + 0.5) * columns - 0.5, top + (t[hit] + 0.5) * rows - 0.5, footprint]
             lookup[window][hit] = np.stack(texels, axis=1)
@@ -104,13 +110,15 @@ def _pack(textures: Sequence[np.ndarray]) -> tuple[np.ndarray, list[tuple[int, i
     tiles = [
         cv2.copyMakeBorder(texture, _MARGIN, _MARGIN, _MARGIN, _MARGIN, cv2.BORDER_REPLICATE) for texture in textures
     ]
-    places, left, top, bottom = {}, 0, 0, 0
+    places = {}
+    left = top = bottom = 0
     for index in sorted(range(len(tiles)), key=lambda index: -len(tiles[index])):
         rows, columns = tiles[index].shape[:2]
         if left + columns > _ATLAS_WIDTH:
             left, top = 0, bottom
         places[index] = (left, top)
-        left, bottom = left + columns, max(bottom, top + rows)
+        left += columns
+        bottom = max(bottom, top + rows)
     atlas = np.zeros((bottom, _ATLAS_WIDTH, 3), np.uint8)
     for index, (left, top) in places.items():
         atlas[top : top + tiles[index].shape[0], left : left + tiles[index].shape[1]] = tiles[index]

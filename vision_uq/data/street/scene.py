@@ -8,7 +8,10 @@ from vision_uq.data.street.renderer import Panel
 
 CLASSES = ("sky", "building", "road", "pavement", "tree", "pole", "car")
 BUILDING, ROAD, PAVEMENT, TREE, POLE, CAR = range(1, 7)
-START, END, KERB, WALL = -4.0, 32.0, 4.0, 6.0
+START = -4.0
+END = 32.0
+KERB = 4.0
+WALL = 6.0
 PATH_LENGTH = 14.0
 X, Y, Z = np.eye(3)
 
@@ -73,7 +76,8 @@ def camera_pose(x: float, y: float, yaw: float, pitch: float = 0.0) -> np.ndarra
 
 def drive(rng: np.random.Generator, lane: float, frames: int) -> list[np.ndarray]:
     """The poses of one drive that weaves about y = `lane`, looking left and right."""
-    phases, waves = rng.uniform(0, 2 * np.pi, 3), rng.uniform(1, 2.2, 3)
+    phases = rng.uniform(0, 2 * np.pi, 3)
+    waves = rng.uniform(1, 2.2, 3)
     poses = []
     for progress in np.linspace(0, 1, frames):
         sway, yaw, pitch = np.sin(2 * np.pi * waves * progress + phases) * (0.35, 22, 3)
