@@ -1,4 +1,4 @@
-"""A new extractor or estimator is one file, `toys`, and one line."""
+"""A new extractor, matcher or estimator is one file, `toys`, and one line."""
 
 import numpy as np
 import pytest
@@ -8,16 +8,20 @@ import vision_uq
 from tests.relocalisation import tiny_map, toys
 from vision_uq import ConfigError, ModelFileError
 from vision_uq.geometry.similarity import Similarity
-from vision_uq.relocalisation.features.registry import EXTRACTORS
+from vision_uq.relocalisation.features.registry import EXTRACTORS, MATCHERS
 from vision_uq.relocalisation.settings import POSE_MODELS
 
 
-def test_a_new_extractor_makes_a_map_and_answers_queries_from_its_file(monkeypatch, tmp_path):
+def test_a_new_extractor_and_matcher_make_a_map_and_answer_queries_from_its_file(monkeypatch, tmp_path):
     monkeypatch.setitem(EXTRACTORS, "corners", toys.CornerPatches)
+    monkeypatch.setitem(MATCHERS, "cross_checked", toys.CrossChecked)
+    # Nothing may fall back on the built-in ones.
     monkeypatch.setattr("cv2.SIFT", None)
+    monkeypatch.delattr(MATCHERS["mutual_nearest"], "match")
 
     photos = tiny_map.write_photos(tmp_path / "photos")
-    path = vision_uq.make_map(photos, tmp_path / "map", overrides=[*tiny_map.OVERRIDES, "model.extractor=corners"])
+    overrides = [*tiny_map.OVERRIDES, "model.extractor=corners", "model.matcher=cross_checked"]
+    path = vision_uq.make_map(photos, tmp_path / "map", overrides=overrides)
     poses, truth = vision_uq.open_dataset(path.parent).poses, np.array(tiny_map.POSES)
     to_world = Similarity.between_poses(poses, truth)
     model = vision_uq.load(path, "cpu")

@@ -149,7 +149,8 @@ def test_driving_ahead_and_turning_left_is_that_in_ros():
         ((2, None, np.eye(6)), "needs the odometry"),
     ],
 )
-def test_a_mistake_is_named(arguments, cause):
+def test_a_mistake_is_named_and_leaves_the_track_as_it_was(arguments, cause):
     (tracker := Tracker(Echo())).update(np.eye(4), 1)
     with pytest.raises(ConfigError, match=cause):
         tracker.update(np.eye(4), *arguments)
+    assert tracker.update(np.eye(4), 1.5).used

@@ -1,4 +1,4 @@
-"""An extractor and a pose estimator, as someone outside the package would write them."""
+"""An extractor, a matcher and a pose estimator, as someone outside the package would write them."""
 
 from dataclasses import dataclass
 
@@ -21,6 +21,14 @@ class CornerPatches:
         corners = cv2.cornerSubPix(grey, corners, (2, 2), (-1, -1), (cv2.TERM_CRITERIA_COUNT, 5, 0))[:, 0]
         patches = np.array([cv2.getRectSubPix(grey, (9, 9), corner.tolist()).ravel() for corner in corners])
         return corners.astype(np.float64), (patches - patches.mean(axis=1, keepdims=True)).astype(np.float16)
+
+
+class CrossChecked:
+    """OpenCV's mutual nearest neighbours, without a ratio test."""
+
+    def match(self, first, second):
+        found = cv2.BFMatcher(crossCheck=True).match(first.astype(np.float32), second.astype(np.float32))
+        return np.array([x.queryIdx for x in found], int), np.array([x.trainIdx for x in found], int)
 
 
 class Neighbours(PoseEstimator):
