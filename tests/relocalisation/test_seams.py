@@ -14,13 +14,13 @@ from vision_uq.relocalisation.settings import POSE_MODELS
 
 def test_a_new_extractor_and_matcher_make_a_map_and_answer_queries_from_its_file(monkeypatch, tmp_path):
     monkeypatch.setitem(EXTRACTORS, "corners", toys.CornerPatches)
-    monkeypatch.setitem(MATCHERS, "cross_checked", toys.CrossChecked)
+    monkeypatch.setitem(MATCHERS, "ratio_test", toys.RatioTest)
     # Nothing may fall back on the built-in ones.
     monkeypatch.setattr("cv2.SIFT", None)
     monkeypatch.delattr(MATCHERS["mutual_nearest"], "match")
 
     photos = tiny_map.write_photos(tmp_path / "photos")
-    overrides = [*tiny_map.OVERRIDES, "model.extractor=corners", "model.matcher=cross_checked"]
+    overrides = [*tiny_map.OVERRIDES, "model.extractor=corners", "model.matcher=ratio_test"]
     path = vision_uq.make_map(photos, tmp_path / "map", overrides=overrides)
     poses, truth = vision_uq.open_dataset(path.parent).poses, np.array(tiny_map.POSES)
     to_world = Similarity.between_poses(poses, truth)

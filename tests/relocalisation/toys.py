@@ -23,11 +23,12 @@ class CornerPatches:
         return corners.astype(np.float64), (patches - patches.mean(axis=1, keepdims=True)).astype(np.float16)
 
 
-class CrossChecked:
-    """OpenCV's mutual nearest neighbours, without a ratio test."""
+class RatioTest:
+    """OpenCV's nearest neighbours by distance, where the second nearest is much farther."""
 
     def match(self, first, second):
-        found = cv2.BFMatcher(crossCheck=True).match(first.astype(np.float32), second.astype(np.float32))
+        pairs = cv2.BFMatcher().knnMatch(first.astype(np.float32), second.astype(np.float32), 2)
+        found = [pair[0] for pair in pairs if len(pair) == 2 and pair[0].distance < 0.7 * pair[1].distance]
         return np.array([x.queryIdx for x in found], int), np.array([x.trainIdx for x in found], int)
 
 
