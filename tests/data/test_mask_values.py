@@ -99,7 +99,7 @@ def test_classes_of_one_region_each_are_told_by_their_looks_or_places(options, t
 @pytest.mark.parametrize(
     "table",
     [
-        "name,value,pixels\nsky,0,16\ntree,1,16\ncar,2,16\nTotal,,48\n",
+        "name,value,pixels,note\nsky,0,16,\ntree,1,16,\ncar,2,16,\nTotal,,48,all masks\n",
         "value;name\n0;sky\n1;tree\n2;car\n3;TOTAL\n",
         "sky,0\ntree,1\ncar,2\nSum,3\n",
         "sky\ntree\ncar\nTotal: 3 classes\n",

@@ -54,8 +54,10 @@ class FrameConverter:
             frame = self._tone_mapped(frame)
         # Players take a video that names no matrix for BT.709 if it is larger than standard definition.
         is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
-        matrix = "ITU709" if frame.colorspace == _BT709 or (is_hd and frame.colorspace == _UNSPECIFIED) else None
-        return frame.to_ndarray(width=width, format="rgb24", src_colorspace=matrix)
+        is_bt709 = frame.colorspace == _BT709 or (is_hd and frame.colorspace == _UNSPECIFIED)
+        # PyAV 16 applies the source's matrix only if the destination names another.
+        matrices = {"src_colorspace": "ITU709", "dst_colorspace": "ITU601"} if is_bt709 else {}
+        return frame.to_ndarray(width=width, format="rgb24", **matrices)
 
     def _tone_mapped(self, frame: av.VideoFrame) -> av.VideoFrame:
         kind = (frame.width, frame.height, frame.format.name)

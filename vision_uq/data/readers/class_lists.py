@@ -42,7 +42,7 @@ _FORMS = {
     "NAME,VALUE": rf"(?P<name>.+?)\s*[,;:\t]\s*(?P<value>\d{{1,5}}){_WHOLE}",
 }
 _TITLE = r"(?i)(class|label)?[ _]?(names?|list)|class(es)?|labels?|categories|__ignore__|[^:]*:|label:color_rgb:.*"
-# A spreadsheet's last row, such as `Total,,1234`.
+# A cell of a spreadsheet's last row, such as `Total` or `Sum: 3 classes`.
 _TOTAL = r"(?i)[\W\d]*(grand )?(totals?|sum)([\W\d]+(classes|labels|pixels))?[\W\d]*"
 
 
@@ -90,7 +90,7 @@ def read_class_list(path: Path) -> list[ListedClass]:
         ]
         return [ListedClass(str(name), value=int(value)) for name, value in sorted(entries, key=lambda entry: entry[1])]
     lines = read_lines(path)
-    if lines and re.fullmatch(_TOTAL, lines[-1].text):
+    if lines and any(re.fullmatch(_TOTAL, cell) for cell in re.split("[,;\t]", lines[-1].text)):
         lines.pop()
     if header := Header.find(lines, _COLUMNS, lambda columns: "name" in columns and len(columns) > 1):
         return [_listed(header.cells(line), line) for line in header.rows(lines)]

@@ -62,7 +62,8 @@ def _settings(root: Path) -> dict[str, Any]:
     """The content of the YAML file that names the classes, if there is one."""
     found = [path for suffix in (".yaml", ".yml") for path in files(root, suffix) if mentions(path, r"^names\s*:")]
     try:
-        contents = [yaml.safe_load(read_text(path)) for path in found]
+        # This loader gives only text, so that a class called `no` does not become False.
+        contents = [yaml.load(read_text(path), yaml.BaseLoader) for path in found]
     except yaml.YAMLError as error:
         raise DataError(f"{' or '.join(map(str, found))} is not valid YAML: {' '.join(str(error).split())}") from None
     if not all(isinstance(content, dict) and isinstance(content.get("names"), list | dict) for content in contents):
