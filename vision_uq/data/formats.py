@@ -9,7 +9,6 @@ from typing import Protocol
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.images import count_suffixes, holds_images, image_tree, subfolders
 from vision_uq.data.readers import (
-    cambridge,
     camvid,
     camvid_colour,
     cityscapes,
@@ -19,7 +18,7 @@ from vision_uq.data.readers import (
     labelme,
     nerfstudio,
     pose_csv,
-    posenet_list,
+    pose_lists,
     roboflow,
     segnet_list,
     seven_scenes,
@@ -51,8 +50,8 @@ READERS: dict[str, Reader] = {
     "labelme": labelme,
     "yolo": yolo,
     "seven_scenes": seven_scenes,
-    "cambridge": cambridge,
-    "posenet_list": posenet_list,
+    "cambridge": pose_lists.Cambridge(),
+    "posenet_list": pose_lists.PoseNetList(),
     "colmap": colmap,
     "nerfstudio": nerfstudio,
     "tum": tum,

@@ -1,1 +1,1 @@
-"""One module a format. Each offers `recognises(root)`, and `read(reading)` for the frames of every split."""
+"""The readers of formats, which `data/formats.py` lists, and the parts that they share."""
