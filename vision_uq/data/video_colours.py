@@ -1,6 +1,7 @@
 """From a video's decoded frames to arrays of square pixels, in the colours of an ordinary (BT.709) screen."""
 
 from fractions import Fraction
+from typing import Any
 
 import av
 import numpy as np
@@ -56,7 +57,7 @@ class FrameConverter:
         is_hd = max(frame.width, frame.height) >= 1280 or min(frame.width, frame.height) > 576
         is_bt709 = frame.colorspace == _BT709 or (is_hd and frame.colorspace == _UNSPECIFIED)
         # PyAV 16 applies the source's matrix only if the destination names another.
-        matrices = {"src_colorspace": "ITU709", "dst_colorspace": "ITU601"} if is_bt709 else {}
+        matrices: dict[str, Any] = {"src_colorspace": "ITU709", "dst_colorspace": "ITU601"} if is_bt709 else {}
         return frame.to_ndarray(width=width, format="rgb24", **matrices)
 
     def _tone_mapped(self, frame: av.VideoFrame) -> av.VideoFrame:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from vision_uq.data.dataset import RELOCALISATION, SPLITS, UNSPLIT, Dataset, Frame
-from vision_uq.data.readers.paths import IMAGE_ENDING, ImageFinder, child, files, run_of
+from vision_uq.data.readers.paths import IMAGE_ENDING, ImageFinder, child, files, frame_name, run_of
 from vision_uq.data.readers.poses import as_pose, rotation_from_wxyz
 from vision_uq.data.readers.reading import Reading, split_within
 from vision_uq.data.readers.seven_scenes import with_kinect_focal
