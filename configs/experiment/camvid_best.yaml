@@ -7,8 +7,11 @@ defaults:
 # CamVid's val frames come from a training video and are easy, so they would make the model too sure.
 data: {use_val: false, holdout: 0.09, holdout_run: 8}
 model:
-  encoder: {name: dinov2-base, patch_stride: 12}
+  encoder: {name: dinov2-base, patch_stride: 12, dropout: 0.1}
   widths: [128, 96, 48]
+  decoder_dropout: 0.05
+  dropout_levels: null
+  coarse_statistics: false
   mirror: true
 augment: {zoom: [0.8, 1.4]}
 cache: {views: 2, memory_gb: 6}

@@ -11,7 +11,8 @@ model:
   encoder: {name: dinov2-base, dropout: 0.2}
   detail_encoder: {outputs: [stem, layer1, layer2]}
   widths: [96, 32, 16, 16]
-  decoder_dropout: 0.1
+  dropout_levels: null
+  coarse_statistics: false
 augment: {flip_vertical: true, quarter_turns: true, turn_degrees: 20, zoom: [0.8, 1.3]}
 cache: {views: 32, most_views: 640}
 loss: {lovasz: 0.0, dice: 1.0, pixels: null, weight_power: 0.0}

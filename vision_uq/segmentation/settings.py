@@ -20,8 +20,12 @@ class SkipDecoderSettings(NetworkSettings):
     detail_encoder: EncoderSettings | None = None
     # The decoder's channels at each size of feature map, from coarse to fine.
     widths: list[int] = field(default_factory=lambda: [128])
-    # Channel dropout after every decoder level but the finest.
+    # The rate of channel dropout between the decoder's levels.
     decoder_dropout: float = 0.1
+    # Only this many of the finest levels get that dropout before them, so the others can run once. None is all.
+    dropout_levels: int | None = None
+    # Take the samples' statistics at the decoder's stride and scale them up, which costs far less than scaling samples.
+    coarse_statistics: bool = False
     # In use, every pass averages the probabilities of the photo and of its mirror image, at twice the cost.
     mirror: bool = False
 

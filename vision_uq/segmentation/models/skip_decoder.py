@@ -19,6 +19,7 @@ from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.segmentation.settings import SkipDecoderSettings
 
 _MIRRORED = "mirrored "
+_DECODED = "decoded"
 
 
 class SkipDecoderNet(Network):
@@ -54,14 +55,17 @@ class SkipDecoderNet(Network):
                 for name in names
             }
         )
+        rates = _dropout_rates(settings)
         stages = [
-            nn.Sequential(
-                FoldingBlock(width, width), Dropout(settings.decoder_dropout, "channels"), nn.Conv2d(width, finer, 1)
-            )
-            for width, finer in pairwise(widths)
+            nn.Sequential(FoldingBlock(width, width), Dropout(rate, "channels"), nn.Conv2d(width, finer, 1))
+            for (width, finer), rate in zip(pairwise(widths), rates, strict=True)
         ]
         self.stages = nn.ModuleList([*stages, nn.Sequential(FoldingBlock(widths[-1], widths[-1]))])
         self.classifier = nn.Conv2d(widths[-1], classes, 1)
+        # The levels that no dropout feeds belong to the trunk.
+        self._shared_levels = 0
+        if not any(encoder.dropouts for encoder in self._encoders):
+            self._shared_levels = 1 + rates.count(0.0)
 
     @property
     def has_frozen_part(self) -> bool:
@@ -72,14 +76,16 @@ class SkipDecoderNet(Network):
         return self.encoder.frozen(images) | detail
 
     def shared(self, features: Features) -> Features:
-        return self._project(self._encode(features))
+        return self._decode_shared(self._encode(features))
 
     def views(self, images: Tensor) -> list[Tensor]:
         return [images, images.flip(-1)] if self._mirror else [images]
 
     def finish_trunk(self, frozen: Sequence[Features], embed: bool = False) -> Features:
-        encoded, mirrored = self._encode(frozen[0]), self.shared(frozen[1]) if len(frozen) > 1 else {}
-        features = self._project(encoded) | {_MIRRORED + name: x for name, x in mirrored.items()}
+        encoded = self._encode(frozen[0])
+        features = self._decode_shared(encoded)
+        if self._mirror:
+            features |= {_MIRRORED + name: x for name, x in self.shared(frozen[-1]).items()}
         if embed:
             features[EMBEDDING] = as_embedding(self.encoder.embedded_maps(encoded), self._size, self._with_lengths)
         return features
@@ -117,12 +123,36 @@ class SkipDecoderNet(Network):
                 features[key] = features[key] + skip if key in features else skip
         return features
 
+    def _decode_shared(self, features: Features) -> Features:
+        """Project the encoders' maps, and run the levels that no dropout feeds."""
+        return self._run_levels(self._project(features), range(self._shared_levels))
+
     def _decode(self, features: Features) -> Tensor:
         for encoder in self._encoders:
             features = encoder.sampled(features)
-        features = self._project(features)
-        x = self.stages[0](F.relu(features["level0"]))
-        for level in range(1, len(self.stages)):
-            skip = features[f"level{level}"]
-            x = self.stages[level](F.interpolate(x, skip.shape[2:], mode="bilinear").add_(skip).relu_())
-        return self.classifier(x)
+        features = self._run_levels(self._project(features), range(self._shared_levels, len(self.stages)))
+        return self.classifier(features[_DECODED])
+
+    def _run_levels(self, features: Features, levels: range) -> Features:
+        """Each level takes its own sum out of the features, and leaves its convolution's output as `_DECODED`."""
+        features = dict(features)
+        for level in levels:
+            skip = features.pop(f"level{level}")
+            if level == 0:
+                x = F.relu(skip)
+            else:
+                _, dropout, narrowing = self.stages[level - 1].children()
+                coarser = narrowing(dropout(features[_DECODED]))
+                x = F.interpolate(coarser, skip.shape[2:], mode="bilinear").add_(skip).relu_()
+            convolution = next(self.stages[level].children())
+            features[_DECODED] = convolution(x)
+        return features
+
+
+def _dropout_rates(settings: SkipDecoderSettings) -> list[float]:
+    """The rate after each level but the finest."""
+    gaps = len(settings.widths) - 1
+    dropped = gaps if settings.dropout_levels is None else settings.dropout_levels
+    if not 0 <= dropped <= gaps:
+        raise ConfigError(f"model.dropout_levels must be from 0 to {gaps} for a decoder of {gaps + 1} levels.")
+    return [0.0] * (gaps - dropped) + [settings.decoder_dropout] * dropped
