@@ -15,7 +15,7 @@ from vision_uq.core.network import Network
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Sampler
 from vision_uq.sampling.samples import EMBEDDING
-from vision_uq.sampling.tiles import scale_maps
+from vision_uq.sampling.scaling import scale_maps
 from vision_uq.segmentation.models.segnet import copy_vgg
 from vision_uq.training.batch_norm import recompute_batch_norm
 from vision_uq.workflows.registry import MODEL_TASKS

@@ -58,6 +58,13 @@ def branching(n, x):
     return n.b(y) if y[:, 0, 0, 0].sum() > 0 else F.dropout(n.c(y), 0.5)
 
 
+def pyramid(n, x):
+    """Its batch norm is folded, and its 1x1 convolution is moved before the scaling and the sum."""
+    early = n.a(x)
+    late = n.norm(n.b(n.drop(F.avg_pool2d(early.repeat(1, 1, 3, 3), 2))))
+    return n.c(early.repeat(1, 1, 3, 3) + F.interpolate(late.relu(), (18, 15), mode="bilinear")).relu()
+
+
 @torch.compiler.disable
 def opaque(n, x):
     if torch.compiler.is_exporting():
@@ -87,6 +94,8 @@ WIRINGS = {
     "batch statistics": (lambda n, x: F.batch_norm(n.drop(n.a(x)), None, None, training=True), True, False),
     "instance statistics": (lambda n, x: F.instance_norm(n.drop(n.a(x))), True, True),
     "scaled up": (lambda n, x: F.interpolate(n.drop(n.a(x)), scale_factor=2, mode="bilinear"), True, True),
+    "pyramid": (pyramid, True, True),
+    "classified last": (lambda n, x: n.c(F.interpolate(n.drop(n.a(x)), (9, 9), mode="bilinear")), True, True),
     "branching": (branching, False, False),
     "opaque": (opaque, False, True),
 }
@@ -162,6 +171,14 @@ def test_classify_and_regress_summarise_the_samples():
     assert_close(regression.mean, samples.mean(0))
     assert_close(regression.variance, samples.var(0, correction=0) + 0.25)
     assert (regression.samples, mc.regress(x, 1).variance.max()) == (8, 0)
+
+
+def test_a_pointwise_convolution_runs_at_the_coarse_size_and_once_on_the_skip():
+    model, x = Net(pyramid), images(1)
+    model.norm.running_mean.normal_(), model.norm.running_var.uniform_(0.5, 2), model.norm.bias.data.normal_()
+    mc = MCDropout(model)
+    assert_close(mc.sample(x, 2), plain_loop(model, x, samples=2))
+    assert mc.explain(x).sampled_flops == 2 * 9 * 7 * (9 + 1) * 4 * 4
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(0.3), nn.AlphaDropout(0.3), nn.FeatureAlphaDropout(0.3)])

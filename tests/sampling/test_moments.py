@@ -86,4 +86,4 @@ def test_huge_logits_are_scaled_as_they_are():
     moments = ClassMoments(size=(36, 48))
     moments.add(logits)
     expected = torch.nn.functional.interpolate(logits[0], (36, 48), mode="bilinear").argmax(dim=1)
-    assert torch.equal(moments.mean().argmax(dim=1), expected)
+    assert torch.equal(moments.mean.argmax(dim=1), expected)

@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from vision_uq import SamplingError
+from vision_uq.sampling import moments
 from vision_uq.sampling.dropout import Dropout
-from vision_uq.sampling.moments import Moments
+from vision_uq.sampling.moments import ClassMoments, Moments
 from vision_uq.sampling.sampler import Sampler
 from vision_uq.sampling.samples import DropoutSamples
 
@@ -51,6 +52,28 @@ def test_running_out_of_memory_halves_the_chunk_and_changes_no_result():
     assert model.rows == [4] * 4
     with pytest.raises(torch.OutOfMemoryError):
         draw(Sampler(Recording(most_rows=0), chunk_size=4), x, 4)
+
+
+def test_a_batch_that_does_not_fit_is_halved_in_the_trunk_the_head_and_the_statistics(monkeypatch):
+    def tight(function, batch_of):
+        def call(*arguments):
+            if batch_of(*arguments) > 2:
+                raise torch.OutOfMemoryError
+            return function(*arguments)
+
+        return call
+
+    def run(model):
+        sampler, found = Sampler(model, chunk_size=4), ClassMoments()
+        samples = DropoutSamples(sampler, sampler.trunk(x))
+        samples.fold(found, 6, seed=0)
+        return samples.single_pass(), found.result().mutual_information
+
+    x = torch.randn(5, 3)
+    expected, model = run(Recording()), Recording(most_rows=2)
+    model.trunk = tight(model.trunk, len)
+    monkeypatch.setattr(moments, "class_statistics", tight(moments.class_statistics, lambda x, *_: x[0].shape[1]))
+    torch.testing.assert_close(run(model), expected)
 
 
 @pytest.mark.parametrize("samples", [8, 500])

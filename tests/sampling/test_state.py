@@ -1,6 +1,7 @@
 """Nothing that one call or thread does reaches another."""
 
 import copy
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -81,6 +82,24 @@ def test_any_change_to_the_model_is_followed_and_no_change_needs_no_trace(traces
         model.train(not model.training).layer.weight.data.mul_(2)
         assert_close(mc.sample(x, 3), plain_loop(model, x, samples=3))
         assert len(traces) == number
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda mc: pickle.loads(pickle.dumps(mc))])
+def test_a_used_sampler_is_copied_with_weights_of_its_own(duplicate):
+    mc, x = MCDropout(Net(skip)), images()
+    expected, other = mc.sample(x, 3), duplicate(mc)
+    mc.model.c.weight.data.zero_()
+    assert torch.equal(other.sample(x, 3), expected)
+
+
+def test_the_newer_cudnn_precision_flag_neither_stops_a_trace_nor_is_changed():
+    convolutions = torch.backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        assert MCDropout(Net(skip)).explain(images()).traced
+        assert convolutions.fp32_precision == "ieee"
+    finally:
+        convolutions.fp32_precision = before
 
 
 @pytest.mark.parametrize("shared", [True, False])

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 
 import torch
 from torch import Tensor
 
-from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.errors import ConfigError, warn
 
 _PRECISIONS = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -18,6 +19,15 @@ def choose_device(name: str | torch.device) -> torch.device:
         present = ["mps", "mps:0", *present]
     if torch.cuda.is_available():
         present = ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count())), *present]
+    elif name.startswith(("auto", "cuda")) and torch.cuda.device_count():  # the count does not need CUDA to start
+        cause = (
+            f"There is an NVIDIA GPU here, but CUDA {torch.version.cuda}, which this torch was built for, does not "
+            "start on it. Most likely the driver is too old: update it, or install a torch built for the CUDA version "
+            "that nvidia-smi shows."
+        )
+        if name != "auto":
+            raise ConfigError(cause)
+        warn(f"{cause} Going on with the CPU.")
     if name not in ("auto", *present):
         raise ConfigError(f"There is no device '{name}' here. Choose from: auto, {', '.join(present)}.")
     name = present[0] if name == "auto" else name
@@ -76,9 +86,11 @@ def fetch(tensors: Mapping[str, Tensor]) -> Callable[[], dict[str, Tensor]]:
     gpus = {x.device for x in tensors.values() if x.is_cuda}
     events = [torch.cuda.current_stream(gpu).record_event() for gpu in gpus]
 
+    @cache
     def arrived() -> dict[str, Tensor]:
         for event in events:
             event.synchronize()
-        return copies
+        # Such a copy lands in page-locked memory, which is scarce, and which results that are kept would use up.
+        return {name: torch.empty_like(x, pin_memory=False).copy_(x) for name, x in copies.items()} if gpus else copies
 
     return arrived

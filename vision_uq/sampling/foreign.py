@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 
 from vision_uq.runtime.errors import SamplingError, warn
 from vision_uq.sampling.dropout import active_draw
-from vision_uq.sampling.interception import Interceptor, Observations
+from vision_uq.sampling.interception import Call, Interceptor, Observations
 
 OutputChoice = int | str | Callable[[Any], Tensor] | None
 
@@ -52,12 +52,15 @@ class ForeignModel(nn.Module):
 
     def __init__(self, model: nn.Module, arguments: Arguments, output: OutputChoice) -> None:
         super().__init__()
-        self.model, self.observed = model, Observations()
-        self._arguments, self._pick = arguments, partial(pick_output, output)
+        self.model = model
+        self.observed = Observations()
+        self.switched_off: frozenset[Call] = frozenset()
+        self._arguments = arguments
+        self._pick = partial(pick_output, output)
 
     def forward(self, *tensors: Tensor) -> Tensor:
         args, kwargs = self._arguments.fill(tensors)
-        with Interceptor(active_draw(), self.observed):
+        with Interceptor(active_draw(), self.observed, self.switched_off):
             return self._pick(self.model(*args, **kwargs))
 
 

@@ -1,7 +1,5 @@
 """Cutting a traced model into a trunk, which no dropout feeds, and a head."""
 
-import math
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,21 +13,13 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from vision_uq.runtime.devices import computing_in
 from vision_uq.runtime.errors import NoDropout
+from vision_uq.sampling import rewriting
 from vision_uq.sampling.dropout import active_draw, apply_masks, mask_shape
 from vision_uq.sampling.masks import Site
 from vision_uq.sampling.sampler import NO_DROPOUT, Features, Halves, Split
 from vision_uq.sampling.tracing import DROPOUT_SITE
 
 aten = torch.ops.aten
-_CONVOLUTIONS = (aten.conv2d.default, aten.conv2d.padding, aten.convolution.default)
-# These return memory of their own, which a ReLU may overwrite.
-_FRESH = (
-    *_CONVOLUTIONS,
-    aten.linear.default,
-    aten.add.Tensor,
-    aten._native_batch_norm_legit_no_training.default,
-    aten.native_batch_norm.default,
-)
 
 
 class NotBatchable(Exception):
@@ -63,7 +53,8 @@ class GraphSplit:
         given = {by_name[spec.arg.name]: spec for spec in signature.input_specs}
         self._inputs = [node for node, spec in given.items() if spec.kind == InputKind.USER_INPUT]
         self._weight_names = {node: str(spec.target) for node, spec in given.items() if node not in self._inputs}
-        output = next(by_name[spec.arg.name] for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT)
+        output_kinds = [spec.kind for spec in signature.output_specs]
+        output = program.graph.output_node().args[0][output_kinds.index(OutputKind.USER_OUTPUT)]  # type: ignore
 
         # The batch size is an argument of both halves: it is the number of images in one, and of rows in the other.
         self._symbols = {str(x.meta["val"].shape[0]) for x in self._inputs} if any_batch else set()
@@ -79,7 +70,7 @@ class GraphSplit:
         self._boundary = [node for node in self._nodes if node in shared and sampled & {*node.users}]
         self._check(from_input, [*self._boundary, *sites, output])
 
-        self._channels_last = any(node.target in _CONVOLUTIONS for node in self._nodes) and not any(
+        self._channels_last = any(node.target in rewriting.CONVOLUTIONS for node in self._nodes) and not any(
             "as_strided" in str(node.target) for node in self._nodes
         )
         self._sites = [self._site(node) for node in sites]
@@ -173,12 +164,13 @@ class GraphSplit:
                 copies[node] = graph.call_function(
                     apply_masks, (copies[node.all_input_nodes[0]], masks[node], node.args[2])
                 )
+                copies[node].meta["val"] = node.meta["val"]
             elif node not in copies:
                 copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output(tuple(copies[node] for node in outputs))
-        _tune(graph)
+        rewriting.reuse_memory(graph)
         if not sites:
-            _spare_large_weights(graph)
+            rewriting.spare_large_weights(graph)
         function, names = fx.GraphModule(program.graph_module, graph), [self._weight_names[node] for node in weights]
         return _Half(torch.compile(function) if compile else function, names, tuple(outputs[0].meta["val"].shape[1:]))
 
@@ -192,7 +184,7 @@ def _mixes_images(node: fx.Node) -> bool:
     results = node.meta.get("val")
     if not isinstance(results, tuple | list):
         results = [results]
-    elif not ("batch_norm" in str(node.target) and _arguments(node).get("training")):
+    elif not ("batch_norm" in str(node.target) and rewriting.arguments_of(node).get("training")):
         return False
     return any(isinstance(x, Tensor) and isinstance(x.numel(), int) and x.numel() > 0 for x in results)
 
@@ -201,35 +193,10 @@ def _scales_up(node: fx.Node) -> bool:
     """Whether it is a bilinear enlargement that its sizes alone describe."""
     if node.target != aten.upsample_bilinear2d.vec:
         return False
-    arguments, before, after = _arguments(node), node.all_input_nodes[0].meta["val"].shape, node.meta["val"].shape
+    arguments, before, after = (
+        rewriting.arguments_of(node),
+        node.all_input_nodes[0].meta["val"].shape,
+        node.meta["val"].shape,
+    )
     whole = all(float(factor).is_integer() for factor in arguments["scale_factors"] or ())
     return whole and not arguments["align_corners"] and before[2] <= after[2] and before[3] <= after[3]
-
-
-def _arguments(node: fx.Node) -> dict[str, Any]:
-    names = (argument.name for argument in node.target._schema.arguments)  # type: ignore[union-attr]
-    return dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-
-
-def _tune(graph: fx.Graph) -> None:
-    for node in graph.nodes:
-        if node.target in (aten.view.default, aten._unsafe_view.default):
-            # The strides of the trace no longer hold for tiled or channels-last tensors.
-            node.target = aten.reshape.default
-        elif node.target == aten.relu.default and _is_scratch(node.all_input_nodes[0]):
-            node.target = aten.relu_.default
-
-
-def _spare_large_weights(graph: fx.Graph) -> None:
-    """A channels-last input makes a CPU convert the weight on every call. Where that is larger, convert the input."""
-    for node in (node for node in graph.nodes if node.target in _CONVOLUTIONS):
-        x, weight = node.all_input_nodes[0], node.args[1].meta["val"]
-        size = math.prod(x.meta["val"].shape[1:])
-        if weight.is_cpu and isinstance(size, int) and weight.numel() > size:
-            with graph.inserting_before(node):
-                node.update_arg(0, graph.call_method("contiguous", (x,)))
-
-
-def _is_scratch(node: fx.Node) -> bool:
-    maker = node.all_input_nodes[0] if node.target is operator.getitem else node
-    return len(node.users) == 1 and maker.target in _FRESH

@@ -1,13 +1,18 @@
-"""Catching torch's own dropout calls, whatever their `training` flag, and handing them to the draw in progress."""
+"""Catching torch's own dropout calls, even in evaluation mode, and handing them to the draw in progress."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import traceback
+from collections import Counter
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.modules.dropout import _DropoutNd
 from torch.overrides import TorchFunctionMode
 
 from vision_uq.sampling.dropout import Draw, DropoutOff
@@ -26,19 +31,46 @@ _VALUE_READS = frozenset(
 )
 
 
+@dataclass(frozen=True)
+class Call:
+    """A call of a dropout function in a user's code, known again in any pass.
+
+    `places` lead from the call up to the method of the nearest module. `repeat` counts earlier such calls in the pass.
+    """
+
+    module: int
+    places: tuple[tuple[str, int | None, int | None], ...]
+    repeat: int = 0
+
+    @property
+    def where(self) -> str:
+        file, line, _ = self.places[0]
+        return f"{Path(file).name}:{line}"
+
+
 @dataclass
 class Observations:
-    """The dropout rates that a model used, whether it ran fused attention, and whether Python read tensor values."""
+    """The dropout rates that a model used, whether it ran fused attention, and whether Python read tensor values.
+
+    `callers` has the modules that each call was made in, innermost first. The calls that are `on` had `training=True`.
+    """
 
     rates: set[float] = field(default_factory=set)
     fused_attention: bool = False
     read_values: bool = False
+    callers: dict[Call, list[nn.Module]] = field(default_factory=dict)
+    on: set[Call] = field(default_factory=set)
 
 
 class Interceptor(TorchFunctionMode):
-    def __init__(self, draw: Draw, observed: Observations) -> None:
+    """For one pass. Dropout layers are always sampled, and dropout functions unless their call is `switched_off`."""
+
+    def __init__(self, draw: Draw, observed: Observations, switched_off: Collection[Call]) -> None:
         super().__init__()
-        self._draw, self._observed = draw, observed
+        self._draw = draw
+        self._observed = observed
+        self._switched_off = switched_off
+        self._repeats = Counter[Call]()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -48,11 +80,22 @@ class Interceptor(TorchFunctionMode):
             return func(*args, **kwargs)
         call = dict(zip(("input", "p", "training", "inplace"), args, strict=False)) | kwargs
         x, p = call["input"], float(call["p"])
-        if p == 0:
+        if p == 0 or self._is_switched_off(call.get("training", call.get("train"))):
             return x
         self._observed.rates.add(p)
         dropped = self._drop(func, x, p)
         return x.copy_(dropped) if call.get("inplace") or func.__name__.endswith("_") else dropped
+
+    def _is_switched_off(self, training: object) -> bool:
+        call, callers = _present_call()
+        if isinstance(callers[0], _DropoutNd):
+            return False
+        self._repeats[call] += 1
+        call = replace(call, repeat=self._repeats[call] - 1)
+        self._observed.callers[call] = callers
+        if training:
+            self._observed.on.add(call)
+        return not training and call in self._switched_off
 
     def _drop(self, func: Callable[..., Any], x: Tensor, p: float) -> Tensor:
         kind = _KINDS[func]
@@ -67,3 +110,18 @@ class Interceptor(TorchFunctionMode):
         # Dropped units saturate, and an affine map restores mean and variance (Klambauer et al., 2017).
         gain = 1 / math.sqrt((1 - p) * (1 + p * _SELU_SATURATION**2))
         return gain * (1 - p) * (self._draw.drop(x - _SELU_SATURATION, p, kind) + _SELU_SATURATION)
+
+
+def _present_call() -> tuple[Call, list[nn.Module]]:
+    """The dropout call on the stack, and the modules that it was made in, innermost first."""
+    places, callers = [], list[nn.Module]()
+    for frame, _ in traceback.walk_stack(None):
+        package = frame.f_globals.get("__name__", "")
+        if not (callers or package.startswith(("torch.", __name__))):
+            line, _, column, _ = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+            places.append((frame.f_code.co_filename, line, column))
+        if isinstance(owner := frame.f_locals.get("self"), nn.Module):
+            callers.append(owner)
+        if package == "vision_uq.sampling.foreign":
+            break
+    return Call(id(callers[0]), tuple(places)), callers

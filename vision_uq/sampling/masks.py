@@ -4,11 +4,16 @@ import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from vision_uq.runtime.devices import to_device
+
+# This share of a store holds masks as they are used, and the rest holds them packed.
+_PLAIN_SHARE = 1 / 8
 
 
 def keep_mask(seed: int, sample: int, site: int, shape: Sequence[int], p: float) -> Tensor:
@@ -46,16 +51,27 @@ class Site:
 
 @dataclass
 class _Kept:
+    """The masks of one seed, by samples, site and device. The `packed` ones take a bit for each element."""
+
     seed: int | None = None
-    masks: dict[tuple[object, ...], Tensor] = field(default_factory=dict)
+    plain: dict[tuple[range, Site, torch.device], Tensor] = field(default_factory=dict)
+    packed: dict[tuple[range, Site, torch.device], Tensor] = field(default_factory=dict)
     nbytes: int = 0
 
 
 class MaskStore:
-    """Stacks masks on the device, and keeps those of the latest seed for the next image, up to `capacity` bytes."""
+    """Stacks masks on the device, and keeps those of the latest seed for the next image, up to `capacity` bytes.
 
-    def __init__(self, capacity: int) -> None:
-        self._capacity, self._kept = capacity, _Kept()
+    With a `period`, a mask repeats itself after that many elements, so that one stored stretch serves any shape.
+    """
+
+    def __init__(self, capacity: int, period: int | None = None) -> None:
+        self._capacity = capacity
+        self._period = period
+        self._kept = _Kept()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": _Kept()}
 
     def get(self, seed: int, samples: range, site: Site, device: torch.device) -> Tensor:
         """Masks (len(samples), *site.shape) as uint8."""
@@ -63,14 +79,43 @@ class MaskStore:
         if (kept := self._kept).seed != seed:
             kept = self._kept = _Kept(seed)
         key = (samples, site, device)
-        masks = kept.masks.get(key)
-        if masks is None:
-            masks = torch.stack([keep_mask(seed, sample, site.index, site.shape, site.p) for sample in samples])
-            masks = masks.view(torch.uint8)
-            if site.channels_last and masks.ndim == 4:
-                masks = masks.contiguous(memory_format=torch.channels_last)
-            masks = to_device(masks, device)
-            if kept.nbytes + masks.nbytes <= self._capacity:
-                kept.masks[key] = masks
-                kept.nbytes += masks.nbytes
+        if key in kept.plain:
+            return kept.plain[key]
+        # The masks' axes, from the slowest in memory to the fastest.
+        axes = (0, 2, 3, 1) if site.channels_last and len(site.shape) == 3 else tuple(range(1 + len(site.shape)))
+        if key in kept.packed:
+            masks = _unpack(kept.packed[key], [(len(samples), *site.shape)[axis] for axis in axes])
+            return masks.movedim(tuple(range(len(axes))), axes)
+        drawn = torch.stack([self._draw(seed, sample, site) for sample in samples]).view(torch.uint8)
+        in_memory = to_device(drawn.permute(axes).contiguous(), device)
+        masks = in_memory.movedim(tuple(range(len(axes))), axes)
+        if kept.nbytes + masks.nbytes <= self._capacity * _PLAIN_SHARE:
+            kept.plain[key] = masks
+            kept.nbytes += masks.nbytes
+        elif kept.nbytes + masks.nbytes / 8 <= self._capacity:
+            kept.packed[key] = _pack(in_memory)
+            kept.nbytes += kept.packed[key].nbytes
+        elif any(x.index == site.index and x.shape != site.shape for _, x, _ in [*kept.plain, *kept.packed]):
+            self._kept = _Kept(seed)  # photos of another size have filled it
         return masks
+
+    def _draw(self, seed: int, sample: int, site: Site) -> Tensor:
+        count = math.prod(site.shape)
+        if self._period is None or count <= self._period:
+            return keep_mask(seed, sample, site.index, site.shape, site.p)
+        stretch = keep_mask(seed, sample, site.index, (self._period,), site.p)
+        return stretch.repeat(math.ceil(count / self._period))[:count].view(site.shape)
+
+
+def _pack(masks: Tensor) -> Tensor:
+    """Each eighth of the elements goes into one bit of every byte."""
+    eighths = F.pad(masks.flatten(), (0, -masks.numel() % 8)).view(8, -1)
+    return (eighths * _bits(masks.device)).sum(dim=0, dtype=torch.uint8)
+
+
+def _unpack(packed: Tensor, shape: Sequence[int]) -> Tensor:
+    return (packed & _bits(packed.device)).clamp_max_(1).flatten()[: math.prod(shape)].view(tuple(shape))
+
+
+def _bits(device: torch.device) -> Tensor:
+    return 2 ** torch.arange(8, dtype=torch.uint8, device=device)[:, None]

@@ -18,6 +18,7 @@ from vision_uq.sampling.planner import Planner, Prepared
 from vision_uq.sampling.results import Classification, Explanation, Regression
 from vision_uq.sampling.sampler import SamplingOptions
 from vision_uq.sampling.samples import DropoutSamples, as_one_batch
+from vision_uq.sampling.statistics import check_activation
 
 
 class MCDropout:
@@ -65,8 +66,11 @@ class MCDropout:
         early once every probability's standard error is under it.
         """
         check_samples(samples)
-        results, (prepared, inputs) = [], self._planner.prepare(x)
-        # The statistics scale the logits up a tile at a time, which is far cheaper than the model's doing so.
+        check_activation(activation)
+        prepared, inputs = self._planner.prepare(x)
+        prepared.probe.check_activation(activation)
+        results = []
+        # The statistics scale the logits up a band at a time, which is far cheaper than the model's doing so.
         size = prepared.plan.model.scaled_to if class_dim == 1 else None
         for part in self._start(prepared, inputs, coarse=bool(size), apart=tolerance is not None):
             moments = ClassMoments(activation, class_dim, size, part.scratch_bytes)

@@ -12,6 +12,7 @@ from vision_uq.sampling.fingerprint import fingerprint, model_fingerprint
 from vision_uq.sampling.foreign import Arguments, ForeignModel, OutputChoice
 from vision_uq.sampling.locks import PASSES
 from vision_uq.sampling.planning import Plan, make_plan
+from vision_uq.sampling.probing import Probe, probe
 from vision_uq.sampling.sampler import Sampler, SamplingOptions
 
 PLANS_KEPT = 8
@@ -22,6 +23,7 @@ class Prepared:
     """A plan, with samplers of its head by whether that stops short of the model's last scaling."""
 
     plan: Plan
+    probe: Probe
     samplers: dict[bool, Sampler]
 
     def sampler(self, coarse: bool = False) -> Sampler:
@@ -36,12 +38,27 @@ class Prepared:
 
 
 class Planner:
-    """Any number of threads may share one."""
+    """Any number of threads may share one. `compile` and `hoist` are for `make_plan`."""
 
-    def __init__(self, model: nn.Module, output: OutputChoice, options: SamplingOptions, compile: bool = False) -> None:
-        self._model, self._output, self._options, self._compile = model, output, options, compile
+    def __init__(
+        self,
+        model: nn.Module,
+        output: OutputChoice,
+        options: SamplingOptions,
+        compile: bool = False,
+        hoist: bool = True,
+    ) -> None:
+        self._model = model
+        self._output = output
+        self._options = options
+        self._compile = compile
+        self._hoist = hoist
         # By the call and the model's fingerprint. A model that is not traced runs its own code, and needs none.
         self._prepared: dict[tuple[Hashable, Hashable], Prepared] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own plans, since these hold the original's weights and code."""
+        return vars(self) | {"_prepared": {}}
 
     def prepare(self, x: Any) -> tuple[Prepared, list[Tensor]]:
         """The plan for a tensor or for a tuple or dict of arguments, and the tensors among them."""
@@ -64,7 +81,9 @@ class Planner:
     def _make(self, call: Hashable, arguments: Arguments, inputs: list[Tensor], precision: torch.dtype) -> Prepared:
         foreign = ForeignModel(self._model, arguments, self._output)
         with torch.inference_mode(False), computing_in(precision, inputs[0].device):
-            plan = make_plan(foreign, inputs, self._compile)
+            probed = probe(foreign, inputs)
+            foreign.switched_off = probed.switched_off
+            plan = make_plan(foreign, inputs, self._compile, self._hoist)
         unbound = plan.model.bind()
         samplers = {
             coarse: self._options.sampler(unbound, precision, plan.samples_together) for coarse in (False, True)
@@ -72,7 +91,6 @@ class Planner:
         if len(self._prepared) == PLANS_KEPT:
             del self._prepared[next(iter(self._prepared))]
         # The fingerprint is taken afterwards, since a model may write to its attributes as it runs.
-        prepared = self._prepared[call, model_fingerprint(self._model) if plan.traced else None] = Prepared(
-            plan, samplers
-        )
+        state = model_fingerprint(self._model) if plan.traced else None
+        prepared = self._prepared[call, state] = Prepared(plan, probed, samplers)
         return prepared

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vision_uq.runtime.devices import ambient_precision
 from vision_uq.runtime.errors import SamplingError
+from vision_uq.sampling import rewriting
 from vision_uq.sampling.foreign import ForeignModel, reporting_unsampled, untouched
 from vision_uq.sampling.graph import GraphSplit
 from vision_uq.sampling.sampler import Features, Sampler, Split
@@ -50,20 +51,25 @@ class WholeModel:
             return self._foreign(*(x.clone() for x in features.values()))  # the model may write to its input
 
 
-def make_plan(foreign: ForeignModel, inputs: Sequence[Tensor], compile: bool) -> Plan:
+def make_plan(foreign: ForeignModel, inputs: Sequence[Tensor], compile: bool, hoist: bool) -> Plan:
+    """With `hoist`, convolutions may read other maps than they do in the model's own code."""
     with reporting_unsampled(foreign):
-        plan = _best_plan(foreign, inputs, compile)
+        plan = _best_plan(foreign, inputs, compile, hoist)
     if plan.note:
         logger.warning("%s", plan.note)
     return plan
 
 
-def _best_plan(foreign: ForeignModel, inputs: Sequence[Tensor], compile: bool) -> Plan:
+def _best_plan(foreign: ForeignModel, inputs: Sequence[Tensor], compile: bool, hoist: bool) -> Plan:
     reason = ""
     for any_batch in (True, False):
         try:
             with untouched(foreign.model):
-                split = GraphSplit(trace(foreign, inputs, any_batch), foreign, any_batch, compile)
+                program = trace(foreign, inputs, any_batch)
+            rewriting.fold_batch_norms(program.graph)
+            if hoist:
+                rewriting.hoist_pointwise_convolutions(program.graph)
+            split = GraphSplit(program, foreign, any_batch, compile)
         except SamplingError:
             raise
         except Exception as error:  # tracing runs the user's code, which may fail in any way

@@ -2,14 +2,16 @@
 
 import copy
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from operator import itemgetter
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
 
 from vision_uq.runtime.devices import computing_in
 from vision_uq.runtime.errors import NoDropout, SamplingError
@@ -21,6 +23,7 @@ from vision_uq.sampling.masks import MaskStore
 logger = logging.getLogger(__name__)
 
 Features = dict[str, Tensor]
+Result = TypeVar("Result")
 
 MIB = 2**20
 # A CPU is fastest on chunks that stay in its cache; a GPU on chunks that keep it busy.
@@ -60,6 +63,7 @@ class SamplingOptions:
     precision: str = "float32"
     memory_budget: int | None = None
     chunk_size: int | None = None
+    mask_period: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("memory_budget", self.memory_budget), ("chunk_size", self.chunk_size)):
@@ -67,7 +71,7 @@ class SamplingOptions:
                 raise SamplingError(f"{name} must be positive, not {value}.")
 
     def sampler(self, model: Split, precision: torch.dtype, batch_first: bool = True) -> "Sampler":
-        limits = {"memory_budget": self.memory_budget, "chunk_size": self.chunk_size}
+        limits = {"memory_budget": self.memory_budget, "chunk_size": self.chunk_size, "mask_period": self.mask_period}
         return Sampler(model, precision=precision, batch_first=batch_first, **limits)
 
 
@@ -76,7 +80,8 @@ class Sampler:
 
     `memory_budget` is in bytes, for the head's activations and the cached masks. `chunk_size` fixes the number of
     samples in a pass instead. `precision` is the type that the model computes in, through autocast. Without
-    `batch_first`, features may have any shape, and the model gets one sample of one image at a time.
+    `batch_first`, features may have any shape, and the model gets one sample of one image at a time. `mask_period` is
+    the `period` of `MaskStore`.
     """
 
     def __init__(
@@ -87,29 +92,32 @@ class Sampler:
         chunk_size: int | None = None,
         precision: torch.dtype = torch.float32,
         batch_first: bool = True,
+        mask_period: int | None = None,
     ) -> None:
-        self.model, self.precision = model, precision
-        self._memory_budget, self._batch_first = memory_budget, batch_first
+        self.model = model
+        self.precision = precision
+        self._memory_budget = memory_budget
+        self._batch_first = batch_first
+        self._mask_period = mask_period
         self._fixed_chunk = chunk_size if batch_first else 1
         self._chunks: dict[object, int] = {}
-        self._has_dropout: dict[object, bool] = {}
         self._stores: dict[torch.device, MaskStore] = {}
 
     def of(self, model: Split) -> "Sampler":
         """A sampler of the same model with other weights. The two share their chunk sizes and masks."""
-        twin = copy.copy(self)
-        twin.model = model
-        return twin
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     def trunk(self, *inputs: Tensor) -> Features:
         """Run what no dropout feeds."""
         with self.computing(inputs[0].device):
-            return self.model.trunk(*inputs)
+            return in_parts_that_fit(self.model.trunk, inputs)
 
     def single_pass(self, features: Features) -> Tensor:
         """The output (B, ...) with dropout off."""
         with self.computing(_any(features).device), drawing(DropoutOff()):
-            return self.model.head(features)
+            return in_parts_that_fit(self.model.head, [features]) if self._batch_first else self.model.head(features)
 
     def draws(self, features: Features, samples: int | range, seed: int) -> Iterator[Tensor]:
         """Yield the outputs of the samples in order, a chunk (t, B, ...) at a time."""
@@ -137,14 +145,6 @@ class Sampler:
             self._chunks[key] = self._fixed_chunk or self._fit_budget(features)
         return self._chunks[key]
 
-    def has_dropout(self, features: Features) -> bool:
-        """Whether a pass meets any dropout. The first call makes one."""
-        if (key := _signature(features)) not in self._has_dropout:
-            with self.computing(_any(features).device), drawing(draw := DropoutOff()):
-                self.model.head(features)
-            self._has_dropout[key] = bool(draw.sites)
-        return self._has_dropout[key]
-
     def scratch_bytes(self, device: torch.device) -> int:
         """The part of the budget that the statistics may take for one tensor."""
         return int(self._budget(device) * SCRATCH_SHARE)
@@ -168,15 +168,38 @@ class Sampler:
 
     def _run(self, features: Features, samples: range, seed: int, store: MaskStore | None = None) -> Tensor:
         device = _any(features).device
-        store = store or self._stores.setdefault(device, MaskStore(int(self._budget(device) * MASK_SHARE)))
-        draw = Draw(store, seed, samples, self._batch_first)
-        with self.computing(device), drawing(draw):
-            outputs = self.model.head({name: _tile(x, len(samples)) for name, x in features.items()})
-        if not draw.sites:
-            raise NoDropout(NO_DROPOUT)
-        if outputs.shape[:1] != (len(samples) * len(_any(features)) if self._batch_first else 1,):
-            raise SamplingError(f"The model's output {tuple(outputs.shape)} must have the batch as its first axis.")
+        capacity = int(self._budget(device) * MASK_SHARE)
+        store = store or self._stores.setdefault(device, MaskStore(capacity, self._mask_period))
+
+        def one_pass(features: Features) -> Tensor:
+            with self.computing(device), drawing(draw := Draw(store, seed, samples, self._batch_first)):
+                outputs = self.model.head({name: _repeated(x, len(samples)) for name, x in features.items()})
+            if not draw.sites:
+                raise NoDropout(NO_DROPOUT)
+            if outputs.shape[:1] != (len(samples) * len(_any(features)) if self._batch_first else 1,):
+                raise SamplingError(f"The model's output {tuple(outputs.shape)} must have the batch as its first axis.")
+            return outputs
+
+        # Several samples that do not fit are split by `draws`.
+        splittable = len(samples) == 1 and self._batch_first
+        outputs = in_parts_that_fit(one_pass, [features]) if splittable else one_pass(features)
         return outputs.unflatten(0, (len(samples), -1))
+
+
+def in_parts_that_fit(function: Callable[..., Result], arguments: Sequence[Any]) -> Result:
+    """Call it on a batch or, if the device runs out of memory, on each half of the batch in turn.
+
+    Every tensor in the arguments and in the result has the batch first.
+    """
+    try:
+        return function(*arguments)
+    except torch.OutOfMemoryError:
+        middle = len(pytree.tree_leaves(arguments)[0]) // 2
+        if not middle:
+            raise
+    # Only here has the error let go of the failed attempt's tensors.
+    halves = (pytree.tree_map(itemgetter(rows), arguments) for rows in (slice(middle), slice(middle, None)))
+    return pytree.tree_map(lambda *parts: torch.cat(parts), *(in_parts_that_fit(function, half) for half in halves))
 
 
 def _any(features: Features) -> Tensor:
@@ -187,7 +210,7 @@ def _signature(features: Features) -> object:
     return tuple((x.shape, x.dtype, x.device) for x in features.values())
 
 
-def _tile(x: Tensor, times: int) -> Tensor:
+def _repeated(x: Tensor, times: int) -> Tensor:
     """`times` copies along the batch; of one image, a view that takes no memory."""
     if times == 1:
         return x

@@ -5,6 +5,7 @@ import io
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,10 +44,24 @@ def trace(foreign: ForeignModel, inputs: Sequence[Tensor], any_batch: bool) -> E
     # torch.export takes a size of 1 for a constant.
     examples = tuple(torch.cat([x[:1].detach()] * (2 if any_batch else 1)) for x in inputs)
     shapes = (tuple({0: Dim.DYNAMIC} for _ in examples),) if any_batch else None
-    with torch.no_grad(), drawing(_Marking()), _quiet():
+    with torch.no_grad(), drawing(_Marking()), _quiet(), readable_cudnn_flags():
         # Decomposing with an empty table rewrites in-place operations and nothing else. Without it, a write through a
         # view could hide that dropout feeds a tensor.
         return torch.export.export(foreign, examples, dynamic_shapes=shapes, strict=False).run_decompositions({})
+
+
+@contextlib.contextmanager
+def readable_cudnn_flags() -> Iterator[None]:
+    """`torch.export` reads `cudnn.allow_tf32`, which fails once a program has set the newer `fp32_precision` flags."""
+    cudnn: Any = torch.backends.cudnn
+    with contextlib.ExitStack() as undo:
+        try:
+            _ = cudnn.allow_tf32
+        except RuntimeError:
+            for operators in (cudnn.conv, cudnn.rnn):
+                undo.callback(setattr, operators, "fp32_precision", operators.fp32_precision)
+            cudnn.allow_tf32 = True
+        yield
 
 
 @contextlib.contextmanager

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from vision_uq.core.maps import ProbabilityMap
 from vision_uq.exporting.stages import Stages, photo_as_batch
-from vision_uq.sampling.moments import entropy
+from vision_uq.sampling.statistics import entropy
 from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import Features
-from vision_uq.sampling.tiles import scale_maps
+from vision_uq.sampling.scaling import scale_maps
 from vision_uq.segmentation import traced_tiling
 from vision_uq.segmentation.calibration import SegmentationCalibration
 from vision_uq.segmentation.decisions import ERROR_RATES, LEVELS

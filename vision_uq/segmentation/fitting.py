@@ -14,7 +14,7 @@ from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime.background import read_ahead
 from vision_uq.sampling.moments import ClassMoments
 from vision_uq.sampling.samples import EMBEDDING
-from vision_uq.sampling.tiles import scale_maps
+from vision_uq.sampling.scaling import scale_maps
 from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration
 from vision_uq.segmentation.metrics import Truth
 from vision_uq.segmentation.quality.calibration import QualityTally

@@ -13,7 +13,7 @@ from vision_uq.sampling.moments import ClassMoments
 from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.samples import Samples
-from vision_uq.sampling.tiles import scale_maps
+from vision_uq.sampling.scaling import scale_maps
 from vision_uq.segmentation.calibration import SegmentationCalibration, temper
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.results import SegmentationBatch, map_fields

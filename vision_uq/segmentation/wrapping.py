@@ -12,7 +12,7 @@ from vision_uq.drawing.colours import class_colours
 from vision_uq.runtime.errors import ConfigError, SamplingError
 from vision_uq.runtime.limits import MOST_CLASSES
 from vision_uq.sampling.foreign import OutputChoice
-from vision_uq.sampling.moments import ACTIVATIONS
+from vision_uq.sampling.statistics import ACTIVATIONS
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
 from vision_uq.splits.provenance import Provenance
 

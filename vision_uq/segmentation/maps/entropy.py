@@ -4,6 +4,6 @@ import math
 from functools import partial
 
 from vision_uq.core.maps import ProbabilityMap
-from vision_uq.sampling.moments import entropy
+from vision_uq.sampling.statistics import entropy
 
 MAP = ProbabilityMap(name="entropy", title="entropy", unit="nats", maximum=math.log, compute=partial(entropy, dim=1))

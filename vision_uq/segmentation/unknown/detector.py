@@ -11,7 +11,7 @@ from vision_uq.core.prototypes import Prototypes
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.sampling.results import Classification
-from vision_uq.sampling.tiles import scale_maps
+from vision_uq.sampling.scaling import scale_maps
 from vision_uq.segmentation.unknown.content import Content, content_of
 from vision_uq.segmentation.unknown.limits import BLANK_NOVELTY, MapWeights
 from vision_uq.segmentation.unknown.smoothing import Affinity, sharpen
