@@ -13,6 +13,9 @@ import numpy as np
 
 import vision_uq
 from benchmarks.measuring import hardware, print_header, print_row, seconds
+from vision_uq.data.preprocessing import as_batch
+from vision_uq.segmentation.inference.engine import SINGLE_PASS
+from vision_uq.segmentation.segmenter import segment
 
 SHORT = ["input.short_side=180", "train.steps=600", "train.validations=1", "loss.pixels=8192", "calibration.frames=20"]
 RATE, TIMED_FRAMES = 0.2, 7
@@ -40,7 +43,7 @@ def measure(path: Path, data: str, every: int) -> list[str]:
 def cost(path: Path, photos: list[np.ndarray]) -> str:
     model = vision_uq.load(path)
     assert isinstance(model, vision_uq.Segmenter)
-    calls = (model.predict, lambda photo: next(model.progression(photo, [40])))
+    calls = (model.predict, lambda photo: next(segment(model, as_batch(photo), [SINGLE_PASS], seed=0)))
     return " / ".join(f"{median(seconds(partial(call, photo)) for photo in photos):.2f}" for call in calls)
 
 
@@ -56,6 +59,8 @@ def main() -> None:
                 f"model.encoder.dropout_after={blocks}",
                 f"model.encoder.dropout={RATE}",
                 f"model.decoder_dropout={decoder}",
+                "model.dropout_levels=null",
+                "model.coarse_statistics=false",
             ]
             overrides = [*SHORT, *placed, f"cache.folder={folder}/features"]
             path = vision_uq.train("camvid_unknown", options.data, Path(folder, name), overrides)

@@ -12,7 +12,7 @@ from scipy.stats import spearmanr
 import vision_uq
 from benchmarks.measuring import print_header, print_row
 from vision_uq.runtime.progress import track
-from vision_uq.segmentation.quality.metrics import caught
+from vision_uq.segmentation.evaluation.quality import caught
 from vision_uq.segmentation.quality.scoring import foreground
 from vision_uq.segmentation.results import Segmentation
 
@@ -89,7 +89,7 @@ def main() -> None:
         for way, result in zip(ways, model.compare(sample.image, options.samples), strict=True):
             for name, value in observe(result, sample.mask, sample.mask != test.ignore_index).items():
                 way[name].append(value)
-    usual = model.calibration.quality_for(options.samples).mean_dice
+    usual = model.calibration.for_samples(options.samples).quality.mean_dice
     sampled, single = (figures({name: np.array(x) for name, x in way.items()}, usual) for way in ways)
     print_header("", f"{options.samples} samples", "Single pass")
     for name, value in sampled.items():

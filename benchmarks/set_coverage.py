@@ -13,9 +13,9 @@ import vision_uq
 from benchmarks.measuring import print_header, print_row
 from vision_uq.data.preprocessing import as_batch
 from vision_uq.runtime.progress import track
-from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration, temper
-from vision_uq.segmentation.decisions import Abstention, SetCoverage
-from vision_uq.segmentation.metrics import Reliability, Truth
+from vision_uq.segmentation.calibration.thresholds import ErrorCurves, SegmentationCalibration, temper
+from vision_uq.segmentation.evaluation.decisions import SetCoverage
+from vision_uq.segmentation.evaluation.metrics import PixelScores, Reliability, Truth
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 
 HALVINGS, ERROR_RATE, VAL_FRAMES = 20, 0.02, 34
@@ -30,29 +30,32 @@ def main() -> None:
     options = parser.parse_args()
     model, test = vision_uq.load(options.checkpoint), vision_uq.open_dataset(options.data, "test")
     assert isinstance(model, vision_uq.Segmenter)
-    void, results, evidence = test.ignore_index, [], []
+    void, results, curves = test.ignore_index, [], []
     for sample in track(test, "Sampling the test frames"):
         result = model.predict_batch(as_batch(sample.image), options.samples)
         raw = result.raw_probabilities.cpu()
         results.append((raw, result.labels.cpu(), Truth.of(torch.tensor(sample.mask)[None], void)))
-        evidence.append(Evidence.of_image(raw[0], raw[0], sample.mask, void))
+        curves.append(ErrorCurves.of_image(raw[0], sample.mask, void))
 
     def score(calibration: SegmentationCalibration, frames: Sequence[int]) -> list[float]:
         kinds = [False, True] if calibration.supports(options.level, by_class=True) else [False]
         sets = [SetCoverage(calibration, model.classes, options.level, by_class) for by_class in kinds]
-        abstention, reliability = Abstention(calibration, ERROR_RATE), Reliability()
+        reliability, least_kept, kept, wrong = Reliability(), calibration.keep_threshold(ERROR_RATE), 0, 0
         for raw, labels, truth in (results[index] for index in frames):
-            for decision in (*sets, abstention):
-                decision.add(raw, labels, truth)
-            reliability.add(temper(raw, calibration.temperature), labels, truth)
-        cells = [calibration.temperature, reliability.ece, abstention.figures()["error_rate"]]
+            for coverage in sets:
+                coverage.add(coverage.count(raw, labels, truth), truth)
+            reliability.add(PixelScores.of(temper(raw, calibration.temperature), truth, labels), truth)
+            sure = truth.known & (raw.amax(dim=1) >= least_kept)
+            kept += int(sure.sum())
+            wrong += int((sure & (labels != truth.labels)).sum())
+        cells = [calibration.temperature, reliability.ece, wrong / kept]
         for found in (kind.figures() for kind in sets):
             cells += [found["coverage"], found["classes_a_pixel"], np.nanmin(list(found["class_coverage"].values()))]
         return cells + [np.nan] * 3 * (2 - len(sets))
 
     def split(order: np.ndarray) -> list[float]:
         fitted, others = np.split(order, [len(order) // 2])
-        return score(SegmentationCalibration.fit((evidence[index] for index in fitted), options.samples), others)
+        return score(SegmentationCalibration.fit((curves[index] for index in fitted), options.samples), others)
 
     columns = ("coverage", "classes a pixel", "worst class")
     print_header(

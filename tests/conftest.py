@@ -2,6 +2,7 @@ import gc
 import os
 
 os.environ["HF_HUB_OFFLINE"] = "1"  # no test may download anything
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"  # or report anything
 
 import pytest
 import torch

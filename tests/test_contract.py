@@ -109,7 +109,7 @@ def test_its_file_runs_on_video(kind, model, pairs, tmp_path):
 
 
 def test_tiles_that_only_touch_are_separate_photos(model, pairs, monkeypatch):
-    monkeypatch.setattr("vision_uq.segmentation.segmenter.DEFAULT_TILE", SIZE)
+    monkeypatch.setattr("vision_uq.segmentation.inference.engine.DEFAULT_TILE", SIZE)
     photos = [photo for photo, _ in pairs[:2]]
     tiled, apart = model.predict_tiled(np.hstack(photos), SAMPLES, overlap=0), model.predict(photos, SAMPLES)
     np.testing.assert_allclose(tiled.entropy, np.hstack([result.entropy for result in apart]), atol=1e-5)

@@ -1,6 +1,7 @@
 """What is particular to a user's own network. `test_contract.py` holds the rest."""
 
 import copy
+import pickle
 import sys
 
 import numpy as np
@@ -95,7 +96,9 @@ def test_a_file_needs_the_right_module_and_leaves_a_wrong_one_alone(tmp_path, se
         (lambda: vision_uq.wrap_segmenter(tiny().state_dict(), ["a", "b"]), "torch.nn.Module"),
         (lambda: vision_uq.wrap_segmenter([tiny()] * 2, ["a", "b"]), "twice"),
         (lambda: plain(size=224), "height, width"),
-        (lambda: vision_uq.export(plain(), "never.onnx"), "size="),
+        (lambda: vision_uq.wrap_segmenter(tiny().append(nn.Softmax(1)), ["a", "b"]).predict(PHOTO), "='none'"),
+        (lambda: vision_uq.wrap_segmenter(nn.Sigmoid(), ["a", "b"], None, [0], [1], "sigmoid").predict(PHOTO), "none"),
+        (lambda: vision_uq.wrap_segmenter(nn.Conv2d(1, 2, 1), ["a", "b"]).predict(PHOTO), "one mean and one std"),
         (lambda: vision_uq.evaluate(plain(), "never"), "data="),
         (lambda: vision_uq.evaluate(tiny(), "never"), "wrap_segmenter"),
         (lambda: vision_uq.wrap_relocaliser(Poses(0)).predict(PHOTO), "pose"),
@@ -184,3 +187,17 @@ def test_a_pose_network_becomes_a_full_model(members, p, samples, street, tmp_pa
         )
     metrics = vision_uq.evaluate(model, tmp_path, frames[19:])
     assert (metrics["frames"], "nearest_image" in metrics["baselines"]) == (5, members > 1)
+
+
+def test_a_grey_network_gets_the_photo_s_luma():
+    net = nn.Conv2d(1, 2, 3, padding=1)
+    model = vision_uq.wrap_segmenter(net, ["a", "b"], mean=[0.4], std=[0.2])
+    model.fit_novelty([PHOTO, PHOTO[::-1]])
+    grey = torch.tensor((PHOTO @ [0.299, 0.587, 0.114] / 255 - 0.4) / 0.2).float()
+    np.testing.assert_allclose(model.predict(PHOTO).probabilities, net(grey[None]).softmax(0).detach(), atol=1e-5)
+
+
+def test_a_used_wrapped_model_can_be_pickled():
+    model = vision_uq.wrap_segmenter(tiny(), ["a", "b"])
+    expected = model.predict(PHOTO, 3)
+    assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(PHOTO, 3).variance, expected.variance)

@@ -131,7 +131,8 @@ def export(
         out: The file, which ends in `.onnx`. With `.ply`, a geometric model's map is written instead.
         samples: The number of samples, which is fixed in the file.
         seed: The seed of their dropout masks.
-        size: The (height, width) of the photos, for a network that was wrapped without a size.
+        size: Make a file for one photo of exactly this (height, width), which is checked against TensorRT's table of
+            operators. Without it, the file takes batches of photos of any size.
         overwrite: Whether an existing `out` may be replaced.
         sets: For a segmenter, add prediction sets at this level, such as 0.95.
         abstain: For a segmenter, add the pixels to distrust so that the others err at this rate, such as 0.02.

@@ -12,10 +12,10 @@ from vision_uq.core.pipeline import Job
 from vision_uq.core.predictor import Predictor
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
-from vision_uq.exporting.stages import Stages
+from vision_uq.exporting.plan import ExportPlan
 from vision_uq.report.page import Section
 from vision_uq.report.verdict import Verdict
-from vision_uq.settings.commands import EvalSettings, PredictSettings
+from vision_uq.settings.commands import EvalSettings, ExportSettings, PredictSettings
 from vision_uq.settings.training import TrainSettings
 from vision_uq.splits.provenance import Provenance
 from vision_uq.training.objective import Objective
@@ -56,7 +56,7 @@ class Task(Protocol):
     def LossSettings(self) -> type: ...
 
     @property
-    def ExportStages(self) -> Callable[[Any, int], Stages]: ...
+    def ExportPlan(self) -> Callable[[Any, ExportSettings], ExportPlan]: ...
 
     def create(
         self, settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance

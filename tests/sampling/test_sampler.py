@@ -66,7 +66,7 @@ def test_a_batch_that_does_not_fit_is_halved_in_the_trunk_the_head_and_the_stati
     def run(model):
         sampler, found = Sampler(model, chunk_size=4), ClassMoments()
         samples = DropoutSamples(sampler, sampler.trunk(x))
-        samples.fold(found, 6, seed=0)
+        samples.fold([found], 6, seed=0)
         return samples.single_pass(), found.result().mutual_information
 
     x = torch.randn(5, 3)
@@ -87,7 +87,7 @@ def test_folding_holds_on_to_no_earlier_chunk(samples):
             outputs.append(weakref.ref(output))
             return output
 
-    DropoutSamples(Sampler(Watching(), chunk_size=4), {"x": torch.ones(1, 5)}).fold(Moments(), samples, seed=0)
+    DropoutSamples(Sampler(Watching(), chunk_size=4), {"x": torch.ones(1, 5)}).fold([Moments()], samples, seed=0)
     assert alive == [0] * (samples // 4)
 
 

@@ -35,7 +35,7 @@ def test_the_check_itself_catches_faults(fault, message):
             return fault(Dropout(0.5)(features["x"]))
 
     with pytest.raises((AssertionError, RuntimeError), match=message), Traffic(float64=False):
-        DropoutSamples(Sampler(Faulty()), {"x": torch.ones(1, 3, device=META)}).fold(Moments(), 4, seed=0)
+        DropoutSamples(Sampler(Faulty()), {"x": torch.ones(1, 3, device=META)}).fold([Moments()], 4, seed=0)
 
 
 def test_a_foreign_model_stays_on_its_device():
@@ -95,4 +95,4 @@ def test_on_cuda_forty_samples_of_a_batch_are_one_pass_of_the_head(monkeypatch):
     with x.fake_mode:
         (chunk,) = vision_uq.MCDropout(model).stream(x, 40)
     assert (chunk.shape, chunk.device.type) == ((40, 4, 2, 28, 28), "cuda")
-    assert pinned[-1] == (40, 4, 30, 30)
+    assert pinned[-1] == (40, 30, 30, 4)

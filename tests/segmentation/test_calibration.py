@@ -3,9 +3,9 @@ import pytest
 import torch
 from scipy import optimize, special
 
-from vision_uq import ConfigError, DataError, VisionUQWarning
-from vision_uq.segmentation.calibration import SET_THRESHOLDS, Evidence, SegmentationCalibration
-from vision_uq.segmentation.results import Segmentation
+from tests.segmentation.made_up import result_of
+from vision_uq import ConfigError, DataError
+from vision_uq.segmentation.calibration.thresholds import SET_THRESHOLDS, ErrorCurves, SegmentationCalibration
 
 CLASSES, VOID = ("common", "middling", "rare"), 255
 
@@ -19,13 +19,11 @@ def image(rng, too_sure=2.0):
 
 
 def fit(images):
-    return SegmentationCalibration.fit(
-        (Evidence.of_image(*torch.tensor(p).expand(2, -1, -1, -1), y, VOID) for p, y in images), 40
-    )
+    return SegmentationCalibration.fit((ErrorCurves.of_image(torch.tensor(p), y, VOID) for p, y in images), 40)
 
 
 def result(p, calibration):
-    return Segmentation(p.argmax(0), p, p, p[0], p[0], p[0], 40, p, CLASSES, (), calibration)
+    return result_of(p, CLASSES, calibration, samples=40)
 
 
 def covered(sets, truth, of=None):
@@ -90,8 +88,7 @@ def test_a_class_in_too_few_frames_is_named(images):
     without = [(p, np.where(truth == 2, VOID, truth)) for p, truth in images[:30]]
     with pytest.raises(ConfigError, match="that hold rare, and the model has 2"):
         result(images[0][0], fit([*without, *images[:2]])).prediction_set(0.9, by_class=True)
-    with pytest.warns(VisionUQWarning, match="rare"):
-        result(images[0][0], fit(without)).prediction_set(0.9, by_class=True)
+    assert result(images[0][0], fit(without)).prediction_set(0.9, by_class=True)[CLASSES.index("rare")].all()
 
 
 def test_abstaining_leaves_the_error_rate_asked_for(images, calibration):

@@ -3,7 +3,7 @@ import pytest
 import torch
 from sklearn.metrics import f1_score, jaccard_score
 
-from vision_uq.segmentation.loss import SegmentationObjective, dice_loss, lovasz_loss
+from vision_uq.segmentation.models.loss import SegmentationObjective, dice_loss, lovasz_loss
 
 
 def test_the_lovasz_loss_of_hard_labels_is_one_minus_mean_iou():

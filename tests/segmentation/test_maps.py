@@ -8,15 +8,15 @@ import vision_uq
 from tests.data.making import save
 from tests.own_networks import tiny
 from vision_uq.cli.main import main
-from vision_uq.core.maps import ProbabilityMap, SampledMap
 from vision_uq.segmentation.maps import MAPS
+from vision_uq.segmentation.maps.kinds import ProbabilityMap, SampledMap
 
 
 @pytest.fixture
 def listed():
     added = [
         ProbabilityMap(name="gini", title="impurity", maximum=lambda _: 1, compute=lambda p: 1 - (p * p).sum(1)),
-        SampledMap(name="spread", title="spread", maximum=lambda _: 1, compute=lambda found, _: found.variance.sqrt()),
+        SampledMap(name="spread", title="spread", maximum=lambda _: 1, compute=lambda x: x.statistics.variance**0.5),
     ]
     MAPS.extend(added)
     yield

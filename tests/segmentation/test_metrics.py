@@ -5,15 +5,16 @@ import torch.nn.functional as F
 from scipy import special, stats
 from sklearn import calibration, metrics
 
-from vision_uq.segmentation.loss import SegmentationObjective, class_weights
-from vision_uq.segmentation.metrics import Ranking, SegmentationMetrics, Truth
+from vision_uq.segmentation.evaluation.metrics import PixelScores, Ranking, SegmentationMetrics, Truth
+from vision_uq.segmentation.models.loss import SegmentationObjective, class_weights
 from vision_uq.segmentation.settings import SegmentationLossSettings
 
 
 def count(found, p, truth, void, **maps):
     """One image, from arrays."""
     maps = {name: torch.tensor(x)[None] for name, x in maps.items()}
-    found.add(torch.tensor(p)[None], Truth.of(torch.tensor(truth)[None], void), maps)
+    truth = Truth.of(torch.tensor(truth)[None], void)
+    found.add(PixelScores.of(torch.tensor(p)[None], truth), truth, maps)
 
 
 @pytest.mark.parametrize("void", [255, 5])

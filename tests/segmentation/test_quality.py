@@ -8,14 +8,13 @@ import torch
 from scipy import special, stats
 from sklearn.metrics import f1_score
 
+from tests.segmentation.made_up import result_of
 from vision_uq import ConfigError
-from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration
-from vision_uq.segmentation.metrics import Truth
+from vision_uq.segmentation.calibration.thresholds import ErrorCurves, SegmentationCalibration
+from vision_uq.segmentation.evaluation.metrics import Truth
+from vision_uq.segmentation.evaluation.quality import caught, dice_left
 from vision_uq.segmentation.quality.calibration import QualityTally
-from vision_uq.segmentation.quality.metrics import caught, dice_left
 from vision_uq.segmentation.quality.scoring import foreground, image_dice
-from vision_uq.segmentation.results import Segmentation
-from vision_uq.segmentation.unknown.content import content_of_photo
 
 CLASSES, SIZE = ("background", "spot", "never"), (70, 40)
 PHOTO = np.broadcast_to(np.arange(60, 180, 3, dtype=np.uint8)[:, None], (*SIZE, 3))
@@ -32,15 +31,14 @@ def frame(rng):
 def fit(frames):
     tally, evidence = QualityTally(CLASSES), []
     for p, mask in frames:
-        tally.add(torch.tensor(p[None]), None, Truth.of(torch.tensor(mask[None]), 255), content_of_photo(PHOTO))
-        evidence.append(
-            Evidence.of_image(torch.tensor(p[:, ::2, ::2]), torch.tensor(p[:, ::2, ::2]), mask[::2, ::2], 255)
-        )
+        batch, truth = result(p, None)._batch, Truth.of(torch.tensor(mask[None]), 255)
+        tally.add(batch.labels, batch.class_sums(), batch.class_sums(truth.known), truth, batch._content)
+        evidence.append(ErrorCurves.of_image(torch.tensor(p[:, ::2, ::2]), mask[::2, ::2], 255))
     return replace(SegmentationCalibration.fit(evidence, 1), single_pass_quality=tally.fit(1))
 
 
 def result(p, calibration, photo=PHOTO):
-    return Segmentation(p.argmax(0), p, p, p[2], p[2], p[2], 1, photo, CLASSES, (), calibration)
+    return result_of(p, CLASSES, calibration, photo=photo)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 import copy
 import math
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -14,7 +15,9 @@ import vision_uq
 from tests.plain_loop import plain_loop
 from vision_uq import DataError, VisionUQWarning
 from vision_uq.drawing.colours import heat_map
-from vision_uq.segmentation.calibration import Evidence, SegmentationCalibration
+from vision_uq.segmentation.calibration.thresholds import ErrorCurves, SegmentationCalibration
+from vision_uq.segmentation.segmenter import takes_coarse_statistics
+from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 from vision_uq.settings.data import DataSettings
 from vision_uq.workflows.labelled_frames import frames_for
 
@@ -84,9 +87,43 @@ def test_early_stopping_reports_its_count(model, frames):
     np.testing.assert_allclose(result.entropy, model.predict(frames[0].image, result.samples).entropy, atol=1e-4)
 
 
-def test_far_fewer_samples_than_the_calibration_s_warn(model, frames):
-    with pytest.warns(VisionUQWarning, match="Calibration used 8 samples"):
-        model.predict(frames[0].image, samples=1)
+def test_far_fewer_samples_get_the_calibration_of_one_sample_or_no_promise(model, frames):
+    many, one, photo = copy.copy(model), copy.copy(model), frames[0].image
+    many.calibrate(frames[1:6], SegmentationCalibrationSettings(samples=12))
+    one.calibrate(frames[1:6], SegmentationCalibrationSettings(samples=1))
+    assert many.predict(photo, 3).calibration == many.calibration
+    for samples in (1, 2):
+        assert many.predict(photo, samples).calibration.missed == one.calibration.missed != many.calibration.missed
+    np.testing.assert_allclose(many.predict(photo, 1).probabilities, one.predict(photo, 1).probabilities, atol=1e-6)
+    many.description = replace(many.description, calibration=replace(many.calibration, one_sample=None))
+    with pytest.raises(vision_uq.ConfigError, match="as few as 2 samples"):
+        many.predict(photo, 2).abstain(0.1)
+
+
+def test_the_default_decoder_samples_its_finest_level_alone_and_scales_the_statistics(model, frames):
+    encoder = replace(model.description.model.encoder, dropout=0.0)
+    settings = replace(model.description.model, encoder=encoder, dropout_levels=1, coarse_statistics=True)
+    cheap = vision_uq.Segmenter(replace(model.description, model=settings, calibration=None, unknown=None))
+    cheap.load_tensors(model.tensors())
+    x = model.description.preprocessing(torch.tensor(frames[0].image).permute(2, 0, 1)[None])
+    assert sorted(cheap.network.trunk(x)) == ["decoded", "level3"]
+    assert torch.equal(cheap.network(x), model.network(x))
+    network = copy.deepcopy(cheap.network)
+    network.__class__ = type("Coarse", (type(network),), {"forward": lambda self, x: self.head(self.trunk(x))})
+    mean = plain_loop(network, x, samples=6).softmax(2).mean(0)
+    result = cheap.predict(frames[0].image, 6)
+    np.testing.assert_allclose(result.raw_probabilities, F.interpolate(mean, (72, 96), mode="bilinear")[0], atol=1e-5)
+    assert result.variance.max() > 0
+    cheap.calibrate(frames[:2])
+    assert cheap.to("cpu", fast=True).calibration is cheap.description.calibration
+
+
+def test_a_used_model_and_its_result_can_be_pickled(model, frames):
+    result = model.predict(frames[0].image, 4)
+    other_model, other_result = pickle.loads(pickle.dumps((model, result)))
+    for other in (other_model.predict(frames[0].image, 4), other_result):
+        assert np.array_equal(other.probabilities, result.probabilities)
+        assert np.array_equal(other.unknown, result.unknown)
 
 
 def test_heat_maps_share_one_scale(model, frames):
@@ -137,7 +174,7 @@ def test_fast_takes_the_statistics_at_the_decoder_s_stride_under_a_calibration_o
 
     held_out = frames_for(fast, DataSettings(), "holdout")
     raw = [result.raw_probabilities for result in fast.predict([sample.image for sample in held_out], 8)]
-    evidence = (Evidence.of_image(*[torch.tensor(p)] * 2, x.mask, 255) for p, x in zip(raw, held_out, strict=True))
+    evidence = (ErrorCurves.of_image(torch.tensor(p), x.mask, 255) for p, x in zip(raw, held_out, strict=True))
     assert SegmentationCalibration.fit(evidence, 8).temperature == pytest.approx(
         result.calibration.temperature, rel=2e-3
     )
@@ -152,7 +189,7 @@ def test_an_older_file_keeps_the_statistics_that_its_calibration_is_for(model, f
     expected = model.predict(frames[0].image)
     assert np.array_equal(fast.predict(frames[0].image).probabilities, expected.probabilities)
     fast.calibrate(frames[:2])
-    assert fast.coarse
+    assert takes_coarse_statistics(fast)
 
 
 def test_threads_with_their_own_seeds_get_what_they_would_get_alone(model, segmenter_file, frames):

@@ -16,8 +16,8 @@ from tests.data.making import save
 from tests.own_networks import tiny
 from vision_uq import ConfigError, DataError
 from vision_uq.cli.main import main
-from vision_uq.core.embedding import WidestMap
-from vision_uq.core.prototypes import COUNT, Prototypes
+from vision_uq.segmentation.unknown.embedding import WidestMap
+from vision_uq.segmentation.unknown.prototypes import COUNT, Prototypes
 from vision_uq.segmentation.unknown.smoothing import Affinity, sharpen
 
 SIZE, BOX = (48, 64), np.s_[12:36, 20:44]
@@ -136,9 +136,9 @@ def test_a_new_site_is_learnt_beside_the_old_one_or_instead(tmp_path):
 
 
 def test_the_prototypes_do_not_grow_with_the_data(model, monkeypatch):
-    assert len(model.prototypes.vectors) == COUNT
-    monkeypatch.setattr("vision_uq.core.prototypes.MOST", 600)
-    assert len((model.prototypes + model.prototypes).vectors) == 600
+    assert len(model._prototypes.vectors) == COUNT
+    monkeypatch.setattr("vision_uq.segmentation.unknown.prototypes.MOST", 600)
+    assert len((model._prototypes + model._prototypes).vectors) == 600
 
 
 def test_prototypes_are_the_means_of_clusters():

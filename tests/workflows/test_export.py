@@ -1,46 +1,185 @@
 import json
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
+import onnx
 import onnxruntime
+import openvino
 import pytest
 import torch
+import torch.nn.functional as F
+from torch import nn
 
 import vision_uq
+from tests.own_networks import tiny
 from vision_uq.cli.main import main
+from vision_uq.segmentation.settings import SegmentationCalibrationSettings
+
+SAMPLES, SEED, LEVEL = 4, 3, 0.8
+DECISIONS = {"sets": LEVEL, "abstain": 0.2, "recall": LEVEL, "area_level": LEVEL}
 
 
-def exported(checkpoint, folder, samples):
-    assert main(["export", f"checkpoint={checkpoint}", f"out={folder / 'm.onnx'}", f"samples={samples}", "seed=3"]) == 0
-    return onnxruntime.InferenceSession(folder / "m.onnx")
+def runtimes(path):
+    """For onnxruntime and OpenVINO, a function from photos to the outputs by name."""
+    session = onnxruntime.InferenceSession(path)
+    compiled = openvino.compile_model(str(path), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    names = [output.name for output in session.get_outputs()]
+    return [
+        lambda photos: dict(zip(names, session.run(None, {"image": photos}), strict=True)),
+        lambda photos: {name: x for x, name in zip(compiled(photos).values(), names, strict=True)},
+    ]
 
 
-def both(session, checkpoint, photos, samples):
-    found = zip((output.name for output in session.get_outputs()), session.run(None, {"image": photos}), strict=True)
-    batch = torch.from_numpy(photos).permute(0, 3, 1, 2)
-    return dict(found), vision_uq.load(checkpoint, "cpu").predict_batch(batch, samples, seed=3)
+def assert_same_segmentation(found, model, photos):
+    for row, photo in enumerate(photos):
+        result = model.predict(photo, SAMPLES, SEED)
+        masks = {
+            "labels": result.labels,
+            "prediction_set": result.prediction_set(LEVEL),
+            "abstain": result.abstain(0.2),
+        }
+        for name, mask in masks.items():
+            assert (found[name][row] == mask).mean() >= 0.999, name
+        for name in ("probabilities", "raw_probabilities", *result.maps, "score", "expected_quality", "novelty"):
+            tolerance = 0.01 if name == "unknown" else 1e-3
+            np.testing.assert_allclose(found[name][row], getattr(result, name), tolerance, tolerance, err_msg=name)
+        areas = [result.area_interval(name, LEVEL) for name in model.classes]
+        np.testing.assert_allclose(found["area_intervals"][row], areas, rtol=2e-3, atol=3)
 
 
-def test_a_segmenter_gives_the_library_s_maps_at_any_size(segmenter_file, street, tmp_path):
-    session, frames = exported(segmenter_file, tmp_path, 8), vision_uq.open_dataset(street / "segmentation", "test")
-    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list(frames.classes)
-    assert str(Path(torch.__file__).parent).encode() not in (tmp_path / "m.onnx").read_bytes()
-    photos = np.stack([frame.image for frame in frames[:3]])
-    for batch in (photos, photos[:1, :50, :70].copy(), photos.repeat(3, axis=1).repeat(2, axis=2)):
-        found, expected = both(session, segmenter_file, batch, 8)
-        assert (found.pop("labels") == expected.labels.numpy()).mean() >= 0.999
-        for name, values in found.items():
-            np.testing.assert_allclose(values, getattr(expected, name), atol=1e-3, err_msg=name)
+@pytest.fixture(scope="module")
+def frames(street):
+    return vision_uq.open_dataset(street / "segmentation", "test")
+
+
+def resized(frames, count, height, width):
+    return np.stack([cv2.resize(frame.image, (width, height)) for frame in frames[:count]])
+
+
+class Skips(nn.Module):
+    """A small U-Net for photos of any size. Its widest map is at a stride of 16, and has dropout on every element."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.fine, self.coarse = nn.Conv2d(3, 6, 3, 2, 1), nn.Conv2d(6, 8, 9, 8, 4)
+        self.narrow, self.classifier = nn.Conv2d(8, 6, 1), nn.Conv2d(6, classes, 1)
+        self.drop = nn.Dropout(0.2)
+
+    def forward(self, x):
+        fine = self.drop(self.fine(x).relu())
+        coarse = F.interpolate(self.narrow(self.coarse(fine).relu()), fine.shape[2:], mode="bilinear")
+        return 10 * self.classifier(fine + coarse)
+
+
+def model_of(kind, segmenter_file, frames):
+    model = vision_uq.load(segmenter_file, "cpu")
+    if kind == "tiled":
+        model.description = replace(
+            model.description, preprocessing=replace(model.description.preprocessing, tiled=True)
+        )
+    if kind == "unsized":
+        model = vision_uq.wrap_segmenter(Skips(len(frames.classes)), frames.classes)
+        model.fit_novelty(frames[12:16])
+    model.calibrate(frames[:8], SegmentationCalibrationSettings(SAMPLES))
+    return model
+
+
+@pytest.mark.parametrize("kind", ["sized", "tiled", "unsized"])
+def test_a_segmenter_s_file_gives_the_library_s_answers_at_any_size(
+    kind, segmenter_file, frames, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("vision_uq.segmentation.wrapping._MASK_PERIOD", 10_007)
+    model = model_of(kind, segmenter_file, frames)
+    path = vision_uq.export(model, tmp_path / "m.onnx", SAMPLES, SEED, **DECISIONS)
+    written = onnx.load(path)
+    onnx.checker.check_model(written)
+    assert not {"Scan", "Loop", "If"} & {node.op_type for node in written.graph.node}
+    assert json.loads({x.key: x.value for x in written.metadata_props}["classes"]) == list(frames.classes)
+    assert str(Path(torch.__file__).parent).encode() not in path.read_bytes()
+    # The last has more than 1024 patches, and the one before has fewer pixels to a patch than the others.
+    sizes = [(3, 72, 96), (1, 130, 171), (1, 50, 70), *([(1, 496, 560)] if kind == "unsized" else [])]
+    for run in runtimes(path):
+        for photos in (resized(frames[8:], *size) for size in sizes):
+            assert_same_segmentation(run(photos), model, photos)
+
+
+def test_a_file_of_a_fixed_size_is_for_tensorrt_and_takes_no_other(segmenter_file, frames, tmp_path):
+    model = model_of("sized", segmenter_file, frames)
+    path = vision_uq.export(model, tmp_path / "m.onnx", SAMPLES, SEED, size=(100, 150), **DECISIONS)
+    graph = onnx.load(path).graph
+    assert all(side.dim_value for x in (*graph.input, *graph.output) for side in x.type.tensor_type.shape.dim)
+    assert [node.op_type for node in graph.node if "image" in node.input] == ["Cast"]
+    assert not any(x.name == "antialias" and x.i for node in graph.node for x in node.attribute)
+    for run in runtimes(path):
+        assert_same_segmentation(run(resized(frames, 1, 100, 150)), model, resized(frames, 1, 100, 150))
+        with pytest.raises(Exception, match=r"(?i)shape|dimension"):
+            run(resized(frames, 1, 72, 96))
+
+
+class Odd(nn.Module):
+    def __init__(self, ending):
+        super().__init__()
+        self.layers, self.ending = tiny(p=0), ending
+
+    def forward(self, x):
+        return self.ending(self.layers(x))
+
+
+@pytest.mark.parametrize(
+    ("ending", "size", "cause"),
+    [
+        (lambda y: y if y.shape[2] < 1000 else -y, None, "more than .* pixels a side"),
+        (lambda y: F.interpolate(y, scale_factor=2, mode="bicubic"), (8, 8), "TensorRT .* cubic"),
+    ],
+)
+def test_a_file_that_would_be_wrong_is_not_made(ending, size, cause, tmp_path):
+    with pytest.raises(vision_uq.ConfigError, match=cause):
+        vision_uq.export(vision_uq.wrap_segmenter(Odd(ending), ["a", "b"]), tmp_path / "m.onnx", size=size)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_grey_network_that_mixes_a_batch_gives_a_file_for_one_photo(frames, tmp_path):
+    net = Odd(lambda y: F.dropout(y, 0.3) / y.std())
+    net.layers[0] = nn.Conv2d(1, 8, 3)
+    model, photo = vision_uq.wrap_segmenter(net, ["a", "b"], (24, 32), mean=[0.4], std=[0.2]), frames[0].image
+    session = onnxruntime.InferenceSession(vision_uq.export(model, tmp_path / "m.onnx", SAMPLES))
+    assert session.get_inputs()[0].shape == [1, "height", "width", 3]
+    found = session.run(["probabilities"], {"image": photo[None]})[0][0]
+    np.testing.assert_allclose(found, model.predict(photo, SAMPLES).probabilities, atol=1e-4)
 
 
 def test_a_relocaliser_gives_the_library_s_poses_and_verdicts(relocaliser_file, street, tmp_path):
     photos = np.stack([frame.image for frame in vision_uq.open_dataset(street / "relocalisation", "test")[::6]])
     photos[0] = 0
-    found, expected = both(exported(relocaliser_file, tmp_path, 20), relocaliser_file, photos, 20)
-    assert found["localised"].tolist() == [False, True, True, True]
-    for name, values in found.items():
-        tolerance = {"rtol": 1e-2, "atol": 1e-5} if "covariance" in name else {"rtol": 0, "atol": 1e-3}
-        np.testing.assert_allclose(values, getattr(expected, name), err_msg=name, **tolerance)
+    assert main(["export", f"checkpoint={relocaliser_file}", f"out={tmp_path / 'm.onnx'}", "samples=20", "seed=3"]) == 0
+    expected = vision_uq.load(relocaliser_file, "cpu").predict_batch(
+        torch.from_numpy(photos).permute(0, 3, 1, 2), 20, 3
+    )
+    for run in runtimes(tmp_path / "m.onnx"):
+        found = run(photos)
+        assert found["localised"].tolist() == [False, True, True, True]
+        for name, values in found.items():
+            tolerance = {"rtol": 1e-2, "atol": 1e-5} if "covariance" in name else {"rtol": 0, "atol": 1e-3}
+            np.testing.assert_allclose(values, getattr(expected, name), err_msg=name, **tolerance)
+
+
+def test_onnxruntime_s_telemetry_is_off_before_it_is_imported():
+    program = """
+import os, sys
+class Watcher:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            sys.exit(0 if os.environ.get("ORT_DISABLE_TELEMETRY") == "1" else 1)
+del os.environ["ORT_DISABLE_TELEMETRY"]
+sys.meta_path.insert(0, Watcher())
+from vision_uq.exporting.checking import checked_onnx
+checked_onnx(None, 1, 0, None)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ class Members:
 
     trunk: Callable[[Tensor], list[Features]]
     heads: list[Callable[[Features], Tensor]]
+    mask_period: int | None = None
 
 
 class SampleSource(Protocol):
@@ -38,7 +39,7 @@ class SampleSource(Protocol):
         """A unit vector (B, D) for finding similar photos, from the `features` of `start`."""
 
     def members(self, images: Tensor, embed: bool = False) -> Members:
-        """For one image of this shape."""
+        """For export. `images` are any that the model takes."""
 
 
 class NetworkSource:
@@ -89,7 +90,9 @@ class EnsembleSource:
     def members(self, images: Tensor, embed: bool = False) -> Members:
         parts = [source.members(images, embed and not index) for index, source in enumerate(self._sources)]
         heads = [head for part in parts for head in part.heads]
-        return Members(lambda images: [features for part in parts for features in part.trunk(images)], heads)
+        return Members(
+            lambda images: [features for part in parts for features in part.trunk(images)], heads, parts[0].mask_period
+        )
 
 
 def as_ensemble(members: Sequence[Samples]) -> Samples:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from operator import itemgetter
@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.core.embedding import WidestMap, as_embedding
 from vision_uq.core.sources import EnsembleSource, Members, SampleSource
 from vision_uq.encoders.histograms import histogram_descriptor
 from vision_uq.runtime.devices import choose_precision, computing_in
@@ -23,6 +22,7 @@ from vision_uq.sampling.foreign import Arguments, ForeignModel, OutputChoice, pi
 from vision_uq.sampling.locks import PASSES
 from vision_uq.sampling.planner import Planner, Prepared
 from vision_uq.sampling.planning import WholeModel
+from vision_uq.sampling.probing import Probe, probe
 from vision_uq.sampling.sampler import Features, Halves, Sampler, SamplingOptions, Split
 from vision_uq.sampling.samples import EMBEDDING, DropoutSamples, OnePass, Samples, as_one_batch
 
@@ -41,9 +41,10 @@ class WrappedSettings:
     # The index or key that picks from the module's outputs, or that a function did, which has to be given again.
     output: int | str | None = None
     output_is_function: bool = False
-    # Segmentation: softmax, sigmoid or none; and the commonest (height, width) of the calibration frames.
+    # Segmentation: softmax, sigmoid or none.
     activation: str | None = None
-    usual_size: tuple[int, int] | None = None
+    # Dropout masks repeat after this many elements, so that an ONNX file can hold those for photos of any size.
+    mask_period: int | None = None
 
     @classmethod
     def of(cls, net: Modules, output: OutputChoice, activation: str | None = None) -> "WrappedSettings":
@@ -56,29 +57,45 @@ class Adapter:
     """`convert` checks a module's output and brings it into the task's form.
 
     If it `commutes` with bilinear scaling, a module's last scaling is left to the statistics, which do it for less.
+    `activation` says what the module's output must be, if it is classes. `embedder` gives a context for a pass on some
+    images, which afterwards has their `embedding`.
     """
 
     convert: Callable[[Tensor], Tensor]
     commutes: bool = False
+    activation: str | None = None
+    embedder: Callable[[Tensor], Any] = nullcontext
 
 
 class ModuleSource:
     """Dropout is sampled as by `MCDropout`, and a module without any gives one pass. It keeps its modes and buffers."""
 
     def __init__(self, module: nn.Module, output: OutputChoice, adapter: Adapter, options: SamplingOptions) -> None:
-        self.module, self._output, self._adapter, self._options = module, output, adapter, options
+        self.module = module
+        self._output = output
+        self._adapter = adapter
+        self._options = options
         self._pick = partial(_main_output, output)
-        self._planner = Planner(module, self._pick, options)
-        self._probed: tuple[Hashable, bool] | None = None
+        # An embedding is a map that one of the module's convolutions reads, so those must stay where they are.
+        self._planner = Planner(module, self._pick, options, hoist=False)
+        self._probed: tuple[Hashable, Probe] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_probed": None}
 
     def on(self, device: torch.device, options: SamplingOptions) -> "ModuleSource":
+        options = replace(options, mask_period=self._options.mask_period)
         return ModuleSource(self.module.to(device), self._output, self._adapter, options)
 
     def start(self, images: Tensor, embed: bool = False) -> Samples:
         with _naming_the_size(images):
-            prepared, sampler = self._sampler(images, embed)
+            whole, prepared = self._whole(images), self._plan(images)
             if prepared is None:
+                split = Halves(partial(self._whole_pass, whole, embed), itemgetter(_OUTPUT))
+                sampler = Sampler(split, precision=choose_precision(self._options.precision, images.device))
                 return OnePass(sampler, sampler.trunk(images))
+            sampler = prepared.sampler(self._adapter.commutes and prepared.plan.model.scaled_to == images.shape[2:])
+            sampler = sampler.of(self._embedding(self._adapted(sampler.model), embed))
             return as_one_batch([DropoutSamples(sampler, sampler.trunk(*part)) for part in prepared.parts([images])])
 
     def describe(self, features: Features) -> Tensor:
@@ -86,27 +103,47 @@ class ModuleSource:
         return histogram_descriptor(features[_THUMBNAIL])
 
     def members(self, images: Tensor, embed: bool = False) -> Members:
-        split = self._sampler(images, embed)[1].model
-        return Members(lambda images: [split.trunk(images)], [split.head])
+        split = self._embedding(self._whole(images), embed)
+        return Members(lambda images: [split.trunk(images)], [split.head], self._options.mask_period)
 
-    def _sampler(self, images: Tensor, embed: bool) -> tuple[Prepared | None, Sampler]:
-        """With its plan, unless no dropout feeds the output."""
-        whole = WholeModel(ForeignModel(self.module, Arguments.split(images)[0], self._pick))
-        plain = Sampler(self._adapted(whole), precision=choose_precision(self._options.precision, images.device))
+    def _whole(self, images: Tensor) -> Split:
+        """The module in one piece. It is probed first, if it has changed."""
+        foreign = ForeignModel(self.module, Arguments.split(images)[0], self._pick)
         with PASSES.shared():
-            state, example = model_fingerprint(self.module), images[:1].to(self._dtype())
-        if self._probed is None or self._probed[0] != state:
-            self._probed = state, plain.has_dropout(plain.trunk(example))
+            if self._probed is None or self._probed[0] != model_fingerprint(self.module):
+                with computing_in(torch.float32, images.device):
+                    found = probe(foreign, [images.to(self._dtype())])
+                if self._adapter.activation:
+                    found.check_activation(self._adapter.activation)
+                self._probed = model_fingerprint(self.module), found
+        foreign.switched_off = self._probed[1].switched_off
+        return self._adapted(WholeModel(foreign))
+
+    def _plan(self, images: Tensor) -> Prepared | None:
+        """None if no dropout feeds the output."""
+        assert self._probed
+        state, found = self._probed
         try:
             with computing_in(torch.float32, images.device):  # an autocast of the caller's is no setting of the model
-                prepared = self._planner.prepare(example)[0] if self._probed[1] else None
+                return self._planner.prepare(images[:1].to(self._dtype()))[0] if found.meets_dropout else None
         except NoDropout:
-            self._probed, prepared = (state, False), None
-        if prepared is None:
-            return None, plain.of(Halves(partial(_whole_pass, plain.model, embed), itemgetter(_OUTPUT)))
-        sampler = prepared.sampler(coarse=self._adapter.commutes and prepared.plan.model.scaled_to == images.shape[2:])
-        split = self._adapted(sampler.model)
-        return prepared, sampler.of(Halves(partial(_embedding_trunk, split), split.head) if embed else split)
+            self._probed = state, replace(found, meets_dropout=False)
+            return None
+
+    def _embedding(self, split: Split, embed: bool) -> Split:
+        """The map that it is made of may lie behind a dropout, so an embedding costs one more pass of the head."""
+
+        def trunk(images: Tensor) -> Features:
+            return {name: x for name, x in self._whole_pass(split, True, images).items() if name != _OUTPUT}
+
+        return Halves(trunk, split.head) if embed else split
+
+    def _whole_pass(self, split: Split, embed: bool, images: Tensor) -> Features:
+        """The trunk's features, and the output with dropout off."""
+        with drawing(DropoutOff()), self._adapter.embedder(images) if embed else nullcontext() as embedder:
+            features = split.trunk(images)
+            features = features | {_OUTPUT: split.head(features)}
+        return features | ({EMBEDDING: embedder.embedding} if embedder else {})
 
     def _adapted(self, split: Split) -> Split:
         def trunk(images: Tensor) -> Features:
@@ -121,19 +158,6 @@ class ModuleSource:
 
     def _dtype(self) -> torch.dtype:
         return next((x.dtype for x in self.module.parameters() if x.is_floating_point()), torch.float32)
-
-
-def _whole_pass(split: Split, embed: bool, images: Tensor) -> Features:
-    """The trunk's features, and the output with dropout off."""
-    with drawing(DropoutOff()), WidestMap(images) if embed else nullcontext() as widest:
-        features = split.trunk(images)
-        features = features | {_OUTPUT: split.head(features)}
-    return features | ({EMBEDDING: as_embedding([widest.map], images.shape[2:])} if widest else {})
-
-
-def _embedding_trunk(split: Split, images: Tensor) -> Features:
-    """The widest map may lie behind a dropout, so this costs one pass of the head."""
-    return {name: x for name, x in _whole_pass(split, True, images).items() if name != _OUTPUT}
 
 
 def wrapped_source(
@@ -153,9 +177,8 @@ def wrapped_source(
             "The model was wrapped with a function as output=, which a file cannot hold. Give it again, as "
             "load(path, module=net, output=function). For commands, wrap with an index or a key instead."
         )
-    sources = [
-        ModuleSource(x, settings.output if output is None else output, adapter, SamplingOptions()) for x in modules
-    ]
+    options = SamplingOptions(mask_period=settings.mask_period)
+    sources = [ModuleSource(x, settings.output if output is None else output, adapter, options) for x in modules]
     return sources[0] if len(sources) == 1 else EnsembleSource(sources)
 
 
@@ -189,5 +212,5 @@ def _naming_the_size(images: Tensor) -> Iterator[None]:
         cause = str(error).strip().partition("\n")[0][:200]
         raise SamplingError(
             f"The network fails on an input of {tuple(images.shape)}: {cause} If it needs another size, wrap it with "
-            "size=(height, width)."
+            "size=(height, width). If it takes grey photos, give one mean and one std, and for RGB three of each."
         ) from error

@@ -1,1 +1,1 @@
-"""A model as one ONNX file, with preprocessing, sampling and statistics inside."""
+"""A model as one flat ONNX graph, with preprocessing, sampling, statistics and calibration inside."""

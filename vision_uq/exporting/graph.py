@@ -1,205 +1,158 @@
-"""Tracing the stages, and joining them into one ONNX graph.
-
-The graph loops over the photos, and for each over the samples, so its memory grows with neither. The dropout masks are
-the library's own, stored in the file.
-"""
+"""Tracing a model's own steps for one sample, and making a flat ONNX model of them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import onnx
 import torch
-from onnx import compose, helper, numpy_helper
+import torch.nn.functional as F
+from onnx import helper
+from onnxscript import INT64, opset18
 from torch import Tensor, nn
+from torch.export import Dim, ExportedProgram
+from torch.overrides import TorchFunctionMode
 
-from vision_uq.exporting.stages import Stages
-from vision_uq.runtime.errors import ConfigError
-from vision_uq.sampling.dropout import Draw, DropoutOff, drawing
-from vision_uq.sampling.masks import MaskStore, Site
-from vision_uq.sampling.sampler import Features
+from vision_uq.exporting.plan import ExportPlan
+from vision_uq.exporting.sampling import DOMAIN, TracedSource
+from vision_uq.exporting.unrolling import unroll
 
-OPSET, IR_VERSION = 18, 8
-# Protocol buffers end at 2 GiB.
-_LARGEST_FILE = 2**31 - 2**24
-Named = dict[str, Tensor]
-
-
-class _GivenMasks(MaskStore):
-    def __init__(self, masks: Mapping[int, Tensor]) -> None:
-        self._given = masks
-
-    def get(self, seed: int, samples: range, site: Site, device: torch.device) -> Tensor:
-        return self._given[site.index][None]
+OPSET = 18
+IR_VERSION = 8
+INPUT = "image"
+_AXES = ("batch", "height", "width")
+# The trace gives the tiles out and takes them in again, which makes their number a plain symbol.
+_TILES_OUT = "tiles"
+_TILES_IN = "tiles_again"
 
 
-@torch.no_grad()
-def build_graph(stages: Stages, seed: int, done: Callable[[], None]) -> onnx.ModelProto:
-    """The model takes `image`, RGB uint8 (B, H, W, 3). `done` is called after each of the three stages."""
-    network, (height, width) = stages.model.network, stages.model.description.preprocessing.scaled_size
-    # Of another size than the model's, so that the trace holds the scaling.
-    photo = {"photo": torch.zeros(height + 13, width + 27, 3, dtype=torch.uint8)}
-    if tiled := stages.tile_outputs:
-        photo = {"tile": torch.zeros(height, width, 3, dtype=torch.uint8)}
-    features = [{name: x.contiguous() for name, x in own.items()} for own in stages.before(*photo.values())]
-    shared = [_numbered(f"feature{member}_", list(own.values())) for member, own in enumerate(features)]
-    with drawing(DropoutOff()):
-        start = _numbered("start", stages.start(stages.members.heads[0](features[0])))
+def build_graph(
+    plan: ExportPlan, source: TracedSource, example: Tensor, free_axes: list[int], seed: int, done: Callable[[], None]
+) -> onnx.ModelProto:
+    """The model takes RGB uint8 photos (B, H, W, 3) like the `example`, of any length along the `free_axes`.
 
-    def before(photo: list[Tensor]) -> list[Tensor]:
-        return [x for own in stages.before(*photo) for x in own.values()]
+    `done` is called after the trace, and after its translation.
+    """
+    tiles = plan.cut(_as_images(example))
+    inputs = {INPUT: example} | ({} if tiles is None else {_TILES_IN: tiles})
+    free = [dict.fromkeys(free_axes, Dim.DYNAMIC), {0: Dim.DYNAMIC} if free_axes else {}][: len(inputs)]
+    output_names: list[str] = []
 
-    def after(photo: list[Tensor], first: list[Tensor], statistics: list[Tensor]) -> list[Tensor]:
-        result = stages.after(photo[0], dict(zip(features[0], first, strict=True)), statistics)
-        return [x[0] for x in ([getattr(result, name) for name in tiled] or stages.read(result).values())]
+    def outputs(photos: Tensor, tiles: Tensor | None) -> list[Tensor]:
+        images = _as_images(photos)
+        with _AntialiasingAsProducts():
+            found = plan.traced_outputs(source, images, tiles)
+        if (cut := plan.cut(images)) is not None:
+            found[_TILES_OUT] = cut
+        output_names[:] = found
+        return [x.clone() for x in found.values()]
 
-    first = _trace("before", before, network, [photo], [name for own in shared for name in own])
+    whole = _Whole(outputs, source.module)
+    with torch.no_grad():
+        traced = torch.export.export(whole, tuple(inputs.values()), dynamic_shapes=tuple(free), strict=False)
+    _check_no_largest_size(traced)
     done()
-    loops, constants, totals = [], dict(start), start
-    for member in range(min(len(features), stages.samples)):
-        loop, series, totals = _member_loop(stages, member, features[member], shared[member], totals, seed)
-        loops.append(loop)
-        constants |= series
-    done()
-    names = [f"tile_{name}" for name in tiled] or [f"one_{name}" for name in stages.outputs]
-    last = _trace("after", after, network, [photo, shared[0], totals], names)
-    stored = [numpy_helper.from_array(x.contiguous().numpy(), name) for name, x in constants.items()]
-    one_photo = helper.make_graph(
-        [*first.node, *loops, *last.node],
-        "one_photo",
-        first.input,
-        last.output,
-        [*first.initializer, *stored, *last.initializer],
-        value_info=first.output,
+    program = torch.onnx.export(
+        traced,
+        input_names=list(inputs),
+        output_names=output_names,
+        opset_version=OPSET,
+        custom_translation_table={torch.ops.aten.sym_numel.default: _element_count, round: _rounded},
+        verbose=False,
     )
-    one_photo = _in_tiles(stages, one_photo) if tiled else one_photo
-    done()
-    return _for_a_batch(one_photo, stages.outputs, {**stages.facts, "samples": stages.samples, "seed": seed})
-
-
-def _in_tiles(stages: Stages, one_tile: onnx.GraphProto) -> onnx.GraphProto:
-    """The graph for one photo, which loops over its tiles."""
-    height, width = stages.model.description.preprocessing.scaled_size
-    photo = {"photo": torch.zeros(height * 3 // 2, 2 * width + 3, 3, dtype=torch.uint8)}
-    count = len(stages.cut(photo["photo"]))
-    parts = {
-        f"tiles_{name}": torch.ones(count, *(side.dim_value for side in output.type.tensor_type.shape.dim))
-        for name, output in zip(stages.tile_outputs, one_tile.output, strict=True)
-    }
-
-    def join(photo: list[Tensor], parts: list[Tensor]) -> list[Tensor]:
-        result = stages.join(photo[0], dict(zip(stages.tile_outputs, parts, strict=True)))
-        return [x[0] for x in stages.read(result).values()]
-
-    first = _trace("cut", lambda photo: [stages.cut(*photo)], nn.Identity(), [photo], ["tiles"])
-    last = _trace("join", join, nn.Identity(), [photo, parts], [f"one_{name}" for name in stages.outputs])
-    loop = helper.make_node("Scan", ["tiles"], list(parts), body=one_tile, num_scan_inputs=1)
-    nodes, constants = [*first.node, loop, *last.node], [*first.initializer, *last.initializer]
-    return helper.make_graph(nodes, "in_tiles", first.input, last.output, constants)
-
-
-def _member_loop(
-    stages: Stages, member: int, features: Features, shared: Named, totals: Named, seed: int
-) -> tuple[onnx.NodeProto, Named, Named]:
-    """The node that folds one member's samples into `totals`, the constants that it runs through, and its outputs."""
-    head, size = stages.members.heads[member], len(stages.members.heads)
-    samples, earlier = (
-        range(member, stages.samples, size),
-        sum(len(range(x, stages.samples, size)) for x in range(member)),
-    )
-    with drawing(probe := DropoutOff()):
-        head(features)
-    masks = _numbered(f"masks{member}_", _draw_masks(stages, probe.sites, samples, seed))
-    series = {f"counts{member}": earlier + torch.arange(1.0, len(samples) + 1), **masks}
-    current = {f"one_of_{name}": x[0] for name, x in series.items()}
-    previous, following, results = (
-        _numbered(f"{x}{member}_", [*totals.values()]) for x in ("previous", "next", "total")
-    )
-
-    def step(own: list[Tensor], statistics: list[Tensor], current: list[Tensor]) -> list[Tensor]:
-        given = dict(zip((site.index for site in probe.sites), current[1:], strict=True))
-        with drawing(Draw(_GivenMasks(given), seed, range(1))):
-            return stages.fold(statistics, head(dict(zip(features, own, strict=True))), current[0])
-
-    body = _trace(f"step{member}", step, stages.model.network, [shared, previous, current], list(following))
-    del body.input[: len(shared)]  # the loop reads them from the graph around it
-    loop = helper.make_node("Scan", [*totals, *series], list(results), body=body, num_scan_inputs=len(series))
-    return loop, series, results
-
-
-def _numbered(name: str, tensors: Sequence[Tensor]) -> Named:
-    return {f"{name}{index}": x for index, x in enumerate(tensors)}
-
-
-def _draw_masks(stages: Stages, sites: list[Site], samples: range, seed: int) -> list[Tensor]:
-    room = _LARGEST_FILE - sum(x.nbytes for x in stages.model.tensors().values())
-    if stages.samples > (most := room // max(1, sum(torch.Size(site.shape).numel() for site in sites))):
-        raise ConfigError(f"The masks of {stages.samples} samples would pass ONNX's 2 GB. Set samples={most} or fewer.")
-    return [MaskStore(0).get(seed, samples, site, torch.device("cpu")).contiguous() for site in sites]
-
-
-def _trace(
-    name: str, function: Callable[..., list[Tensor]], network: nn.Module, groups: list[Named], outputs: list[str]
-) -> onnx.GraphProto:
-    """`function` takes a list for each group. All names but those of the inputs and outputs get `name` as a prefix."""
-
-    class Stage(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.network, self.training = network, False
-
-        def forward(self, lists: list[list[Tensor]]) -> list[Tensor]:
-            return [x.clone() for x in function(*lists)]
-
-    def free_axes(key: str) -> dict[int, Any]:
-        return dict.fromkeys(range(2 if key == "photo" else key.startswith("tiles_")), torch.export.Dim.DYNAMIC)
-
-    inputs = [key for group in groups for key in group]
-    traced = torch.export.export(
-        Stage(),
-        ([[x.clone() for x in group.values()] for group in groups],),
-        dynamic_shapes=([[free_axes(key) for key in group] for group in groups],),
-        strict=False,
-    )
-    program = torch.onnx.export(traced, input_names=inputs, output_names=outputs, opset_version=OPSET, verbose=False)
     assert program is not None
-    graph = program.model_proto.graph
-    # Left to itself, onnx renames the constants too late for the bodies of loops that read them.
-    constants = {x.name: f"{name}/{x.name}" for x in graph.initializer}
-    graph = compose.add_prefix_graph(graph, f"{name}/", rename_inputs=False, rename_outputs=False, name_map=constants)
+    model = program.model_proto
+    graph = model.graph
+    if tiles is not None:
+        _feed_tiles_back(graph)
     del graph.value_info[:]
-    for node in graph.node:
-        del node.metadata_props[:]  # stack traces, with the paths of this installation
-        _match_torch(node)
-    del graph.metadata_props[:]
-    return graph
-
-
-def _match_torch(node: onnx.NodeProto) -> None:
-    """At an image's edge, torch's antialiasing weighs only the pixels inside."""
-    attributes = {attribute.name: attribute for attribute in node.attribute}
-    if node.op_type == "Resize" and "antialias" in attributes and attributes["antialias"].i:
-        if "exclude_outside" in attributes:
-            node.attribute.remove(attributes["exclude_outside"])
-        node.attribute.append(helper.make_attribute("exclude_outside", 1))
-
-
-def _for_a_batch(one_photo: onnx.GraphProto, names: Sequence[str], facts: dict[str, Any]) -> onnx.ModelProto:
-    sides = [side.dim_param for side in one_photo.input[0].type.tensor_type.shape.dim[:2]]
-    spelt = dict(zip(sides, ("height", "width"), strict=True))
-
-    def batched(name: str, one: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
-        kind = one.type.tensor_type
-        shape = [side.dim_value or spelt.get(side.dim_param) for side in kind.shape.dim]
-        return helper.make_tensor_value_info(name, kind.elem_type, ["batch", *shape])
-
-    graph = helper.make_graph(
-        [helper.make_node("Scan", ["image"], names, body=one_photo, num_scan_inputs=1)],
-        "vision_uq",
-        [batched("image", one_photo.input[0])],
-        [batched(*pair) for pair in zip(names, one_photo.output, strict=True)],
-    )
-    opsets = [helper.make_opsetid("", OPSET)]
+    parts: list[Any] = [graph, *graph.node, *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
+        del part.metadata_props[:]  # stack traces, with the paths of this installation
+    unroll(graph, source, seed)
+    _name_axes(graph)
+    done()
+    opsets = [opset for opset in model.opset_import if opset.domain != DOMAIN]
     model = helper.make_model(graph, producer_name="vision-uq", opset_imports=opsets, ir_version=IR_VERSION)
-    helper.set_model_props(model, {key: json.dumps(value) for key, value in facts.items()})
+    metadata = {**plan.metadata, "samples": source.samples, "seed": seed}
+    helper.set_model_props(model, {key: json.dumps(value) for key, value in metadata.items()})
     return model
+
+
+class _Whole(nn.Module):
+    """A function as the module that the tracer asks for, which owns the weights."""
+
+    def __init__(self, function: Callable[..., list[Tensor]], network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+        self.training = False
+        self._function = function
+
+    def forward(self, photos: Tensor, tiles: Tensor | None = None) -> list[Tensor]:
+        return self._function(photos, tiles)
+
+
+def _as_images(photos: Tensor) -> Tensor:
+    """TensorRT takes bytes as an input and nowhere else, so they become floats first."""
+    return (photos.float() / 255).permute(0, 3, 1, 2)
+
+
+class _AntialiasingAsProducts(TorchFunctionMode):
+    """Scales with antialiasing by two matrix products. ONNX has a flag for it, which OpenVINO and TensorRT lack."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        is_ours = func is F.interpolate and kwargs.get("antialias") and kwargs["mode"] == "bilinear" and kwargs["size"]
+        if not is_ours or kwargs["align_corners"]:
+            return func(*args, **kwargs)
+        maps, size = args[0], kwargs["size"]
+        height, width = size if isinstance(size, tuple | list) else (size, size)
+        return _tent_filter(maps.shape[2], height) @ maps @ _tent_filter(maps.shape[3], width).T
+
+
+def _tent_filter(before: int, after: int) -> Tensor:
+    """(after, before): the weight of each old pixel in each new one, along an axis."""
+    scale = torch.full((), before).float() / torch.full((), after).float()
+    offsets = (torch.arange(before) + 0.5) - (torch.arange(after)[:, None] + 0.5) * scale
+    weights = (1 - offsets.abs() / scale.clamp(min=1.0)).clamp(min=0.0)
+    return weights / weights.sum(dim=1, keepdim=True)
+
+
+def _element_count(self: Any) -> Any:
+    """The exporter lacks this and the next, which sizes that depend on the photo's need."""
+    return opset18.Size(self)
+
+
+def _rounded(self: Any, digits: int | None = None) -> Any:
+    return opset18.Cast(opset18.Round(self), to=INT64.dtype)
+
+
+def _check_no_largest_size(traced: ExportedProgram) -> None:
+    """A trace holds only the branch that its example took."""
+    photos = next(x for x in traced.graph.nodes if x.name == traced.graph_signature.user_inputs[0]).meta["val"]
+    for side in (side for side in photos.shape[1:3] if not isinstance(side, int)):
+        bounds = traced.range_constraints.get(side.node.expr)
+        if bounds and bounds.upper < 2**16:
+            raise RuntimeError(f"The network works otherwise on photos of more than {bounds.upper} pixels a side.")
+
+
+def _feed_tiles_back(graph: onnx.GraphProto) -> None:
+    """The nodes that cut the tiles move to the front, since the others now read them."""
+    needed, cutting, others = {_TILES_OUT}, list[onnx.NodeProto](), list[onnx.NodeProto]()
+    for node in reversed(graph.node):
+        is_cutting = bool(needed.intersection(node.output))
+        needed.update(node.input if is_cutting else ())
+        (cutting if is_cutting else others).append(node)
+    link = helper.make_node("Identity", [_TILES_OUT], [_TILES_IN])
+    ordered = helper.make_graph([*reversed(cutting), link, *reversed(others)], "", [], [])
+    del graph.node[:], graph.input[-1], graph.output[-1]
+    graph.node.extend(ordered.node)
+
+
+def _name_axes(graph: onnx.GraphProto) -> None:
+    """In place of the tracer's symbols."""
+    symbols = (side.dim_param for side in graph.input[0].type.tensor_type.shape.dim)
+    names = dict(zip(symbols, _AXES, strict=False))
+    for value in (*graph.input, *graph.output):
+        for side in (side for side in value.type.tensor_type.shape.dim if side.dim_param):
+            side.dim_param = names.get(side.dim_param, side.dim_param)

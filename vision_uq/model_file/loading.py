@@ -23,7 +23,7 @@ from vision_uq.runtime.errors import ConfigError, ModelFileError, warn
 from vision_uq.runtime.importing import call_named
 from vision_uq.runtime.limits import MOST_PIXELS, input_size_fault
 from vision_uq.sampling.foreign import OutputChoice
-from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
+from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription, takes_coarse_statistics
 from vision_uq.segmentation.wrapping import wrapped_segmenter
 from vision_uq.settings.commands import ModelFileSettings, SamplingSettings, UnlabelledSettings
 from vision_uq.splits.data_folder import find_data_folder
@@ -90,7 +90,7 @@ def load(
             model.load_tensors(dict(file.tensors))
     model._data_folder = file.data_folder or find_data_folder(Path(path).expanduser().parent, description.trained_on)
     model.to(device, precision=precision, memory_budget=memory_budget, chunk_size=chunk_size, fast=fast)
-    if fast and isinstance(model, Segmenter) and not model.coarse:
+    if fast and isinstance(model, Segmenter) and not takes_coarse_statistics(model):
         warn(
             f"{path} has no calibration for statistics at the decoder's stride, so fast only lowers the precision. "
             "vision-uq calibrate, or the model's calibrate(frames), adds one."

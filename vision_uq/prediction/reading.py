@@ -9,7 +9,6 @@ from vision_uq.core.predictor import Predictor
 from vision_uq.data.dataset import Sample
 from vision_uq.runtime import processes
 from vision_uq.runtime.errors import DataError, warn
-from vision_uq.segmentation.segmenter import Segmenter
 
 
 @dataclass(frozen=True)
@@ -47,8 +46,6 @@ def read_photos(model: Predictor, photos: dict[str, Path], failures: Failures) -
     def read(name: str) -> Sample | None:
         try:
             image = model.read_photo(photos[name])
-            if isinstance(model, Segmenter):
-                model.check_pixels(image.shape[0] * image.shape[1])
             return Sample(name, image, path=photos[name])
         except DataError as error:
             failures.note(name, photos[name], error)

@@ -21,7 +21,7 @@ from vision_uq.relocalisation.fitting import (
     last_calibration_settings,
     measure_errors,
 )
-from vision_uq.relocalisation.io.exporting import RelocaliserStages
+from vision_uq.relocalisation.io.exporting import RelocaliserExport
 from vision_uq.relocalisation.io.paths import conclude_prediction
 from vision_uq.relocalisation.io.prediction import prediction_job
 from vision_uq.relocalisation.learned.loss import PoseObjective
@@ -33,7 +33,7 @@ from vision_uq.settings.training import TrainSettings
 from vision_uq.splits.provenance import Provenance
 
 __all__ = [
-    "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
+    "HEADLINE", "ExportPlan", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
     "evaluate", "finish", "prediction_job", "recalibrate", "verdict",
 ]  # fmt: skip
 
@@ -42,7 +42,7 @@ HEADLINE = (
     "spearman_position", "spearman_rotation", "coverage_90_position", "coverage_90_rotation", "trusted",
 )  # fmt: skip
 LossSettings = PoseLossSettings
-ExportStages = RelocaliserStages
+ExportPlan = RelocaliserExport
 
 
 def create(

@@ -54,7 +54,7 @@ class GraphSplit:
         self._inputs = [node for node, spec in given.items() if spec.kind == InputKind.USER_INPUT]
         self._weight_names = {node: str(spec.target) for node, spec in given.items() if node not in self._inputs}
         output_kinds = [spec.kind for spec in signature.output_specs]
-        output = program.graph.output_node().args[0][output_kinds.index(OutputKind.USER_OUTPUT)]  # type: ignore
+        output = program.graph.output_node().args[0][output_kinds.index(OutputKind.USER_OUTPUT)]
 
         # The batch size is an argument of both halves: it is the number of images in one, and of rows in the other.
         self._symbols = {str(x.meta["val"].shape[0]) for x in self._inputs} if any_batch else set()

@@ -74,7 +74,7 @@ class MCDropout:
         size = prepared.plan.model.scaled_to if class_dim == 1 else None
         for part in self._start(prepared, inputs, coarse=bool(size), apart=tolerance is not None):
             moments = ClassMoments(activation, class_dim, size, part.scratch_bytes)
-            part.fold(moments, samples, seed, tolerance)
+            part.fold([moments], samples, seed, tolerance)
             results.append(moments.result())
         return Classification.join(results)
 
@@ -96,7 +96,7 @@ class MCDropout:
         results = []
         for part in self._start(*self._planner.prepare(x), apart=tolerance is not None):
             moments = Moments()
-            part.fold(moments, samples, seed, tolerance)
+            part.fold([moments], samples, seed, tolerance)
             variance = moments.variance + (0 if noise_precision is None else 1 / noise_precision)
             results.append(Regression(moments.mean, variance, (moments.count,) * len(variance)))
         return Regression.join(results)

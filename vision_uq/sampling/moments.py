@@ -16,13 +16,15 @@ class Moments:
     """Mean and variance over the first axis."""
 
     def __init__(self) -> None:
-        self.count = 0
         self._folded: Statistics | None = None
+
+    @property
+    def count(self) -> int:
+        return self._folded.count if self._folded else 0
 
     def add(self, chunk: Tensor) -> None:
         """Fold in samples (t, ...)."""
-        self.count += len(chunk)
-        self._merge(Statistics.of(scratch_copy(chunk), entropies=torch.zeros((), device="cpu")))
+        self.merge(Statistics.of(scratch_copy(chunk), entropies=torch.zeros((), device="cpu")))
 
     @property
     def statistics(self) -> Statistics:
@@ -42,7 +44,8 @@ class Moments:
         """Of any element of the mean. On a GPU, this waits for the device."""
         return math.sqrt(float(self.variance.max()) / (self.count - 1)) if self.count > 1 else math.inf
 
-    def _merge(self, added: Statistics) -> None:
+    def merge(self, added: Statistics) -> None:
+        """Fold in the statistics of further samples, which are overwritten."""
         self._folded = added if self._folded is None else self._folded.merged(added)
 
 
@@ -65,7 +68,7 @@ class ClassMoments(Moments):
         super().__init__()
         self._activation = activation
         self._class_dim = class_dim
-        self._size = size
+        self.size = size
         self._scratch_bytes = scratch_bytes
         self._waiting: list[Tensor] = []
 
@@ -79,10 +82,13 @@ class ClassMoments(Moments):
             raise SamplingError("Softmax over one channel is always 1. Use activation='sigmoid'.")
         if self._waiting and self._waiting[0].shape[1:] != chunk.shape[1:]:
             self._fold_waiting()  # the members of an ensemble may give maps of different sizes
-        self.count += len(chunk)
         self._waiting.append(chunk)
         if sum(x.nbytes for x in self._waiting) >= self._scratch_bytes:
             self._fold_waiting()
+
+    @property
+    def count(self) -> int:
+        return super().count + sum(map(len, self._waiting))
 
     @property
     def statistics(self) -> Statistics:
@@ -98,7 +104,7 @@ class ClassMoments(Moments):
         if found.count == 1:
             model_share = torch.zeros_like(total)  # anything else is rounding
         variance = found.squares.mean(dim=1) / found.count
-        counts = (found.count,) * (1 if torch.compiler.is_exporting() else len(mean))
+        counts = (found.count,) * (1 if torch.compiler.is_exporting() else len(mean))  # a traced batch has no length
         return Classification(mean.movedim(1, self._class_dim), total, model_share, variance, counts)
 
     def _fold_waiting(self) -> None:
@@ -108,7 +114,7 @@ class ClassMoments(Moments):
 
     def _fold(self, chunks: list[Tensor]) -> None:
         first = chunks[0]
-        size = None if first.shape[3:] == self._size else self._size
+        size = None if first.shape[3:] == self.size else self.size
         take = fused.class_statistics if fused.is_usable(first, self._activation, size) else class_statistics
         groups = [chunks]
         if take is class_statistics and not first.is_cpu:
@@ -122,4 +128,4 @@ class ClassMoments(Moments):
 
         for group in groups:
             tensors = in_parts_that_fit(of_images, [x.transpose(0, 1) for x in group])
-            self._merge(Statistics(sum(map(len, group)), *tensors))
+            self.merge(Statistics(sum(map(len, group)), *tensors))

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._dispatch.python import enable_python_dispatcher
 
 from vision_uq.sampling.tracing import DROPOUT_SITE
 
@@ -121,7 +122,8 @@ def _folded_bias(bias: Tensor | None, mean: Tensor, gain: Tensor, offset: Tensor
 def _add(graph: fx.Graph, function: Callable[..., Tensor], *arguments: Any) -> fx.Node:
     """A new node, with the example value that every traced node has."""
     node = graph.call_function(function, arguments)
-    node.meta["val"] = function(*fx.node.map_arg(arguments, _value))
+    with enable_python_dispatcher():  # or the size of the batch would become a constant
+        node.meta["val"] = function(*fx.node.map_arg(arguments, _value))
     return node
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vision_uq.runtime.errors import SamplingError
 from vision_uq.runtime.limits import check_samples
-from vision_uq.sampling.moments import ClassMoments, Moments
+from vision_uq.sampling.moments import Moments
 from vision_uq.sampling.sampler import Features, Sampler
 
 # Early stopping looks at fixed counts, so that where it stops does not depend on the chunk size.
@@ -37,17 +37,18 @@ class Samples:
         check_samples(wanted)
         return min(wanted, self.most or wanted)
 
-    def fold(self, moments: Moments | ClassMoments, wanted: int, seed: int, tolerance: float | None = None) -> None:
-        """Bring `moments` to `wanted` samples, or to fewer if every standard error falls under `tolerance` before."""
+    def fold(self, moments: Sequence[Moments], wanted: int, seed: int, tolerance: float | None = None) -> None:
+        """Bring each of `moments` to `wanted` samples, or to fewer once every standard error is under `tolerance`."""
         if tolerance is not None and not tolerance > 0:
             raise SamplingError(f"tolerance must be positive, not {tolerance}.")
         count = self.count(wanted)
         stride = count if tolerance is None else CHECK_EVERY
-        for start in range(moments.count, count, stride):
+        for start in range(moments[0].count, count, stride):
             for chunk in self.draws(range(start, min(start + stride, count)), seed):
-                moments.add(chunk)
+                for running in moments:
+                    running.add(chunk)
                 del chunk  # or two chunks would be alive during the next pass
-            if tolerance is not None and moments.largest_standard_error() < tolerance:
+            if tolerance is not None and moments[0].largest_standard_error() < tolerance:
                 break
 
 

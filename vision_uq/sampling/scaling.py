@@ -13,7 +13,8 @@ from vision_uq.runtime.devices import to_device
 
 def scale_maps(maps: Tensor, size: Sequence[int]) -> Tensor:
     """From (..., h, w) to (..., *size)."""
-    if not torch.compiler.is_exporting() and maps.shape[-2:] == tuple(size):
+    # In a trace, sizes may be symbols, which are equal only if that is plainly so.
+    if all((old == new) is True for old, new in zip(maps.shape[-2:], size, strict=True)):
         return maps
     if maps.ndim == 4:
         return F.interpolate(maps, tuple(size), mode="bilinear")

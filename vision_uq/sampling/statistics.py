@@ -74,7 +74,7 @@ def scratch_copy(x: Tensor) -> Tensor:
 
 
 def class_statistics(chunks: Sequence[Tensor], activation: str, size: tuple[int, int] | None) -> Statistics:
-    """From chunks of outputs (t, B, C, ...). With a `size`, they are maps (t, B, C, h, w) that are first scaled to it."""
+    """From chunks of outputs (t, B, C, ...). With a `size`, they are maps that are first scaled to it."""
     first = chunks[0]
     shape = first.shape[3:] if size is None else size
     elements = sum(map(len, chunks)) * math.prod(first.shape[1:3]) * math.prod(shape)

@@ -44,7 +44,7 @@ def trace(foreign: ForeignModel, inputs: Sequence[Tensor], any_batch: bool) -> E
     # torch.export takes a size of 1 for a constant.
     examples = tuple(torch.cat([x[:1].detach()] * (2 if any_batch else 1)) for x in inputs)
     shapes = (tuple({0: Dim.DYNAMIC} for _ in examples),) if any_batch else None
-    with torch.no_grad(), drawing(_Marking()), _quiet(), readable_cudnn_flags():
+    with torch.no_grad(), drawing(_Marking()), quiet(), readable_cudnn_flags():
         # Decomposing with an empty table rewrites in-place operations and nothing else. Without it, a write through a
         # view could hide that dropout feeds a tensor.
         return torch.export.export(foreign, examples, dynamic_shapes=shapes, strict=False).run_decompositions({})
@@ -65,7 +65,7 @@ def readable_cudnn_flags() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """A failed export prints its half-built graph and logs at length. The caller says why in one line instead."""
     disabled = logging.root.manager.disable
     logging.disable(logging.ERROR)

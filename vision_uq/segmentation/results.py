@@ -1,9 +1,10 @@
 """What a Segmenter returns."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import add
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -11,46 +12,41 @@ import torch
 from torch import Tensor
 
 from vision_uq.drawing.colours import Colour
-from vision_uq.runtime.devices import to_device
-from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.calibration import SegmentationCalibration, not_calibrated
-from vision_uq.segmentation.levels import USUAL_LEVEL
+from vision_uq.runtime.devices import fetch, to_device
+from vision_uq.runtime.errors import ConfigError, DataError, SamplingError
+from vision_uq.runtime.limits import MOST_PROBABILITIES
+from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, not_calibrated, temper
+from vision_uq.segmentation.inference.estimates import MEAN, Estimate, HeldEstimate, Window, assemble
 from vision_uq.segmentation.maps.mutual_information import regional
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
 from vision_uq.segmentation.quality.calibration import Assessment
 from vision_uq.segmentation.quality.sums import ClassSums
-from vision_uq.segmentation.unknown.content import content_of_photo
 from vision_uq.segmentation.unknown.limits import Limits, not_fitted
 from vision_uq.segmentation.unknown.objects import UnknownObject, objects_in
 from vision_uq.settings.commands import FALSE_ALARMS
 
 Array = TypeVar("Array", np.ndarray, Tensor)
-# These maps are fields of a result. Any other that `MAPS` lists is in `other_maps`, and is an attribute as well.
-_FIELDS = ("entropy", "mutual_information", "variance")
-# Whole-image arithmetic goes through this many rows at a time, so that it makes no large copy.
-STRIP = 64
-
-
-def strips(height: int) -> list[slice]:
-    return [slice(top, top + STRIP) for top in range(0, height, STRIP)]
-
-
-def map_fields(maps: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments that give a result these maps."""
-    others = {name: x for name, x in maps.items() if name not in _FIELDS}
-    return {name: maps[name] for name in _FIELDS} | {"other_maps": others}
+# Probabilities that are sampled again may differ from the first ones by this much, through rounding.
+_ROUNDING = 0.02
 
 
 class _WithMaps(Generic[Array]):
-    other_maps: Mapping[str, Array]
+    """Each of the `maps` is an attribute too."""
+
+    maps: Mapping[str, Array]
     limits: Limits | None
-    calibration: SegmentationCalibration | None
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in vars(self).get("maps", ()):
+            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+        return self.maps[name]
 
     @property
     def unknown(self) -> Array:
         """How unlike anything taught each pixel is: float32 (H, W), at least 0. About 1% of known pixels pass 1."""
         self._limits()
-        return self.other_maps["unknown"]
+        return self.maps["unknown"]
 
     def unknown_mask(self, false_alarms: float = FALSE_ALARMS) -> Array:
         """The unknown pixels, boolean (H, W).
@@ -65,105 +61,207 @@ class _WithMaps(Generic[Array]):
             raise not_fitted()
         return self.limits
 
-    def _calibration(self) -> SegmentationCalibration:
-        if self.calibration is None:
-            raise not_calibrated()
-        return self.calibration
 
-    @property
-    def maps(self) -> dict[str, Array]:
-        """Every uncertainty map, by name."""
-        return {name: getattr(self, name) for name in _FIELDS} | dict(self.other_maps)
-
-    def __getattr__(self, name: str) -> Array:
-        if name not in vars(self).get("other_maps", ()):
-            raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
-        return self.other_maps[name]
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SegmentationBatch(_WithMaps[Tensor]):
-    """The fields of `Segmentation` as tensors on the model's device, with the batch first."""
+    """The maps and figures of `Segmentation` as tensors on the model's device, with the batch first.
+
+    `calibration` and `temperature` are those that hold for this number of samples.
+    """
 
     labels: Tensor
-    probabilities: Tensor
-    raw_probabilities: Tensor
-    entropy: Tensor
-    mutual_information: Tensor
-    variance: Tensor
+    maps: Mapping[str, Tensor]
     samples: int
-    other_maps: Mapping[str, Tensor] = field(default_factory=dict)
-    limits: Limits | None = None
-    photo_novelty: Tensor | None = None
-    calibration: SegmentationCalibration | None = None
+    calibration: SegmentationCalibration | None
+    temperature: float | None
+    limits: Limits | None
+    # The raw probability of each pixel's label.
+    _raw_confidence: Tensor
+    _estimate: Estimate
+    _novelty: Tensor | None
     # (B, 3), by which a blank frame is known.
-    content: Tensor | None = None
+    _content: Tensor
+    # What has been computed so far of all that is computed only when it is asked for.
+    _known: dict[str, Any]
+
+    @property
+    def raw_probabilities(self) -> Tensor:
+        """(B, C, H, W): the samples' mean."""
+        return self._once("raw_probabilities", lambda: self._by_class(lambda raw, _: raw))
+
+    @property
+    def probabilities(self) -> Tensor:
+        """(B, C, H, W), calibrated where the model holds a calibration."""
+        if not self.temperature:
+            return self.raw_probabilities
+        return self._once("probabilities", lambda: self._by_class(lambda raw, _: self._calibrated(raw)))
+
+    @property
+    def confidence(self) -> Tensor:
+        """(B, H, W): the largest of each pixel's `probabilities`."""
+        return self._per_pixel(lambda raw, _: self._calibrated(raw).amax(dim=1))
 
     @property
     def expected_dice(self) -> Tensor:
+        """(B, C)."""
         return self.assessment.dice
 
     @property
     def expected_quality(self) -> Tensor:
+        """(B,)."""
         return self.assessment.quality
 
     @property
     def assessment(self) -> Assessment:
         """The expected Dice and the area intervals of all classes."""
-        if "_assessment" not in vars(self):
-            quality = self._calibration().quality_for(self.samples)
-            sums = ClassSums.of(self.raw_probabilities, self.labels, self.mutual_information)
-            vars(self)["_assessment"] = quality.assess(sums, self.samples, self.content)
-        return vars(self)["_assessment"]
-
-    def classes_from(self, thresholds: np.ndarray) -> Tensor:
-        """Boolean (B, C, H, W): each pixel's label, and each class whose raw probability reaches its threshold (C,)."""
-        raw = self.raw_probabilities
-        least = to_device(torch.tensor(thresholds.tolist()), raw.device)[:, None, None]
-        return (raw >= least) | (self.labels[:, None] == torch.arange(len(least), device=raw.device)[:, None, None])
-
-    def abstain(self, error_rate: float = 0.02, by_class: bool | None = None) -> Tensor:
-        thresholds = torch.tensor(self._calibration().keep_thresholds(error_rate, by_class).tolist())
-        return self.raw_probabilities.amax(dim=1) < to_device(thresholds, self.labels.device)[self.labels]
+        return self._once("assessment", self.assess)
 
     @property
     def novelty(self) -> Tensor:
-        if self.photo_novelty is None:
+        """(B,)."""
+        if self._novelty is None:
             raise not_fitted()
-        return self.photo_novelty
+        return self._novelty
 
     @property
     def familiar(self) -> Tensor:
+        """Boolean (B,)."""
         return self.novelty <= self._limits().photos.threshold
 
     @property
     def score(self) -> Tensor:
-        return self.entropy.mean(dim=(1, 2)) / math.log(self.probabilities.shape[1])
+        """(B,)."""
+        return self.maps["entropy"].mean(dim=2).mean(dim=1) / math.log(self._estimate.classes)
+
+    def classes_from(self, thresholds: np.ndarray) -> Tensor:
+        """Boolean (B, C, H, W): each pixel's label, and each class whose raw probability reaches its threshold (C,)."""
+        return self._by_class(lambda raw, labels: classes_reaching(thresholds, raw, labels))
+
+    def abstain(self, error_rate: float = 0.02, by_class: bool | None = None) -> Tensor:
+        """Boolean (B, H, W), as `Segmentation.abstain`."""
+        thresholds = torch.tensor(self._calibration().keep_thresholds(error_rate, by_class).clip(max=2).tolist())
+        return self._raw_confidence < to_device(thresholds, self.labels.device)[self.labels]
+
+    def windows(self) -> Iterator[tuple[Window, Tensor]]:
+        """The raw probabilities (B, C, h, w) of one part of the photos after another, with its rows and columns."""
+        estimate = self._estimate
+        if "raw_probabilities" in self._known:
+            estimate = HeldEstimate({MEAN: self.raw_probabilities}, estimate.size, self.samples)
+        for window, tensors in estimate.windows():
+            raw = tensors[MEAN]
+            if not isinstance(estimate, HeldEstimate):
+                raw = self._checked_against_labels(raw.to(self.labels.device), window)
+            yield window, raw
+
+    def class_sums(self, counted: Tensor | None = None) -> ClassSums:
+        """Over all pixels, or over the `counted` ones (B, H, W)."""
+        if counted is None and "class_sums" in self._known:
+            return self._known["class_sums"]
+        maps = [self.labels, self.maps["mutual_information"], *([] if counted is None else [counted])]
+        return reduce(add, (ClassSums.of(raw, *(x[:, *window] for x in maps)) for window, raw in self.windows()))
+
+    def assess(self, counted: Tensor | None = None) -> Assessment:
+        """The `assessment` of the `counted` pixels (B, H, W) alone."""
+        if not (quality := self._calibration().quality):
+            raise not_calibrated("for expected Dice and areas")
+        return quality.assess(self.class_sums(counted), self.samples, self._content)
+
+    def _on_host(self) -> "SegmentationBatch":
+        """It keeps no probabilities at the photos' size."""
+        names = ("labels", "_raw_confidence", "_novelty", "_content")
+        fields: dict[str, Any] = fetch({name: x for name in names if (x := getattr(self, name)) is not None})()
+        known = {name: ClassSums(**fetch(vars(x))()) for name, x in self._known.items() if isinstance(x, ClassSums)}
+        return replace(self, **fields, maps=fetch(self.maps)(), _estimate=self._estimate.on_host(), _known=known)
+
+    def _calibrated(self, raw: Tensor) -> Tensor:
+        return temper(raw, self.temperature) if self.temperature else raw
+
+    def _once(self, name: str, compute: Callable[[], Any]) -> Any:
+        if name not in self._known:
+            self._known[name] = compute()
+        return self._known[name]
+
+    def _by_class(self, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """A tensor with a class axis, from a function of each window's raw probabilities and labels."""
+        if not torch.compiler.is_exporting() and self.labels.numel() * self._estimate.classes > MOST_PROBABILITIES:
+            raise DataError(
+                f"That would be {self.labels.numel() * self._estimate.classes:,} values, one for each class and pixel, "
+                f"and the limit is {MOST_PROBABILITIES:,}. Give fewer or smaller images."
+            )
+        return self._per_pixel(function)
+
+    def _per_pixel(self, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        parts = ((window, {"": function(raw, self.labels[:, *window])}) for window, raw in self.windows())
+        return assemble(parts, self._estimate.size)[""]
+
+    def _checked_against_labels(self, raw: Tensor, window: Window) -> Tensor:
+        if (raw.amax(dim=1) - self._raw_confidence[:, *window]).abs().max() > _ROUNDING:
+            raise SamplingError(
+                "This result's probabilities were too large to keep, and the model or the images have changed since. "
+                "Predict again."
+            )
+        return raw
+
+    def _calibration(self) -> SegmentationCalibration:
+        if self.calibration is None:
+            raise not_calibrated(f"for as few as {self.samples} samples, only for more" if self.temperature else "")
+        return self.calibration
 
 
 @dataclass(frozen=True, eq=False)
 class Segmentation(_WithMaps[np.ndarray]):
-    """One image's result, at the image's own size.
+    """One photo's result, at the photo's own size.
 
-    `labels` (H, W) index `classes`. `probabilities` (C, H, W) are calibrated where the model holds a calibration;
-    `raw_probabilities`, the samples' mean, never are. `entropy` (total uncertainty) and `mutual_information` (the
-    model's share) are (H, W), in nats. `variance` (H, W) is that of the probabilities, averaged over classes.
+    Attributes:
+        labels: (H, W), indices into `classes`.
+        maps: The uncertainty maps (H, W) by name, each of which is an attribute too. `entropy` is the total uncertainty
+            and `mutual_information` the model's share of it, both in nats. `variance` is that of the probabilities,
+            averaged over the classes.
+        samples: How many samples it comes from.
+        image: The photo, RGB uint8 (H, W, 3).
+
+    Example:
+        ```python
+        result = model.predict("street.jpg")
+        sure_road = (result.labels == result.classes.index("road")) & ~result.abstain(0.02)
+        ```
     """
 
     labels: np.ndarray = field(repr=False)
-    probabilities: np.ndarray = field(repr=False)
-    raw_probabilities: np.ndarray = field(repr=False)
-    entropy: np.ndarray = field(repr=False)
-    mutual_information: np.ndarray = field(repr=False)
-    variance: np.ndarray = field(repr=False)
+    maps: Mapping[str, np.ndarray] = field(repr=False)
     samples: int
     image: np.ndarray = field(repr=False)
     classes: tuple[str, ...]
     colours: tuple[Colour, ...] = field(repr=False)
-    calibration: SegmentationCalibration | None = field(default=None, repr=False)
-    other_maps: Mapping[str, np.ndarray] = field(default_factory=dict, repr=False)
-    limits: Limits | None = field(default=None, repr=False)
-    photo_novelty: float | None = field(default=None, repr=False)
+    calibration: SegmentationCalibration | None = field(repr=False)
+    limits: Limits | None = field(repr=False)
+    _batch: SegmentationBatch = field(repr=False)
+
+    @classmethod
+    def _of(
+        cls, batch: SegmentationBatch, image: np.ndarray, classes: tuple[str, ...], colours: tuple[Colour, ...]
+    ) -> "Segmentation":
+        """From a batch of one photo."""
+        batch = batch._on_host()
+        labels, maps = batch.labels[0].numpy(), {name: x[0].numpy() for name, x in batch.maps.items()}
+        return cls(labels, maps, batch.samples, image, classes, colours, batch.calibration, batch.limits, batch)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """`labels` and `maps` share the batch's memory, which a copy would hold twice."""
+        return {name: getattr(self, name) for name in ("_batch", "image", "classes", "colours")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self._of(*state.values())))
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """(C, H, W), calibrated where the model holds a calibration. They take memory only once they are read."""
+        return self._batch.probabilities[0].numpy()
+
+    @property
+    def raw_probabilities(self) -> np.ndarray:
+        """(C, H, W): the samples' mean, never calibrated. They take memory only once they are read."""
+        return self._batch.raw_probabilities[0].numpy()
 
     @property
     def novelty(self) -> float:
@@ -171,26 +269,26 @@ class Segmentation(_WithMaps[np.ndarray]):
 
         A blank, saturated or noise frame has 2.
         """
-        if self.photo_novelty is None:
-            raise not_fitted()
-        return self.photo_novelty
+        return float(self._batch.novelty)
 
     @property
     def familiar(self) -> bool:
         """Whether `novelty` is usual. That is so for 95% or more of the photos that are like the training data."""
-        return self.novelty <= self._limits().photos.threshold
+        return bool(self._batch.familiar)
 
     def unknown_objects(self, false_alarms: float = FALSE_ALARMS, min_area: int | None = None) -> list[UnknownObject]:
         """The connected regions of `unknown_mask`, with the largest and least known first.
 
-        Those under `min_area` pixels are left out. The default is 1/2000 of the photo.
+        Args:
+            false_alarms: As for `unknown_mask`.
+            min_area: Regions of fewer pixels are left out. The default is 1/2000 of the photo.
         """
         return objects_in(self.unknown_mask(false_alarms), self.unknown, min_area)
 
     @property
     def score(self) -> float:
         """For the whole image, in [0, 1] and higher for less sure: the mean entropy, as a share of the largest."""
-        return float(self.entropy.mean()) / math.log(len(self.classes))
+        return float(self._batch.score)
 
     @property
     def expected_dice(self) -> np.ndarray:
@@ -198,7 +296,7 @@ class Segmentation(_WithMaps[np.ndarray]):
 
         It is an estimate, for photos that are like the calibration frames. A blank frame has 0 throughout.
         """
-        return self._assessment.dice[0].numpy().copy()
+        return self._batch.expected_dice[0].numpy().copy()
 
     @property
     def expected_quality(self) -> float:
@@ -206,34 +304,41 @@ class Segmentation(_WithMaps[np.ndarray]):
 
         Where no class is predicted, it is the probability that none was missed.
         """
-        return float(self._assessment.quality)
+        return float(self._batch.expected_quality)
 
     def area_interval(self, name: str | int, level: float = USUAL_LEVEL) -> tuple[float, float]:
-        """(low, high) in pixels, for the class with this name or index. It always holds the predicted area.
+        """An interval on a class's area, which always holds the predicted area.
 
-        It holds the true area for at least `level` of the images that are like the calibration frames.
+        Args:
+            name: The class's name or index.
+            level: It holds the true area for at least this share of the photos that are like the calibration frames.
+
+        Returns:
+            The low and the high end, in pixels.
+
+        Raises:
+            ConfigError: If the model has too few calibration frames for this level.
         """
-        low, high = self._assessment.area_intervals(level)[0, _index_of(name, self.classes)].tolist()
+        low, high = self._batch.assessment.area_intervals(level)[0, _index_of(name, self.classes)].tolist()
         return low, high
 
     def recall_mask(self, name: str | int, level: float = USUAL_LEVEL) -> np.ndarray:
-        """Where the class with this name or index may be: boolean (H, W), with all pixels that have it as their label.
+        """Where a class may be. The mask holds all pixels that have the class as their label.
 
-        On average over images that are like the calibration frames, it holds at least `level` of the class's true
-        pixels. It does not do so for each image. Too few calibration frames with the class is an error.
+        Args:
+            name: The class's name or index.
+            level: On average over photos that are like the calibration frames, the mask holds at least this share of
+                the class's true pixels. It does not do so for each photo.
+
+        Returns:
+            Boolean (H, W).
+
+        Raises:
+            ConfigError: If too few calibration frames hold the class.
         """
         index = _index_of(name, self.classes)
-        threshold = self._calibration().recall_threshold(level, index, self.classes[index])
-        return (self.raw_probabilities[index] >= np.float64(threshold)) | (self.labels == index)
-
-    @cached_property
-    def _assessment(self) -> Assessment:
-        quality, maps = self._calibration().quality_for(self.samples), (self.labels, self.mutual_information)
-        parts = (
-            ClassSums.of(*(torch.tensor(x[None, ..., rows, :]) for x in (self.raw_probabilities, *maps)))
-            for rows in strips(len(self.labels))
-        )
-        return quality.assess(sum(parts, next(parts)), self.samples, content_of_photo(self.image))
+        threshold = self._batch._calibration().recall_threshold(level, index, self.classes[index])
+        return self._batch._per_pixel(lambda raw, labels: (raw[:, index] >= threshold) | (labels == index))[0].numpy()
 
     @property
     def regional_information(self) -> np.ndarray:
@@ -241,29 +346,38 @@ class Segmentation(_WithMaps[np.ndarray]):
 
         Every edge between known classes is a thin unsure line. The blur fades those, and leaves unsure areas.
         """
-        return regional(torch.tensor(self.mutual_information)[None])[0].numpy()
+        return regional(self._batch.maps["mutual_information"])[0].numpy()
 
     def prediction_set(self, level: float = 0.95, by_class: bool = False) -> np.ndarray:
-        """The classes that each pixel may be: boolean (C, H, W). A set always holds the pixel's label.
+        """The classes that each pixel may be. A set always holds the pixel's label.
 
-        On average over images that are like the calibration frames, at least `level` of an image's pixels have their
-        true class in their set. With `by_class`, that holds for the pixels of each class, which protects rare ones.
-        It does not hold for each pixel, nor for each image. Too few calibration frames for `level` is an error.
+        Args:
+            level: On average over photos that are like the calibration frames, at least this share of a photo's pixels
+                have their true class in their set. That does not hold for each pixel, nor for each photo.
+            by_class: Hold the pixels of each class to the level, which protects rare classes.
+
+        Returns:
+            Boolean (C, H, W).
+
+        Raises:
+            ConfigError: If the model has too few calibration frames for this level.
         """
-        thresholds = self._calibration().set_thresholds(level, self.classes, by_class)
-        sets = self.raw_probabilities >= thresholds[:, None, None]
-        np.put_along_axis(sets, self.labels[None], True, axis=0)
-        return sets
+        thresholds = self._batch._calibration().set_thresholds(level, self.classes, by_class)
+        return self._batch.classes_from(thresholds)[0].numpy()
 
     def abstain(self, error_rate: float = 0.02, by_class: bool | None = None) -> np.ndarray:
-        """The pixels to distrust, boolean (H, W), so that about `error_rate` of the others are wrong.
+        """The pixels to distrust.
 
-        That was the rate over the calibration frames. It is an estimate, without the guarantee that sets have. With
-        `by_class`, it is the rate among the pixels of each label, so that a large background hides no small class. The
-        default is the model's own, from `calibration.abstain_by_class`.
+        Args:
+            error_rate: The share of the other pixels that was wrong over the calibration frames. For new photos it is
+                an estimate, without the guarantee that sets have.
+            by_class: Hold the pixels of each label to that rate, so that a large background hides no small class. The
+                default is the model's own, from `calibration.abstain_by_class`.
+
+        Returns:
+            Boolean (H, W).
         """
-        thresholds = self._calibration().keep_thresholds(error_rate, by_class)
-        return self.raw_probabilities.max(axis=0) < thresholds[self.labels]
+        return self._batch.abstain(error_rate, by_class)[0].numpy()
 
     def overlay(self, false_alarms: float | None = FALSE_ALARMS) -> np.ndarray:
         """The labels' colours over the photo: RGB uint8 (H, W, 3). Unknown objects are striped, unless that is None."""
@@ -279,7 +393,13 @@ class Segmentation(_WithMaps[np.ndarray]):
 
     def _pictures(self, false_alarms: float | None) -> Pictures:
         marked = {UNKNOWN_MASK: self.unknown_mask(false_alarms)} if self.limits and false_alarms is not None else {}
-        return Pictures(self.image, self.labels, self.maps | marked, self.classes, self.colours)
+        return Pictures(self.image, self.labels, {**self.maps, **marked}, self.classes, self.colours)
+
+
+def classes_reaching(thresholds: np.ndarray, raw: Tensor, labels: Tensor) -> Tensor:
+    """Boolean (B, C, H, W): each pixel's label, and each class whose raw probability reaches its threshold (C,)."""
+    least = to_device(torch.tensor(thresholds.clip(max=2).tolist()), raw.device)[:, None, None]
+    return (raw >= least) | (labels[:, None] == torch.arange(len(thresholds), device=raw.device)[:, None, None])
 
 
 def _index_of(name: str | int, classes: Sequence[str]) -> int:

@@ -4,18 +4,16 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, overload
+from typing import Annotated, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vision_uq.core.folds import Fold
-from vision_uq.core.maps import UncertaintyMap
 from vision_uq.core.network import build_network
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.predictor import Frames, Predictor, by_architecture
-from vision_uq.core.prototypes import Prototypes
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.crops import Crops
@@ -28,29 +26,23 @@ from vision_uq.data.preprocessing import Preprocessing, as_batch
 from vision_uq.data.readers.labelling import stand_in_names
 from vision_uq.data.unlabelled import Photos
 from vision_uq.drawing.colours import Colour, class_colours
-from vision_uq.runtime.devices import fetch
 from vision_uq.runtime.errors import DataError
-from vision_uq.runtime.limits import MOST_PROBABILITIES
-from vision_uq.sampling.results import Classification
-from vision_uq.sampling.sampler import Features
-from vision_uq.sampling.samples import EMBEDDING
-from vision_uq.segmentation.calibration import SegmentationCalibration
-from vision_uq.segmentation.fitting import Calibrator
-from vision_uq.segmentation.maps import MAPS, map_named
-from vision_uq.segmentation.results import Segmentation, SegmentationBatch, map_fields
-from vision_uq.segmentation.running import RunningSegmentation, summarise, with_unknown
-from vision_uq.segmentation.settings import ModelSettings, SegmentationCalibrationSettings
-from vision_uq.segmentation.tiled import RunningTiles
-from vision_uq.segmentation.tiling import TiledSegmentation, Tiling, blend_tiles
-from vision_uq.segmentation.unknown.content import content_of
-from vision_uq.segmentation.unknown.detector import Detector, Sighting
-from vision_uq.segmentation.unknown.fitting import Fitter
+from vision_uq.runtime.limits import check_samples
+from vision_uq.segmentation.calibration.fitting import Calibrator
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
+from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Query
+from vision_uq.segmentation.inference.finalising import finalise
+from vision_uq.segmentation.maps import map_named
+from vision_uq.segmentation.results import Segmentation, SegmentationBatch
+from vision_uq.segmentation.settings import ModelSettings, SegmentationCalibrationSettings, SkipDecoderSettings
+from vision_uq.segmentation.unknown.detector import Detector
+from vision_uq.segmentation.unknown.fitting import DetectorFitter
 from vision_uq.segmentation.unknown.limits import Limits, UnknownCalibration, not_fitted
+from vision_uq.segmentation.unknown.prototypes import Prototypes
 from vision_uq.settings.commands import OVERLAP
 from vision_uq.splits.manifest import digests_of
 from vision_uq.splits.provenance import Provenance
 
-DEFAULT_TILE = (512, 512)
 # A tiled model learns what is familiar from about this many crops.
 _FAMILIAR_CROPS = 120
 _PROTOTYPES = "unknown.prototypes"
@@ -58,7 +50,7 @@ _PROTOTYPES = "unknown.prototypes"
 
 @dataclass(frozen=True)
 class SegmenterDescription:
-    """`fast_calibration` is for the statistics that `fast` takes at the decoder's stride."""
+    """`fast_calibration` is for the statistics that `fast` takes at the decoder's stride, where those are others."""
 
     model: Annotated[ModelSettings | WrappedSettings, by_architecture(ModelSettings | WrappedSettings)]
     preprocessing: Preprocessing
@@ -69,12 +61,29 @@ class SegmenterDescription:
     fast_calibration: SegmentationCalibration | None = None
     unknown: UnknownCalibration | None = None
 
+    @property
+    def coarse_statistics(self) -> bool:
+        """Whether the model takes its statistics at its decoder's stride even without `fast`."""
+        return isinstance(self.model, SkipDecoderSettings) and self.model.coarse_statistics
+
+    @property
+    def limits(self) -> Limits | None:
+        """The thresholds of `unknown` and `novelty`, or None before `fit_novelty`."""
+        return self.unknown.limits if self.unknown else None
+
 
 class Segmenter(Predictor):
     """Labels and per-pixel uncertainty for photos of any size.
 
-    Statistics are taken at the size that the model was trained at, and then scaled to the photo's. A model that was
-    trained on crops is `tiled`: it takes them tile by tile, at the photo's own scale.
+    The network sees a photo at the size that it was trained at, and the statistics of its samples are scaled to the
+    photo's own size. A model that was trained on crops is `tiled`: it works tile by tile, at the photo's own scale.
+
+    Example:
+        ```python
+        model = vision_uq.load("runs/camvid/model.safetensors")
+        result = model.predict("street.jpg")
+        print(result.labels.shape, result.entropy.mean())
+        ```
     """
 
     task = SEGMENTATION
@@ -83,51 +92,29 @@ class Segmenter(Predictor):
     def __init__(
         self, description: SegmenterDescription, pretrained: bool = False, source: SampleSource | None = None
     ) -> None:
-        """Without a `source`, the network is built from the description."""
         if source is None:
             model, size = description.model, description.preprocessing.input_size
             assert not isinstance(model, WrappedSettings)
             build = partial(model.build, len(description.classes), size, pretrained)
             source = NetworkSource(build_network(build, model.members))
         super().__init__(source, description, device_of(source.module))
-        self.prototypes: Prototypes | None = None
+        self._prototypes: Prototypes | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The names of the classes, in the order of their labels."""
         return self.description.classes
 
     @property
     def calibration(self) -> SegmentationCalibration | None:
-        """The one that holds for this model's results."""
-        return self.description.fast_calibration if self.coarse else self.description.calibration
+        """The calibration that holds for this model's results, or None if it has none."""
+        description = self.description
+        return (description.fast_calibration if self.fast else None) or description.calibration
 
     @property
     def tiled(self) -> bool:
+        """Whether the model was trained on crops, and so always predicts in tiles."""
         return self.description.preprocessing.tiled
-
-    @property
-    def maps(self) -> list[UncertaintyMap]:
-        """Those that its results have."""
-        return [entry for entry in MAPS if entry.name != "unknown" or self.limits]
-
-    @property
-    def limits(self) -> Limits | None:
-        """The thresholds of `unknown` and `novelty`, or None before `fit_novelty`."""
-        return self.description.unknown.limits if self.description.unknown else None
-
-    @property
-    def detector(self) -> Detector | None:
-        if not (self.prototypes and (fitted := self.description.unknown)):
-            return None
-        preprocessing = self.description.preprocessing
-        return Detector(
-            self.prototypes, fitted.bandwidth, fitted.unit, fitted.least_content, fitted.weights, preprocessing
-        )
-
-    @property
-    def coarse(self) -> bool:
-        """Whether statistics are taken at the logits' own size: with `fast`, unless that voids a calibration."""
-        return self.fast and bool(self.description.fast_calibration or not self.description.calibration)
 
     @overload
     def predict(  # type: ignore[overload-overlap]
@@ -146,103 +133,96 @@ class Segmenter(Predictor):
         seed: int = 0,
         tolerance: float | None = None,
     ) -> Segmentation | list[Segmentation]:
-        """Segment a path, a PIL image, or a uint8 array that is RGB (H, W, 3) or grey. A list gives a list.
+        """Segment a photo, or each of a list of them.
 
-        With `tolerance`, sampling stops early once every probability's standard error is under it.
+        Args:
+            image: A path, a PIL image, or a uint8 array that is RGB (H, W, 3) or grey (H, W).
+            samples: The number of passes with dropout on.
+            seed: It decides the dropout masks, so the same seed gives the same result.
+            tolerance: Stop sampling early, once the standard error of every probability is under this.
+
+        Returns:
+            The result at the photo's own size, or a list of them.
+
+        Raises:
+            DataError: If a photo cannot be read.
         """
         if isinstance(image, list | tuple):
             return [self.predict(item, samples, seed, tolerance) for item in image]
-        photo = self.read_photo(image)  # type: ignore[arg-type]
-        if self.tiled:
-            return self._in_tiles(photo, samples, seed, OVERLAP, tolerance)
-        return self._as_result(self.start(as_batch(photo), seed).sample(samples, tolerance).result(), photo)
+        return self._segment_photo(image, samples, seed, tolerance=tolerance)[0]  # type: ignore[arg-type]
 
     def predict_batch(self, images: Tensor, samples: int = 40, seed: int = 0) -> SegmentationBatch:
-        """Segment RGB images (B, 3, H, W), as uint8 or as floats in [0, 1]. The results stay on the device."""
-        return self.start(images, seed).sample(samples).result()
+        """Segment a batch, and leave the results on the model's device.
+
+        Args:
+            images: RGB (B, 3, H, W), as uint8 or as floats in [0, 1].
+            samples: As for `predict`.
+            seed: As for `predict`.
+        """
+        check_samples(samples)
+        return next(segment(self, images, [samples], seed))
 
     def predict_tiled(
         self, image: ImageSource, samples: int = 40, seed: int = 0, overlap: float = OVERLAP
     ) -> Segmentation:
-        """Segment a large photo without shrinking it, in tiles of the training size that share `overlap` of a side.
+        """Segment a large photo without shrinking it, in tiles of the size that the model was trained at.
 
         Use it where things in the photo are as many pixels large as they were to the model in training. A wrapped
         network without a size gets tiles of 512x512.
+
+        Args:
+            image: As for `predict`.
+            samples: As for `predict`.
+            seed: As for `predict`.
+            overlap: The share of a side that neighbouring tiles have in common, from 0 to 0.75.
         """
-        return self._in_tiles(self.read_photo(image), samples, seed, overlap)
+        return self._segment_photo(image, samples, seed, overlap=overlap)[0]
 
     def compare(self, image: ImageSource, samples: int = 40, seed: int = 0) -> tuple[Segmentation, Segmentation]:
-        """The sampled result, and that of one pass with dropout off, for the price of one trunk."""
-        single, sampled = self.progression(image, [samples], seed)
+        """Show what sampling changes, for the price of one `predict`, whose arguments it takes.
+
+        Returns:
+            The sampled result, and that of one pass with dropout off.
+        """
+        single, sampled = self._segment_photo(image, samples, seed, with_single_pass=True)
         return sampled, single
-
-    def progression(self, image: ImageSource, counts: Sequence[int], seed: int = 0) -> Iterator[Segmentation]:
-        """The result of one pass with dropout off, and then that after each of a rising list of sample counts."""
-        photo = self.read_photo(image)
-        running = self.start(as_batch(photo), seed)
-        running.check(counts[-1])
-        yield self._as_result(running.single_pass().result(), photo)
-        for count in counts:
-            yield self._as_result(running.advance(count).result(), photo)
-
-    def start(self, images: Tensor, seed: int = 0) -> RunningSegmentation | RunningTiles:
-        """Run the trunk on images as for `predict_batch`, and leave the samples to be drawn."""
-        images = self._on_device(images)
-        self.check_pixels(images[:, 0].numel())
-        content = content_of(images) if self.calibration and self.calibration.quality else None
-        if not self.tiled:
-            return self._start_whole(images, seed, content)
-        tiling = Tiling(images.shape[2:], self.description.preprocessing.scaled_size)
-        return RunningTiles(tiling, [self._start_whole(tile, seed) for tile in tiling.cut(images)], content)
-
-    def cross_calibrate(self, folds: Sequence["Fold[Segmenter]"], settings: SegmentationCalibrationSettings) -> None:
-        """Fit the calibration on the training frames, each scored by the twin that was trained without its fold."""
-        # The prototypes know every fold, so these frames can say nothing of the unknown.
-        calibrator = Calibrator(self.description.preprocessing, None, self.classes, settings, self.device)
-        share, used = settings.frames / sum(len(fold.frames) for fold in folds), list[str]()
-        for fold in folds:
-            frames = _evenly(fold.frames, max(1, round(share * len(fold.frames))))
-            calibrator.add(fold.model.source, frames, f"Calibrating on fold {fold.number + 1} of {len(folds)}")
-            used += digests_of(frames)
-        found = calibrator.fit()
-        self.description = replace(self.description, calibration=found.full, fast_calibration=found.fast)
-        self._set_manifest(self.description.trained_on.manifest.replacing("calibrated", used))
 
     def fit_novelty(
         self, photos: Frames | Sequence[ImageSource] | str | os.PathLike[str], forget: bool = False
     ) -> None:
         """Learn what these photos look like, which gives results `unknown`, `novelty` and `familiar`.
 
-        They are a folder, a sequence of what `predict` takes, or labelled frames, whose void pixels are then left out.
-        Give the training photos, or those of a new site: all that they show counts as known from then on. So does
-        what was known before, unless `forget` is set. Training calls this itself. The labels do not change.
+        Training calls this itself. The labels do not change.
+
+        Args:
+            photos: The training photos, or those of a new site: all that they show counts as known from then on. They
+                are a folder, a sequence of what `predict` takes, or labelled frames, whose void pixels are left out.
+            forget: Start afresh. By default, what was known before stays known.
+
+        Raises:
+            DataError: If there are fewer than two photos.
         """
         samples = self.as_dataset(photos) if has_labels(photos) else Photos(photos, self.intensity)  # type: ignore[arg-type]
         void = samples.ignore_index if isinstance(samples, Dataset) else VOID
-        preprocessing, each = self.description.preprocessing, min(4, 1 + _FAMILIAR_CROPS // max(1, len(samples)))
-        seen = Crops(samples, preprocessing.scaled_size, each) if self.tiled else samples
-        fitter = Fitter(self.source, preprocessing, self.device, seen, void)
+        crops_a_photo = min(4, 1 + _FAMILIAR_CROPS // max(1, len(samples)))
+        seen = Crops(samples, self.description.preprocessing.scaled_size, crops_a_photo) if self.tiled else samples
+        fitter = DetectorFitter(inference_of(self), self.description.coarse_statistics, self.device, seen, void)
         earlier = self.description.unknown
-        self.prototypes, fitted = fitter.fit(
-            (self.prototypes, earlier) if self.prototypes and earlier and not forget else None
+        self._prototypes, fitted = fitter.fit(
+            (self._prototypes, earlier) if self._prototypes and earlier and not forget else None
         )
         self.description = replace(self.description, unknown=fitted)
 
     def novelty_limit(self) -> NoveltyLimit:
-        if self.limits is None:
+        if self.description.limits is None:
             raise not_fitted()
-        return self.limits.photos
-
-    def check_measure(self, name: str) -> None:
-        """It is an error if the results have no map of this name."""
-        if map_named(name) not in self.maps:
-            raise not_fitted()
+        return self.description.limits.photos
 
     def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | ({_PROTOTYPES: self.prototypes.vectors} if self.prototypes else {})
+        return super().tensors() | ({_PROTOTYPES: self._prototypes.vectors} if self._prototypes else {})
 
     def load_tensors(self, tensors: dict[str, Tensor]) -> None:
-        self.prototypes = Prototypes(tensors[_PROTOTYPES]) if self.description.unknown else None
+        self._prototypes = Prototypes(tensors[_PROTOTYPES]) if self.description.unknown else None
         super().load_tensors(tensors)
 
     def take_weights(self, other: Predictor) -> None:
@@ -263,88 +243,94 @@ class Segmenter(Predictor):
         if fits and data.classes != self.classes:
             data = replace(data, classes=names, colours=class_colours(names))
         data = hide_classes(data, [name for name in trained_on.hidden_classes if name in data.classes])
-        self.check_classes(data)
-        return data
-
-    def check_classes(self, data: Dataset) -> None:
-        """It is an error if the data's classes are not the model's."""
         if data.classes != self.classes:
             raise DataError(
                 f"The model's classes ({', '.join(self.classes)}) are not the data's ({', '.join(data.classes)}). "
                 "If only the names differ, give the model's as data.classes."
             )
+        return data
 
-    def check_pixels(self, pixels: int) -> None:
-        """It is an error if the result for this many pixels would be over the limit."""
-        if (count := pixels * len(self.classes)) > MOST_PROBABILITIES:
-            raise DataError(
-                f"The result would hold {count:,} probabilities, and the limit is {MOST_PROBABILITIES:,}. Give fewer "
-                "or smaller images."
-            )
-
-    def summarise(
-        self, found: Classification, images: Tensor, single_pass: bool = False, features: Features | None = None
-    ) -> SegmentationBatch:
-        """Scale the samples' statistics to the size of their images (B, 3, H, W), and calibrate them."""
-        result, detector = (
-            summarise(found, features or {}, images.shape[2:], self.calibration, single_pass),
-            self.detector,
-        )
-        result = replace(result, content=content_of(images))
-        if not (detector and features and EMBEDDING in features):
-            return result
-        sighting = Sighting(detector, images, self.description.preprocessing(images), features[EMBEDDING])
-        return with_unknown(result, found, sighting, self.limits)
-
-    def _start_whole(self, images: Tensor, seed: int, content: Tensor | None = None) -> RunningSegmentation:
-        inputs = self.description.preprocessing(images)
-        size = None if self.coarse else (inputs.shape[2], inputs.shape[3])
-        samples = self.source.start(inputs, embed=bool(detector := self.detector))
-        sighting = Sighting(detector, images, inputs, samples.features[EMBEDDING]) if detector else None
-        return RunningSegmentation(
-            samples, seed, size, images.shape[2:], self.calibration, self._count, sighting, self.limits, content
-        )
-
-    def _in_tiles(
-        self, photo: np.ndarray, samples: int, seed: int, overlap: float, tolerance: float | None = None
-    ) -> Segmentation:
-        def segment(tile: Tensor) -> SegmentationBatch:
-            return self._start_whole(self._on_device(tile), seed).sample(samples, tolerance).result()
-
-        self.check_pixels(photo.shape[0] * photo.shape[1])
-        found = blend_tiles(photo, self.description.preprocessing.size or DEFAULT_TILE, overlap, segment)
-        return TiledSegmentation(**found, image=photo, **self._legend())
+    def _segment_photo(
+        self, image: ImageSource, samples: int, seed: int, with_single_pass: bool = False, **options: float | None
+    ) -> list[Segmentation]:
+        check_samples(samples)
+        photo = self.read_photo(image)
+        counts = [SINGLE_PASS, samples] if with_single_pass else [samples]
+        results = segment(self, as_batch(photo), counts, seed, **options)
+        return [Segmentation._of(result, photo, self.classes, self.description.colours) for result in results]
 
     def _from_pairs(self, pairs: Frames) -> Dataset:
         void = self.description.trained_on.ignore_index
         return masked_frames(pairs, self.classes, self.description.colours, VOID if void is None else void)
 
     def _fit_calibration(self, frames: Dataset, settings: SegmentationCalibrationSettings | None) -> Dataset:
-        settings, description = settings or SegmentationCalibrationSettings(), self.description
+        settings = settings or SegmentationCalibrationSettings()
+        description = self.description
         if description.calibration and description.calibration.abstain_by_class:
             settings = replace(settings, abstain_by_class=True)
-        calibrator = Calibrator(description.preprocessing, self.detector, self.classes, settings, self.device)
-        calibrator.add(self.source, frames := _evenly(frames, settings.frames))
+        frames = _evenly(frames, settings.frames)
+        calibrator = Calibrator(self.classes, description.coarse_statistics, settings, self.device)
+        calibrator.add(inference_of(self), frames)
         found = calibrator.fit()
-        model, unknown = description.model, description.unknown and replace(description.unknown, held_out=found.unknown)
-        if isinstance(model, WrappedSettings):
-            model = replace(model, usual_size=found.usual_size)
-        self.description = replace(
-            description, model=model, calibration=found.full, fast_calibration=found.fast, unknown=unknown
-        )
+        unknown = description.unknown and replace(description.unknown, held_out=found.unknown)
+        self.description = replace(description, calibration=found.own, fast_calibration=found.fast, unknown=unknown)
         return frames
 
-    def _as_result(self, batch: SegmentationBatch, photo: np.ndarray) -> Segmentation:
-        fields = {name: getattr(batch, name) for name in ("labels", "probabilities", "raw_probabilities")}
-        novelty = {"novelty": batch.novelty} if batch.limits else {}
-        arrays = {name: x[0].numpy() for name, x in fetch(fields | batch.maps | novelty)().items()}
-        own: dict[str, Any] = {name: arrays.pop(name) for name in fields}
-        own["photo_novelty"] = float(arrays.pop("novelty")) if novelty else None
-        return Segmentation(**own, **map_fields(arrays), samples=batch.samples, image=photo, **self._legend())
 
-    def _legend(self) -> dict[str, Any]:
-        names = {"classes": self.classes, "colours": self.description.colours}
-        return names | {"calibration": self.calibration, "limits": self.limits}
+def inference_of(model: Segmenter) -> Inference:
+    """The model as it is now, without its calibration."""
+    preprocessing, fitted = model.description.preprocessing, model.description.unknown
+    detector = None
+    if model._prototypes and fitted:
+        scale = (fitted.bandwidth, fitted.unit)
+        detector = Detector(model._prototypes, *scale, fitted.least_content, fitted.weights, preprocessing.std)
+    return Inference(model.source, preprocessing, len(model.classes), detector, model._count)
+
+
+def takes_coarse_statistics(model: Segmenter) -> bool:
+    """`fast` does so too, unless that would void the model's only calibration."""
+    description = model.description
+    fast_is_safe = bool(description.fast_calibration) or not description.calibration
+    return description.coarse_statistics or (model.fast and fast_is_safe)
+
+
+def segment(
+    model: Segmenter,
+    images: Tensor,
+    counts: Sequence[int],
+    seed: int,
+    overlap: float | None = None,
+    tolerance: float | None = None,
+) -> Iterator[SegmentationBatch]:
+    """The result for images (B, 3, H, W) after each of the rising `counts` of samples, or of the `SINGLE_PASS`."""
+    images = model._on_device(images)
+    queries = [Query(count, takes_coarse_statistics(model), tolerance=tolerance) for count in counts]
+    for count, estimate in zip(counts, inference_of(model).estimates(images, queries, seed, overlap), strict=True):
+        yield finalise(estimate, images, model.calibration, model.description.limits, count == SINGLE_PASS)
+
+
+def check_measure(model: Segmenter, name: str) -> None:
+    """It is an error if the model's results have no map of this name."""
+    if map_named(name) not in inference_of(model).maps:
+        raise not_fitted()
+
+
+def cross_calibrate(
+    model: Segmenter, folds: Sequence[Fold[Segmenter]], settings: SegmentationCalibrationSettings
+) -> None:
+    """Fit the calibration on the training frames, each scored by the model that was trained without its fold."""
+    calibrator = Calibrator(model.classes, model.description.coarse_statistics, settings, model.device)
+    share = settings.frames / sum(len(fold.frames) for fold in folds)
+    used: list[str] = []
+    for fold in folds:
+        frames = _evenly(fold.frames, max(1, round(share * len(fold.frames))))
+        # The prototypes know every fold, so these frames can say nothing of the unknown.
+        inference = replace(inference_of(fold.model), detector=None)
+        calibrator.add(inference, frames, f"Calibrating on fold {fold.number + 1} of {len(folds)}")
+        used += digests_of(frames)
+    found = calibrator.fit()
+    model.description = replace(model.description, calibration=found.own, fast_calibration=found.fast)
+    model._set_manifest(model.description.trained_on.manifest.replacing("calibrated", used))
 
 
 def _evenly(frames: Dataset, most: int) -> Dataset:

@@ -13,7 +13,8 @@ from vision_uq.data.dataset import Sample
 from vision_uq.data.photos import ImageSource
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.progress import track
-from vision_uq.segmentation.segmenter import Segmenter
+from vision_uq.segmentation.inference.engine import SINGLE_PASS
+from vision_uq.segmentation.segmenter import Segmenter, check_measure, segment
 from vision_uq.settings.commands import DUPLICATE_CORRELATION, RANKINGS
 
 THUMBNAIL = (16, 12)
@@ -44,11 +45,11 @@ def ranking_job(model: object, count: int, samples: int, seed: int, by: str) -> 
         raise ConfigError(f"Photos cannot be ranked by '{by}'. Choose from: {', '.join(RANKINGS)}.")
     if count < 1 or (samples < 2 and by == "mutual_information"):
         raise ConfigError("Choosing what to label needs a count of at least 1, and at least 2 samples.")
-    model.check_measure("unknown" if by == "novelty" else by)
+    check_measure(model, "unknown" if by == "novelty" else by)
 
     def compute(batch: Batch) -> dict[str, Tensor]:
         if by == "novelty":
-            return {"value": model.start(batch.images, seed).single_pass().result().novelty}
+            return {"value": next(segment(model, batch.images, [SINGLE_PASS], seed)).novelty}
         result = model.predict_batch(batch.images, samples, seed)
         if by == "unknown":
             pixels = result.unknown.flatten(1)
@@ -83,10 +84,24 @@ def choose_to_label(
     duplicate: float = DUPLICATE_CORRELATION,
     by: str = RANKINGS[0],
 ) -> list[int]:
-    """Indices into `images` (paths or RGB uint8 arrays) of up to `count` to label, the most useful first.
+    """Choose the unlabelled photos whose labels would teach the model most.
 
-    `by` is `mutual_information` for what the model is unsure of, `unknown` for new objects or `novelty` for new scenes.
-    A photo is left out if its thumbnail correlates by `duplicate` or more with that of one already chosen.
+    Args:
+        model: The model so far.
+        images: The candidates, as `predict` takes them.
+        count: How many to choose, at most.
+        samples: As for `predict`.
+        seed: As for `predict`.
+        duplicate: A photo is left out if its thumbnail correlates this well with that of one already chosen.
+        by: `mutual_information` for what the model is unsure of, `unknown` for new objects, `novelty` for new scenes.
+
+    Returns:
+        Indices into `images`, the most useful first.
+
+    Example:
+        ```python
+        next_round = [paths[index] for index in vision_uq.choose_to_label(model, paths, count=30)]
+        ```
     """
     job = ranking_job(model, count, samples, seed, by)
     photos = read_samples(lambda image: Sample("", model.read_photo(image)), images)

@@ -22,7 +22,7 @@ class SkipDecoderSettings(NetworkSettings):
     widths: list[int] = field(default_factory=lambda: [128])
     # The rate of channel dropout between the decoder's levels.
     decoder_dropout: float = 0.1
-    # Only this many of the finest levels get that dropout before them, so the others can run once. None is all.
+    # At most this many of the finest levels get that dropout before them, so the others run once. None is all.
     dropout_levels: int | None = None
     # Take the samples' statistics at the decoder's stride and scale them up, which costs far less than scaling samples.
     coarse_statistics: bool = False
@@ -32,7 +32,20 @@ class SkipDecoderSettings(NetworkSettings):
     def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "Network":
         from vision_uq.segmentation.models.skip_decoder import SkipDecoderNet
 
-        return SkipDecoderNet(self, classes, size, pretrained)
+        gaps = len(self.widths) - 1
+        dropped = gaps if self.dropout_levels is None else min(gaps, self.dropout_levels)
+        if self.dropout_levels is not None and self.dropout_levels < 1:
+            raise ConfigError("model.dropout_levels must be at least 1. For no dropout, set model.decoder_dropout=0.")
+        return SkipDecoderNet(
+            classes,
+            size,
+            pretrained,
+            encoder=self.encoder,
+            detail_encoder=self.detail_encoder,
+            widths=self.widths,
+            dropout_rates=[0.0] * (gaps - dropped) + [self.decoder_dropout] * dropped,
+            mirror=self.mirror,
+        )
 
 
 @dataclass

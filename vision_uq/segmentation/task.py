@@ -8,22 +8,22 @@ from vision_uq.core.folds import Fold
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime.errors import ConfigError, warn
-from vision_uq.segmentation.calibration import NothingLabelled
-from vision_uq.segmentation.evaluation import evaluate
-from vision_uq.segmentation.exporting import SegmenterStages
-from vision_uq.segmentation.loss import SegmentationObjective, class_weights
-from vision_uq.segmentation.prediction import conclude_prediction, prediction_job
+from vision_uq.segmentation.calibration.thresholds import NothingLabelled
+from vision_uq.segmentation.evaluation.running import evaluate
+from vision_uq.segmentation.io.exporting import SegmenterExport
+from vision_uq.segmentation.io.prediction import conclude_prediction, prediction_job
+from vision_uq.segmentation.models.class_counts import ClassCounts
+from vision_uq.segmentation.models.loss import SegmentationObjective, class_weights
 from vision_uq.segmentation.report.comparison import comparison_sections
 from vision_uq.segmentation.report.verdict import verdict
-from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
+from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription, cross_calibrate
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings, SegmentationLossSettings
-from vision_uq.segmentation.survey import MaskSurvey
 from vision_uq.segmentation.unknown.fitting import NothingToFit
 from vision_uq.settings.training import InputSettings, TrainSettings
 from vision_uq.splits.provenance import Provenance
 
 __all__ = [
-    "HEADLINE", "ExportStages", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
+    "HEADLINE", "ExportPlan", "LossSettings", "adapt_data", "comparison_sections", "conclude_prediction", "create",
     "evaluate", "finish", "prediction_job", "recalibrate", "verdict",
 ]  # fmt: skip
 
@@ -31,21 +31,22 @@ logger = logging.getLogger(__name__)
 
 HEADLINE = ("miou", "dice", "pixel_accuracy", "ece", "error_auroc")
 LossSettings = SegmentationLossSettings
-ExportStages = SegmenterStages
+ExportPlan = SegmenterExport
 
 
 def create(
     settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
 ) -> tuple[Segmenter, SegmentationObjective]:
-    survey, loss = MaskSurvey.of(frames), settings.loss
+    counts = ClassCounts.of(frames)
+    loss = settings.loss
     if settings.init:
         if (settings.input.tiled or settings.input.crop) and not preprocessing.tiled:
             raise ConfigError(f"{settings.init} was trained on whole photos. Leave input.tiled and input.crop unset.")
-    elif _trains_on_crops(settings.input, survey):
+    elif _trains_on_crops(settings.input, counts):
         side = settings.input.crop or settings.input.short_side
         preprocessing = replace(preprocessing, size=(side, side), crop=None, tiled=True)
         logger.info("Training on crops of %dx%d at the photos' own scale. The model will predict in tiles.", side, side)
-    weights = class_weights(survey.pixels, loss)
+    weights = class_weights(counts.pixels, loss)
     objective = SegmentationObjective(weights, frames.ignore_index, loss.pixels, loss.lovasz, loss.dice)
     description = SegmenterDescription(settings.model, preprocessing, provenance, frames.classes, frames.colours)
     return Segmenter(description, settings.model.pretrained), objective
@@ -61,7 +62,7 @@ def finish(
     model.to(model.device, precision="float32")
     try:
         if folds:
-            model.cross_calibrate(folds, settings.calibration)
+            cross_calibrate(model, folds, settings.calibration)
         elif held_out:
             model.calibrate(held_out, settings.calibration)
     except NothingLabelled as error:  # no reason to lose the training
@@ -78,9 +79,9 @@ def adapt_data(model: Segmenter, data: Dataset) -> Dataset:
     return model.as_dataset(data)
 
 
-def _trains_on_crops(settings: InputSettings, survey: MaskSurvey) -> bool:
+def _trains_on_crops(settings: InputSettings, counts: ClassCounts) -> bool:
     if settings.tiled is None:
-        return bool(settings.crop) or survey.too_thin_for(settings.short_side)
+        return bool(settings.crop) or counts.too_thin_for(settings.short_side)
     if settings.crop and not settings.tiled:
         raise ConfigError("A segmenter that is trained on crops predicts in tiles. Add input.tiled=true.")
     return settings.tiled

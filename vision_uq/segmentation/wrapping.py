@@ -1,6 +1,7 @@
 """A user's own network as a Segmenter."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -14,7 +15,11 @@ from vision_uq.runtime.limits import MOST_CLASSES
 from vision_uq.sampling.foreign import OutputChoice
 from vision_uq.sampling.statistics import ACTIVATIONS
 from vision_uq.segmentation.segmenter import Segmenter, SegmenterDescription
+from vision_uq.segmentation.unknown.embedding import WidestMap
 from vision_uq.splits.provenance import Provenance
+
+# A prime, so that no two channels of a map repeat each other.
+_MASK_PERIOD = 1_048_573
 
 
 def wrap_segmenter(
@@ -28,15 +33,33 @@ def wrap_segmenter(
     *,
     ignore_index: int | None = None,
 ) -> Segmenter:
-    """A full model from a trained module, or from a list of them as an ensemble, with or without dropout.
+    """Make a full model of your own trained network, with or without dropout.
 
-    The module takes RGB (B, 3, H, W), normalised by `mean` and `std` and scaled to `size` (height, width) if that is
-    given. It returns (B, C, h, w) of any size, with a channel for each of `classes`: logits (`activation="softmax"`)
-    or probabilities (`"none"`). With `"sigmoid"`, it returns one logit, of the second of two classes. `output` picks
-    from a tuple or dict, by index, key or function; `out` and `logits` are found without it. `ignore_index` is the
-    masks' value for void, where that is not 255.
+    The network is not copied. It stays on its device, and keeps its weights and modes.
 
-    The module is not copied. It stays on its device, and keeps its weights and modes.
+    Args:
+        net: A module, or a list of them as an ensemble. It takes normalised photos (B, 3, H, W), and returns
+            (B, C, h, w) of any size, with a channel for each class.
+        classes: The names of its classes, in order.
+        size: The (height, width) that photos are scaled to. Without it, each photo keeps its own size.
+        mean: What is subtracted from RGB in [0, 1]. With one number, the network gets grey photos (B, 1, H, W).
+        std: What that is then divided by.
+        activation: `softmax` if the network gives logits, `none` if it gives probabilities, and `sigmoid` if it gives
+            one logit, which is of the second of two classes.
+        output: An index, a key or a function that picks from a tuple or dict. `out` and `logits` are found without it.
+        ignore_index: The masks' value for void, where that is not 255.
+
+    Returns:
+        A model that has no calibration yet.
+
+    Raises:
+        ConfigError: If an argument makes no sense. A network that does not suit them is refused at its first pass.
+
+    Example:
+        ```python
+        model = vision_uq.wrap_segmenter(net, classes=["background", "crack"], size=(256, 256))
+        model.calibrate(validation_pairs)
+        ```
     """
     names = () if isinstance(classes, str) or not hasattr(classes, "__iter__") else tuple(map(str, classes))
     if not 2 <= len(names) == len(set(names)) <= MOST_CLASSES:
@@ -48,7 +71,7 @@ def wrap_segmenter(
             "activation='sigmoid' is for one channel and two classes. A pixel has one class, not several."
         )
     description = SegmenterDescription(
-        WrappedSettings.of(net, output, activation),
+        replace(WrappedSettings.of(net, output, activation), mask_period=_MASK_PERIOD if size is None else None),
         Preprocessing.checked(size, mean, std),
         Provenance(ignore_index=ignore_index, classes=names),
         names,
@@ -60,7 +83,8 @@ def wrap_segmenter(
 def wrapped_segmenter(description: SegmenterDescription, net: Modules | None, output: OutputChoice) -> Segmenter:
     model = description.model
     assert isinstance(model, WrappedSettings)
-    adapter = Adapter(partial(_as_logits, len(description.classes), model.activation), model.activation != "none")
+    convert = partial(_as_logits, len(description.classes), model.activation)
+    adapter = Adapter(convert, commutes=model.activation != "none", activation=model.activation, embedder=WidestMap)
     return Segmenter(description, source=wrapped_source(net, model, output, adapter))
 
 

@@ -200,7 +200,7 @@ class ExportSettings(ModelFileSettings, DecisionSettings):
     # Both are fixed in the file.
     samples: int = 40
     seed: int = 0
-    # [height, width] to scale photos to, for a wrapped network that has no size of its own.
+    # [height, width]: make a file for one photo of exactly this size, which TensorRT can read. By default it takes any.
     size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:

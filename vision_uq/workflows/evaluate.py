@@ -13,7 +13,7 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.errors import ConfigError, warn
 from vision_uq.runtime.files import undefined_as_none, write_csv, write_json, write_text
 from vision_uq.runtime.outputs import claimed
-from vision_uq.segmentation.unknown.evaluation import evaluate_unknowns, open_unknowns
+from vision_uq.segmentation.evaluation.unknowns import evaluate_unknowns, open_unknowns
 from vision_uq.settings.by_task import refuse_other_tasks
 from vision_uq.settings.commands import EvalSettings, StressSettings
 from vision_uq.settings.data import DataSettings
@@ -47,7 +47,7 @@ def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Fra
 
 
 def _evaluate(settings: EvalSettings, model: Predictor, frames: Frames | None, out: Path) -> dict[str, Any]:
-    unknowns = model.with_own_tones(open_unknowns(model, settings.unknowns)) if settings.unknowns else None
+    unknowns = model.with_own_tones(open_unknowns(settings.unknowns)) if settings.unknowns else None
     if unknowns and not settings.data.root and frames is None:
         if (settings.split, settings.data, settings.stress) != (EvalSettings.split, DataSettings(), StressSettings()):
             raise ConfigError(

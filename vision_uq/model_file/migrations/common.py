@@ -30,6 +30,9 @@ def from_version_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """The data's path leaves the description, and five records of the frames become one manifest."""
+    if header["model"]["architecture"] == "wrapped":
+        header["model"].pop("usual_size", None)  # an export scaled photos to it, which voided the calibration
+        header["model"]["mask_period"] = None
     trained_on = header["trained_on"]
     root = trained_on.pop("root")
     header["data_folder"] = Path(root) if root else None

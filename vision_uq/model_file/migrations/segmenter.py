@@ -22,4 +22,7 @@ def from_version_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Only the checksum has changed."""
+    if header["model"]["architecture"] == "skip_decoder":
+        fill(header["model"], dropout_levels=None, coarse_statistics=False)
+    for calibration in filter(None, (header["calibration"], header["fast_calibration"])):
+        fill(calibration, one_sample=None)

@@ -1,8 +1,8 @@
 """The uncertainty maps of a segmentation. To add one, write its file here and list it below."""
 
-from vision_uq.core.maps import UncertaintyMap
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.maps import entropy, mutual_information, unknown, variance
+from vision_uq.segmentation.maps.kinds import UncertaintyMap
 
 MAPS: list[UncertaintyMap] = [
     entropy.MAP,

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vision_uq.core.maps import SampledMap
+from vision_uq.segmentation.maps.kinds import SampledMap
 
 # The standard deviation of the blur in `regional`, as a share of the short side: 8 pixels of 360.
 REGION = 1 / 45
@@ -16,7 +16,7 @@ MAP = SampledMap(
     title="mutual information",
     unit="nats",
     maximum=lambda classes: math.log(classes) / 4,  # it seldom comes near its bound
-    compute=lambda statistics, _: statistics.mutual_information,
+    compute=lambda given: given.statistics.mutual_information,
 )
 
 

@@ -1,5 +1,13 @@
-"""How unlike anything taught each pixel is. `segmentation/unknown` computes it, where the model has been fitted."""
+"""How unlike anything taught each pixel is."""
 
-from vision_uq.core.maps import UncertaintyMap
+from torch import Tensor
 
-MAP = UncertaintyMap(name="unknown", title="unknown", maximum=lambda _: 2.0)
+from vision_uq.segmentation.maps.kinds import MapInputs, SampledMap
+
+
+def _unknown(given: MapInputs) -> Tensor:
+    assert given.distances
+    return given.distances.unknown_map(given.statistics)
+
+
+MAP = SampledMap(name="unknown", title="unknown", maximum=lambda _: 2.0, needs_detector=True, compute=_unknown)

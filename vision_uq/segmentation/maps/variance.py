@@ -1,10 +1,10 @@
 """The variance of the samples' probabilities, averaged over the classes."""
 
-from vision_uq.core.maps import SampledMap
+from vision_uq.segmentation.maps.kinds import SampledMap
 
 MAP = SampledMap(
     name="variance",
     title="variance",
     maximum=lambda classes: (classes - 1) / classes**2 / 4,  # a quarter of its bound, which it seldom comes near
-    compute=lambda statistics, _: statistics.variance,
+    compute=lambda given: given.statistics.variance,
 )

@@ -6,12 +6,12 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.core.embedding import as_embedding
 from vision_uq.core.network import Network
 from vision_uq.encoders.backbones import conv_block, downloading
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.samples import EMBEDDING
+from vision_uq.segmentation.unknown.embedding import as_embedding
 
 # The widths that each stage of VGG16 passes through, from its input on.
 _VGG16 = ((3, 64, 64), (64, 128, 128), (128, 256, 256, 256), (256, 512, 512, 512), (512, 512, 512, 512))

@@ -7,16 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from vision_uq.core.embedding import as_embedding
 from vision_uq.core.network import Network
 from vision_uq.encoders import dinov2
 from vision_uq.encoders.backbones import FoldingBlock
 from vision_uq.encoders.encoder import build_encoder, normalisation
+from vision_uq.encoders.settings import EncoderSettings
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.samples import EMBEDDING
-from vision_uq.segmentation.settings import SkipDecoderSettings
+from vision_uq.segmentation.unknown.embedding import as_embedding
 
 _MIRRORED = "mirrored "
 _DECODED = "decoded"
@@ -28,24 +28,34 @@ class SkipDecoderNet(Network):
     detail_gain: Tensor
     detail_offset: Tensor
 
-    def __init__(self, settings: SkipDecoderSettings, classes: int, size: tuple[int, int], pretrained: bool) -> None:
+    def __init__(
+        self,
+        classes: int,
+        size: tuple[int, int],
+        pretrained: bool,
+        *,
+        encoder: EncoderSettings,
+        detail_encoder: EncoderSettings | None,
+        widths: Sequence[int],
+        dropout_rates: Sequence[float],
+        mirror: bool,
+    ) -> None:
+        """`dropout_rates` are those after each level but the finest. The rest is as in `SkipDecoderSettings`."""
         super().__init__()
-        self._size, self._mirror = size, settings.mirror
-        self._with_lengths = settings.encoder.bare_name not in dinov2.VARIANTS
-        self.encoder = build_encoder(settings.encoder, size, pretrained, embed=True)
-        self.detail = settings.detail_encoder and build_encoder(settings.detail_encoder, size, pretrained, key="detail")
-        self._encoders = [encoder for encoder in (self.encoder, self.detail) if encoder]
+        self._size = size
+        self._mirror = mirror
+        self._with_lengths = encoder.bare_name not in dinov2.VARIANTS
+        self.encoder = build_encoder(encoder, size, pretrained, embed=True)
+        self.detail = detail_encoder and build_encoder(detail_encoder, size, pretrained, key="detail")
+        self._encoders = [x for x in (self.encoder, self.detail) if x]
         # Photos come normalised for the first encoder. The second may have been trained otherwise.
-        (mean, std), (own_mean, own_std) = (
-            torch.tensor(normalisation(encoder or settings.encoder), device="cpu")[..., None, None]
-            for encoder in (settings.encoder, settings.detail_encoder)
-        )
+        mean, std = torch.tensor(normalisation(encoder), device="cpu")[..., None, None]
+        own_mean, own_std = torch.tensor(normalisation(detail_encoder or encoder), device="cpu")[..., None, None]
         self.register_buffer("detail_gain", std / own_std, persistent=False)
         self.register_buffer("detail_offset", (mean - own_mean) / own_std, persistent=False)
-        strides = {name: stride for encoder in self._encoders for name, stride in encoder.strides.items()}
-        channels = {name: count for encoder in self._encoders for name, count in encoder.channels.items()}
+        strides = {name: stride for x in self._encoders for name, stride in x.strides.items()}
+        channels = {name: count for x in self._encoders for name, count in x.channels.items()}
         self._levels = [[name for name in strides if strides[name] == s] for s in sorted({*strides.values()})[::-1]]
-        widths = settings.widths
         if len(widths) != len(self._levels) or min(widths) < 1:
             raise ConfigError(f"model.widths needs {len(self._levels)} positive numbers, one for each size of map.")
         self.skips = nn.ModuleDict(
@@ -55,17 +65,16 @@ class SkipDecoderNet(Network):
                 for name in names
             }
         )
-        rates = _dropout_rates(settings)
         stages = [
             nn.Sequential(FoldingBlock(width, width), Dropout(rate, "channels"), nn.Conv2d(width, finer, 1))
-            for (width, finer), rate in zip(pairwise(widths), rates, strict=True)
+            for (width, finer), rate in zip(pairwise(widths), dropout_rates, strict=True)
         ]
         self.stages = nn.ModuleList([*stages, nn.Sequential(FoldingBlock(widths[-1], widths[-1]))])
         self.classifier = nn.Conv2d(widths[-1], classes, 1)
         # The levels that no dropout feeds belong to the trunk.
         self._shared_levels = 0
-        if not any(encoder.dropouts for encoder in self._encoders):
-            self._shared_levels = 1 + rates.count(0.0)
+        if not any(x.dropouts for x in self._encoders):
+            self._shared_levels = 1 + dropout_rates.count(0.0)
 
     @property
     def has_frozen_part(self) -> bool:
@@ -147,12 +156,3 @@ class SkipDecoderNet(Network):
             convolution = next(self.stages[level].children())
             features[_DECODED] = convolution(x)
         return features
-
-
-def _dropout_rates(settings: SkipDecoderSettings) -> list[float]:
-    """The rate after each level but the finest."""
-    gaps = len(settings.widths) - 1
-    dropped = gaps if settings.dropout_levels is None else settings.dropout_levels
-    if not 0 <= dropped <= gaps:
-        raise ConfigError(f"model.dropout_levels must be from 0 to {gaps} for a decoder of {gaps + 1} levels.")
-    return [0.0] * (gaps - dropped) + [settings.decoder_dropout] * dropped

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from vision_uq.runtime.devices import to_device
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.levels import frames_needed
+from vision_uq.segmentation.calibration.levels import frames_needed
 from vision_uq.segmentation.quality.sums import ClassSums
 
 # An image's doubt counts as at least this share of the class's usual doubt, since a sure model can still be wrong.

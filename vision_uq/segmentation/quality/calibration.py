@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.runtime.devices import fetch, to_device
-from vision_uq.segmentation.metrics import Confusion, Truth
+from vision_uq.segmentation.evaluation.metrics import Confusion, Truth
 from vision_uq.segmentation.quality.areas import AreaModel
 from vision_uq.segmentation.quality.dice import DiceModel
 from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice
@@ -46,10 +46,10 @@ class QualityCalibration:
     dice: DiceModel
     areas: AreaModel
 
-    def assess(self, sums: ClassSums, samples: int, content: Tensor | None) -> Assessment:
+    def assess(self, sums: ClassSums, samples: int, content: Tensor) -> Assessment:
         """`content` (B, 3) is the photos' `content_of`."""
-        assert content is not None
-        sums, device = sums.unbiased(samples), sums.area.device
+        sums = sums.unbiased(samples)
+        device = sums.area.device
         blank = ~(content >= to_device(torch.tensor(self.least_content), device)).all(dim=1)
         dice = self.dice(sums).masked_fill(blank[:, None], 0)
         counted = to_device(torch.tensor(self.counted), device)
@@ -64,14 +64,14 @@ class QualityTally:
     """Keeps a few numbers of each labelled frame, on the device until they are fitted."""
 
     def __init__(self, classes: Sequence[str]) -> None:
-        self._classes, self._batches = classes, list[dict[str, Tensor]]()
+        self._classes = classes
+        self._batches: list[dict[str, Tensor]] = []
 
-    def add(self, raw: Tensor, information: Tensor | None, truth: Truth, content: Tensor) -> None:
-        """Dice is told from all pixels, as in use. Only the labelled ones have a true area."""
-        labels = raw.max(dim=1).indices
+    def add(self, labels: Tensor, whole: ClassSums, labelled: ClassSums, truth: Truth, content: Tensor) -> None:
+        """Dice is told from the sums over the `whole` image, as in use. Only the `labelled` pixels have a true area."""
         batch = {"counts": Confusion(len(self._classes), -1).add(labels, truth), "content": content}
-        for kind, known in (("all", None), ("labelled", truth.known)):
-            batch |= {f"{kind} {name}": x for name, x in vars(ClassSums.of(raw, labels, information, known)).items()}
+        for kind, sums in (("all", whole), ("labelled", labelled)):
+            batch |= {f"{kind} {name}": x for name, x in vars(sums).items()}
         self._batches.append(batch)
 
     def fit(self, samples: int) -> QualityCalibration | None:

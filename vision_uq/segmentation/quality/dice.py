@@ -10,7 +10,7 @@ from torch import Tensor
 from vision_uq.runtime.devices import to_device
 from vision_uq.segmentation.quality.sums import ClassSums
 
-# With few frames, the weights of the signs stay near these.
+# With few frames, the weights of the features stay near these.
 _USUAL_WEIGHTS, _USUAL_ABSENCE_WEIGHTS = (0.3, 0.3, 0.2, 0.0), (0.5,)
 _RIDGE = 0.2
 # The ridges of each class's own offset and of their common one: where they share it, and where each has a prior.
@@ -19,20 +19,22 @@ _SHARING, _APART = (0.5, 0.01), (0.05, 100.0)
 
 @dataclass(frozen=True)
 class Logistic:
-    """The sigmoid of a class's offset plus the weighted signs. No weight is negative: more doubt never raises it."""
+    """The sigmoid of a class's offset plus the weighted features. No weight is negative: more doubt never raises it."""
 
     weights: tuple[float, ...]
     offsets: tuple[float, ...]
 
-    def __call__(self, signs: Tensor) -> Tensor:
+    def __call__(self, features: Tensor) -> Tensor:
         """From (B, C, K) to (B, C)."""
-        numbers = to_device(torch.tensor(self.weights + self.offsets), signs.device)
-        return ((signs * numbers[: len(self.weights)]).sum(dim=2) + numbers[len(self.weights) :]).sigmoid()
+        numbers = to_device(torch.tensor(self.weights + self.offsets), features.device)
+        weights, offsets = numbers.split([len(self.weights), len(self.offsets)])
+        # As a sum of products, OpenVINO 2026 would add the wrong offsets.
+        return (features @ weights[:, None] + offsets[:, None]).sigmoid()[..., 0]
 
     @classmethod
     def fit(
         cls,
-        signs: np.ndarray,
+        features: np.ndarray,
         targets: np.ndarray,
         used: np.ndarray,
         usual: tuple[float, ...],
@@ -45,8 +47,8 @@ class Logistic:
         (own, common), priors = (_SHARING, np.zeros(used.shape[1])) if priors is None else (_APART, priors)
         if not used.any():
             return cls((0.0,) * len(usual), tuple(priors.tolist()))
-        count, classes, centre = len(usual), np.nonzero(used)[1], signs[used].mean(axis=0)
-        design = np.c_[signs[used] - centre, np.eye(len(priors))[classes], np.ones(len(classes))]
+        count, classes, centre = len(usual), np.nonzero(used)[1], features[used].mean(axis=0)
+        design = np.c_[features[used] - centre, np.eye(len(priors))[classes], np.ones(len(classes))]
         start, y = np.r_[usual, priors, 0], targets[used]
         ridge = np.r_[[_RIDGE] * count, [own] * len(priors), common]
 
@@ -72,21 +74,21 @@ class DiceModel:
 
     def __call__(self, sums: ClassSums) -> Tensor:
         """(B, C)."""
-        return self.predicted(_signs(sums)).where(sums.area > 0, self.absent(_signs_of_absence(sums)))
+        return self.predicted(_features(sums)).where(sums.area > 0, self.absent(_absence_features(sums)))
 
     @classmethod
     def fit(cls, sums: ClassSums, dice: np.ndarray, present: np.ndarray, counted: tuple[int, ...]) -> "DiceModel":
         """From each frame's real `dice` (N, C), which is 1 if rightly absent, and which classes are truly `present`."""
-        found, signs = (sums.area > 0).numpy(), _signs(sums).double().numpy()
+        found, features = (sums.area > 0).numpy(), _features(sums).double().numpy()
         fitted = np.isin(np.arange(dice.shape[1]), counted)
         # A model that was calibrated on one pass must not go by a variance that it has never seen.
         weights = _USUAL_WEIGHTS if sums.variance.any() else (*_USUAL_WEIGHTS[:2], 0.0, *_USUAL_WEIGHTS[3:])
-        predicted = Logistic.fit(signs, dice, found & fitted, weights, None)
+        predicted = Logistic.fit(features, dice, found & fitted, weights, None)
         for index in np.flatnonzero(~fitted & found.any(axis=0)):
             # The background is far easier than the rest, and would bend their weights. It gets only an offset.
             own, offsets = found[:, index], list(predicted.offsets)
             usual = np.clip(dice[own, index].mean(), 1e-4, 1 - 1e-4)
-            offsets[index] = _offset_for(usual, signs[own, index] @ predicted.weights)
+            offsets[index] = _offset_for(usual, features[own, index] @ predicted.weights)
             predicted = Logistic(predicted.weights, tuple(offsets))
         return cls(predicted, _fit_absence(sums, dice, present, counted))
 
@@ -102,7 +104,7 @@ def _fit_absence(sums: ClassSums, dice: np.ndarray, present: np.ndarray, counted
     odds = special.logit(((telling & ~present).sum(axis=0) + 0.5) / (telling.sum(axis=0) + 1))
     if several and not used.any():
         return Logistic(_USUAL_ABSENCE_WEIGHTS, tuple(odds.tolist()))
-    return Logistic.fit(_signs_of_absence(sums).double().numpy(), dice, used, _USUAL_ABSENCE_WEIGHTS, odds)
+    return Logistic.fit(_absence_features(sums).double().numpy(), dice, used, _USUAL_ABSENCE_WEIGHTS, odds)
 
 
 def _offset_for(mean: float, logits: np.ndarray) -> float:
@@ -111,7 +113,7 @@ def _offset_for(mean: float, logits: np.ndarray) -> float:
     return float(optimize.brentq(lambda offset: special.expit(logits + offset).mean() - mean, -reach, reach))
 
 
-def _signs(sums: ClassSums) -> Tensor:
+def _features(sums: ClassSums) -> Tensor:
     """(B, C, 4), each higher for a better mask.
 
     They are the soft Dice of the probabilities against the labels, the Dice of the sure pixels against the possible
@@ -119,11 +121,16 @@ def _signs(sums: ClassSums) -> Tensor:
     """
     area = sums.area.clamp_min(1)
     soft, band = 2 * sums.overlap / (area + sums.mass), 2 * sums.sure / (sums.sure + sums.possible).clamp_min(1)
-    signs = [_logit(soft), _logit(band), -(sums.variance / area + 1e-6).log(), (area / sums.pixels.clamp_min(1)).log()]
-    return torch.stack(signs, dim=2)
+    features = [
+        _logit(soft),
+        _logit(band),
+        -(sums.variance / area + 1e-6).log(),
+        (area / sums.pixels.clamp_min(1)).log(),
+    ]
+    return torch.stack(features, dim=2)
 
 
-def _signs_of_absence(sums: ClassSums) -> Tensor:
+def _absence_features(sums: ClassSums) -> Tensor:
     return -_logit(sums.peak)[..., None]
 
 

@@ -27,7 +27,7 @@ class ClassSums:
     peak: Tensor
 
     @classmethod
-    def of(cls, raw: Tensor, labels: Tensor, information: Tensor | None, known: Tensor | None = None) -> "ClassSums":
+    def of(cls, raw: Tensor, labels: Tensor, information: Tensor, known: Tensor | None = None) -> "ClassSums":
         """From probabilities (B, C, H, W) and maps (B, H, W). With `known`, only those pixels count."""
 
         def total(x: Tensor) -> Tensor:
@@ -38,11 +38,21 @@ class ClassSums:
         if known is not None:
             raw, own = raw * counted, own * counted
         spread = (raw * (1 - raw)).clamp_min_(0)
-        variance = spread * (0 if information is None else information[:, None])
+        variance = spread * information[:, None]
         # Ramps and not steps, so that rounding moves no count.
         sure, possible = (total((raw - start).clamp_(0.0, 0.1)) * 10 for start in (0.85, 0.05))
-        sums = map(total, (counted, own, raw, raw * own)), map(total, (spread, variance, variance.sqrt()))
-        return cls(*sums[0], sure, possible, *sums[1], raw.amax(dim=(2, 3)))  # type: ignore[call-arg]
+        return cls(
+            pixels=total(counted),
+            area=total(own),
+            mass=total(raw),
+            overlap=total(raw * own),
+            sure=sure,
+            possible=possible,
+            spread=total(spread),
+            variance=total(variance),
+            deviation=total(variance.sqrt()),
+            peak=raw.amax(dim=(2, 3)),
+        )
 
     def __add__(self, other: "ClassSums") -> "ClassSums":
         """Of two parts of the same images."""

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from vision_uq.report.page import Picture, new_plot
+from vision_uq.segmentation.evaluation.metrics import ratio
+from vision_uq.segmentation.evaluation.record import SegmentationRecord
 from vision_uq.segmentation.maps import map_named
-from vision_uq.segmentation.metrics import ratio
-from vision_uq.segmentation.record import SegmentationRecord
 
 _OTHER_MEASURES = {"confidence": "1 - top probability", "regional_information": "mutual information around the pixel"}
 # Past these numbers of classes, the confusion matrix has no room for numbers, and then none for names.

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from vision_uq.report.page import Cell, Picture, Section, Table, new_plot
-from vision_uq.segmentation.levels import USUAL_LEVEL
-from vision_uq.segmentation.quality.metrics import SENT, WORST
+from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
+from vision_uq.segmentation.evaluation.quality import SENT, WORST
 
 Metrics = Mapping[str, Any]
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from vision_uq.report.page import Cell, Section, Table
+from vision_uq.segmentation.evaluation.record import CURVE_STRIDE, SegmentationRecord
 from vision_uq.segmentation.maps import MAPS
-from vision_uq.segmentation.record import CURVE_STRIDE, SegmentationRecord
 from vision_uq.segmentation.report import plots
 from vision_uq.segmentation.report.unknown import hidden_classes_section, novelty_section
 
@@ -64,14 +64,18 @@ def segmentation_sections(record: SegmentationRecord, metrics: Metrics, by_image
 def _belief(record: SegmentationRecord, metrics: Metrics) -> Section:
     title, pictures, calibration = "Can the confidence be believed?", [plots.reliability(record)], record.calibration
     if calibration is None:
-        return Section(title, "The model holds no calibration. vision-uq calibrate adds one.", pictures=pictures)
+        return Section(
+            title,
+            "The model holds no calibration for this number of samples. vision-uq calibrate adds one.",
+            pictures=pictures,
+        )
     keys = ("ece", "nll", "brier")
     scaling: list[list[Cell]] = [
         [name, temperature, *(found[key] for key in keys)]
         for name, temperature, found in (
-            ("sampled", calibration.temperature, metrics),
+            ("sampled", record.temperatures[0], metrics),
             ("sampled, raw", 1.0, metrics["uncalibrated"]),
-            ("single pass", calibration.single_pass_temperature, metrics["single_pass"]),
+            ("single pass", record.temperatures[1], metrics["single_pass"]),
             ("single pass, raw", 1.0, metrics["single_pass"]["uncalibrated"]),
         )
     ]

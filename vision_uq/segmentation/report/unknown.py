@@ -5,9 +5,9 @@ from typing import Any
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.report.page import Cell, Section, Slider, Table
-from vision_uq.segmentation.record import SegmentationRecord
+from vision_uq.segmentation.evaluation.detection import Detection
+from vision_uq.segmentation.evaluation.record import SegmentationRecord
 from vision_uq.segmentation.report.plots import measure_title
-from vision_uq.segmentation.unknown.metrics import Detection
 
 _HEADER = [
     "",
@@ -48,8 +48,9 @@ def hidden_classes_section(record: SegmentationRecord) -> Section:
 def anomaly_section(detection: Detection, frames: Dataset, sliders: Sequence[Slider]) -> Section:
     return Section(
         "Does it find unknown objects?",
-        f"The positives are the unknown pixels of {len(frames)} frames in {frames.root}. {_guess(detection)} In the "
-        "labels, what the model takes for unknown is striped. In the truth, what is unknown is red.",
+        f"The positives are the unknown pixels of {len(frames)} frames in {frames.root.resolve().name}. "
+        f"{_guess(detection)} In the labels, what the model takes for unknown is striped. In the truth, what is "
+        "unknown is red.",
         [Table(_HEADER, _rows(detection))],
         sliders=sliders,
     )

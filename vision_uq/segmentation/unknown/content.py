@@ -1,17 +1,14 @@
 """Whether a photo shows anything. To a network, a blank frame is only a lot of sky, and may look familiar."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from vision_uq.data.preprocessing import as_batch, unit_range
+from vision_uq.data.preprocessing import unit_range
 
 Content = tuple[float, float, float]
 # The least of each measure that counts as a picture.
 _FLOORS = (2 / 255, 0.2, 0.1)
 _CLIPPED = 3 / 255
-# A large photo is judged by at most this many of its rows.
-_ROWS = 1024
 
 
 def content_of(images: Tensor) -> Tensor:
@@ -20,15 +17,10 @@ def content_of(images: Tensor) -> Tensor:
     They are the grey levels' standard deviation, their correlation with the next pixel's, and the share not clipped.
     """
     grey = unit_range(images).mean(dim=1)
-    variance = (grey - grey.mean(dim=(1, 2), keepdim=True)).square().mean(dim=(1, 2))
-    steps = (grey[..., 1:] - grey[..., :-1]).square().mean(dim=(1, 2))
-    exposed = ((grey > _CLIPPED) & (grey < 1 - _CLIPPED)).float().mean(dim=(1, 2))
+    variance = _mean((grey - _mean(grey)[:, None, None]).square())
+    steps = _mean((grey[..., 1:] - grey[..., :-1]).square())
+    exposed = _mean(((grey > _CLIPPED) & (grey < 1 - _CLIPPED)).float())
     return torch.stack([variance.sqrt(), 1 - steps / (2 * variance + 1e-12), exposed], dim=1)
-
-
-def content_of_photo(photo: np.ndarray) -> Tensor:
-    """(1, 3), for a photo (H, W, 3) of any size."""
-    return content_of(as_batch(photo[:: 1 + len(photo) // _ROWS]))
 
 
 def least_content(found: Tensor) -> Content:
@@ -36,3 +28,8 @@ def least_content(found: Tensor) -> Content:
     usual = found.nan_to_num().quantile(0.1, dim=0).tolist()
     contrast, coherence, exposure = (min(floor, x - abs(x) / 2) for floor, x in zip(_FLOORS, usual, strict=True))
     return max(contrast, 1e-5), coherence, exposure
+
+
+def _mean(maps: Tensor) -> Tensor:
+    """By rows, or a runtime that adds in order would lose the small terms."""
+    return maps.mean(dim=2).mean(dim=1)

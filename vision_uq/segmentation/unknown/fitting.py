@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,19 +11,18 @@ from torch import Tensor
 
 from vision_uq.core.novelty import NoveltyLimit, folds_of
 from vision_uq.core.pipeline import Batch, batches
-from vision_uq.core.prototypes import Prototypes
-from vision_uq.core.sources import SampleSource
 from vision_uq.data.dataset import Sample
-from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime.background import Indexed, in_threads
 from vision_uq.runtime.devices import fetch, to_device
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.progress import track
-from vision_uq.sampling.moments import ClassMoments
-from vision_uq.sampling.samples import EMBEDDING
+from vision_uq.sampling.samples import EMBEDDING, Samples
+from vision_uq.segmentation.inference.engine import Inference, Query
+from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.unknown.content import content_of, least_content
-from vision_uq.segmentation.unknown.detector import Detector, Sighting
+from vision_uq.segmentation.unknown.detector import Detector
 from vision_uq.segmentation.unknown.limits import RATES, Limits, LimitsTally, MapWeights, UnknownCalibration
+from vision_uq.segmentation.unknown.prototypes import Prototypes
 
 # Fitting reads this many of the photos, evenly spaced, and clusters this many of their patches.
 MOST_PHOTOS, PATCHES = 200, 24_000
@@ -57,11 +56,11 @@ class _Patches:
 
 
 @dataclass(frozen=True)
-class Fitter:
-    """A photo's `mask`, where it has one, leaves out the pixels that are `void`."""
+class DetectorFitter:
+    """A photo's `mask`, where it has one, leaves out the pixels that are `void`. `coarse` is as in `Query`."""
 
-    source: SampleSource
-    preprocessing: Preprocessing
+    inference: Inference
+    coarse: bool
     device: torch.device
     photos: Indexed[Sample]
     void: int
@@ -89,7 +88,7 @@ class Fitter:
             bandwidth, unit = max(_ROUNDING, BANDWIDTH * float(torch.cat(nearest).mean())), 1.0
         weights = earlier[1].weights if earlier else WEIGHTS
         detectors = {
-            index: Detector(others[folds[index]], bandwidth, unit, content, weights, self.preprocessing)
+            index: Detector(others[folds[index]], bandwidth, unit, content, weights, self.inference.preprocessing.std)
             for index in drawn
         }
         thresholds = self._thresholds(detectors)
@@ -108,7 +107,8 @@ class Fitter:
         generator, share = torch.Generator().manual_seed(0), math.ceil(PATCHES / max(1, len(chosen)))
         for batch in self._batches(chosen, "Describing the photos"):
             images = batch.images
-            embedding = self.source.start(self.preprocessing(images), embed=True).features[EMBEDDING]
+            inputs = self.inference.preprocessing(images)
+            embedding = self.inference.source.start(inputs, embed=True).features[EMBEDDING]
             found = fetch({"embedding": embedding.half(), "content": content_of(images)})()
             height, width = embedding.shape[2:]
             known = F.adaptive_avg_pool2d(self._known(batch).float(), (height, width)) >= _LABELLED
@@ -121,17 +121,13 @@ class Fitter:
         tally, chosen = LimitsTally(), _evenly(list(detectors), SAMPLED_PHOTOS)
         for index, batch in zip(chosen, self._batches(chosen, "Finding the thresholds", 1), strict=True):
             images = batch.images
-            inputs = self.preprocessing(images)
-            samples = self.source.start(inputs, embed=True)
-            moments = ClassMoments(size=(inputs.shape[2], inputs.shape[3]), scratch_bytes=samples.scratch_bytes)
-            samples.fold(moments, SAMPLES, seed=0)
-            sighting = Sighting(detectors[index], images, inputs, samples.features[EMBEDDING])
-            known = to_device(self._known(batch), self.device)
-            tally.add(sighting.unknown(moments.result(), images.shape[2:]), known, sighting.novelty)
+            inference = replace(self.inference, detector=detectors[index], count=Samples.count)
+            result = finalise(next(inference.estimates(images, [Query(SAMPLES, self.coarse)])), images)
+            tally.add(result.maps["unknown"], to_device(self._known(batch), self.device), result.novelty)
         return tally.thresholds()
 
     def _batches(self, chosen: Sequence[int], title: str, size: int | None = None) -> Iterator[Batch]:
-        samples = in_threads(lambda index: self.preprocessing.shrink_sample(self.photos[index]), chosen)
+        samples = in_threads(lambda index: self.inference.preprocessing.shrink_sample(self.photos[index]), chosen)
         return batches(track(samples, title, len(chosen)), self.device, size)
 
     def _known(self, batch: Batch) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.runtime.devices import fetch, with_float64
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.metrics import Ranking
+from vision_uq.segmentation.evaluation.metrics import Ranking
 from vision_uq.segmentation.unknown.content import Content
 from vision_uq.settings.commands import FEWEST_FALSE_ALARMS, check_false_alarms
 

@@ -22,13 +22,15 @@ class Prototypes:
     vectors: Tensor
     _uploaded: dict[torch.device, Tensor] = field(default_factory=dict, repr=False)
 
+    def __reduce__(self) -> tuple[type, tuple[Tensor]]:
+        """A copy leaves behind what has been uploaded to a device."""
+        return Prototypes, (self.vectors,)
+
     @classmethod
     def fit(cls, embeddings: Tensor, count: int = COUNT) -> "Prototypes":
         """Spherical k-means of unit vectors (N, D) on the CPU. The same ones always give the same."""
-        embeddings, order = (
-            embeddings.float(),
-            torch.randperm(len(embeddings), generator=torch.Generator().manual_seed(0)),
-        )
+        embeddings = embeddings.float()
+        order = torch.randperm(len(embeddings), generator=torch.Generator().manual_seed(0))
         centres = embeddings[order[:count]]
         for _ in range(_ROUNDS):
             nearest = torch.cat([(part @ centres.T).max(dim=1).indices for part in embeddings.split(2048)])

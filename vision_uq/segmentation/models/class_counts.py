@@ -12,7 +12,7 @@ THIN = 6.0
 
 
 @dataclass(frozen=True, eq=False)
-class MaskSurvey:
+class ClassCounts:
     """Of each frame: each class's `pixels` and the length of its `outlines` (N, C), and the `short_sides` (N,)."""
 
     pixels: np.ndarray
@@ -20,7 +20,7 @@ class MaskSurvey:
     short_sides: np.ndarray
 
     @classmethod
-    def of(cls, frames: Dataset) -> "MaskSurvey":
+    def of(cls, frames: Dataset) -> "ClassCounts":
         rows = []
         for sample in read_ahead(frames, "Counting the classes"):
             mask = sample.mask

@@ -1,16 +1,15 @@
 """How prediction sets and abstention fare on labelled frames. `raw` is the samples' mean (B, C, H, W)."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from vision_uq.core.tally import Sum, Tally
-from vision_uq.runtime.devices import to_device
-from vision_uq.runtime.errors import VisionUQWarning
-from vision_uq.segmentation.calibration import SegmentationCalibration
-from vision_uq.segmentation.metrics import Truth, ratio
+from vision_uq.runtime.devices import with_float64
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
+from vision_uq.segmentation.evaluation.metrics import Truth, ratio
+from vision_uq.segmentation.evaluation.tally import Sum, Tally
+from vision_uq.segmentation.results import SegmentationBatch, classes_reaching
 
 LEVELS = (0.9, 0.95, 0.99)
 ERROR_RATES = (0.01, 0.02, 0.05)
@@ -24,21 +23,27 @@ class SetCoverage(Tally):
     def __init__(
         self, calibration: SegmentationCalibration, classes: tuple[str, ...], level: float, by_class: bool = False
     ) -> None:
-        self._classes, self._level, self._by_class = classes, level, by_class
-        # The figures show a class that is not covered.
-        with warnings.catch_warnings(action="ignore", category=VisionUQWarning):
-            self._thresholds = torch.tensor(calibration.set_thresholds(level, classes, by_class), dtype=torch.float32)
+        self._classes = classes
+        self._level = level
+        self._by_class = by_class
+        self._thresholds = calibration.set_thresholds(level, classes, by_class)
         # For all pixels, and then for each class: the sum of the images' coverage, and the images that had any.
         self._covered, self._frames = Sum(1 + len(classes)), Sum(1 + len(classes))
         self._size, self._short = Sum(), Sum()
 
-    def add(self, raw: Tensor, labels: Tensor, truth: Truth) -> None:
-        sets = (raw >= to_device(self._thresholds, raw.device)[:, None, None]).scatter_(1, labels[:, None], True)
+    def count(self, raw: Tensor, labels: Tensor, truth: Truth) -> Tensor:
+        """(B, C + 1) for a part of each image: the covered pixels of each class, and the sum of the sets' sizes."""
+        sets = classes_reaching(self._thresholds, raw, labels)
+        sizes = sets.view(torch.uint8).sum(dim=1, dtype=torch.uint8).mul_(truth.known).sum(dim=(1, 2))
+        return torch.cat([truth.class_sums(len(self._classes), truth.pick(sets)), sizes[:, None]], dim=1)
+
+    def add(self, counts: Tensor, truth: Truth) -> None:
+        """From the sum of `count` over all parts of the images."""
+        sizes = counts[:, -1]
         covered, pixels = (
             torch.cat([sums.sum(dim=1, keepdim=True), sums], dim=1)
-            for sums in (truth.class_sums(len(self._classes), x) for x in (truth.pick(sets), truth.known))
+            for sums in (counts[:, :-1], truth.class_sums(len(self._classes)))
         )
-        sizes = sets.view(torch.uint8).sum(dim=1, dtype=torch.uint8).mul_(truth.known).sum(dim=(1, 2))
         self._covered.add((covered / pixels.clamp_min(1)).sum(dim=0))
         self._frames.add((pixels > 0).sum(dim=0))
         self._size.add((sizes / pixels[:, 0].clamp_min(1)).sum())
@@ -61,12 +66,13 @@ class Abstention(Tally):
 
     SUMS = ("_counts",)
 
-    def __init__(self, calibration: SegmentationCalibration, error_rate: float) -> None:
-        self._error_rate, self._counts = error_rate, Sum(3)
-        self._thresholds = torch.from_numpy(calibration.keep_thresholds(error_rate))
+    def __init__(self, error_rate: float) -> None:
+        self._error_rate = error_rate
+        self._counts = Sum(3)
 
-    def add(self, raw: Tensor, labels: Tensor, truth: Truth) -> None:
-        kept = truth.known & (raw.gather(1, labels[:, None])[:, 0] >= to_device(self._thresholds, raw.device)[labels])
+    def add(self, result: SegmentationBatch, truth: Truth) -> None:
+        kept = truth.known & ~with_float64(result.abstain(self._error_rate))
+        labels = with_float64(result.labels)
         self._counts.add(torch.stack([truth.known, kept, kept & (labels != truth.labels)]).sum(dim=(1, 2, 3)))
 
     def figures(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from vision_uq.runtime.devices import to_device, with_float64
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.scaling import scale_maps
-from vision_uq.segmentation.metrics import Confusion, Truth
+from vision_uq.segmentation.evaluation.metrics import Confusion, Truth
 from vision_uq.segmentation.settings import SegmentationLossSettings
 from vision_uq.training.objective import Objective, Validation
 

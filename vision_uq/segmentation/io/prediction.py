@@ -13,14 +13,13 @@ from torch import Tensor
 from vision_uq.core.pipeline import Arrays, Batch, Job
 from vision_uq.data.dataset import Sample
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.calibration import not_calibrated
+from vision_uq.segmentation.calibration.thresholds import not_calibrated
+from vision_uq.segmentation.io.requests import Requests
+from vision_uq.segmentation.io.review import THUMBNAILS, thumbnail, write_review
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
-from vision_uq.segmentation.quality.review import THUMBNAILS, thumbnail, write_review
 from vision_uq.segmentation.quality.scoring import foreground
-from vision_uq.segmentation.requests import Requests
-from vision_uq.segmentation.results import SegmentationBatch, map_fields
-from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.segmentation.unknown.content import content_of_photo
+from vision_uq.segmentation.results import SegmentationBatch
+from vision_uq.segmentation.segmenter import Segmenter, check_measure, inference_of, segment
 from vision_uq.segmentation.unknown.objects import count_objects
 from vision_uq.settings.commands import FALSE_ALARMS, DecisionSettings, PredictSettings
 from vision_uq.task import Prediction
@@ -29,23 +28,19 @@ logger = logging.getLogger(__name__)
 
 
 def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Prediction]:
-    if settings.track or settings.bag:
-        raise ConfigError(f"{'track' if settings.track else 'bag'} is for relocalisation models only.")
     check_drawing(model, settings.measure, settings.false_alarms)
-    if settings.camera:
-        raise ConfigError("camera is for relocalisation models only.")
     if model.tiled and settings.tiled is False:
         raise ConfigError("This model was trained on crops, and cannot take a photo scaled to one. Leave tiled unset.")
-    tiled, requests = settings.tiled or model.tiled, Requests.of(model, settings)
+    tiled = settings.tiled or model.tiled
+    requests = Requests.of(model, settings, settings.samples)
     if tiled and (settings.batch_size or 1) > 1:
         raise ConfigError("Tiled photos go one at a time. Leave batch_size unset.")
-    stored = ["probabilities", *(entry.name for entry in model.maps)] if settings.raw else []
+    stored = ["probabilities", *(entry.name for entry in inference_of(model).maps)] if settings.raw else []
 
     def compute(batch: Batch) -> dict[str, Tensor]:
-        if tiled:
-            result = _tiled(model, batch.samples[0], settings)
-        else:
-            result = model.predict_batch(batch.images, settings.samples, settings.seed)
+        result = next(
+            segment(model, batch.images, [settings.samples], settings.seed, settings.overlap if tiled else None)
+        )
         drawn = drawn_maps(result, settings.measure, settings.false_alarms)
         wanted = {name: x for name, x in drawn.items() if settings.overlays or name != settings.measure}
         wanted |= frame_figures(result, settings.false_alarms) | requests.figures(result) | requests.masks(result)
@@ -56,7 +51,7 @@ def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Predictio
         areas = np.bincount(labels.ravel(), minlength=len(model.classes))
         row = {key: x for key, x in row_of(found).items() if key != "expected_quality"}
         row |= {f"share_{name}": x for name, x in zip(model.classes, (areas / labels.size).tolist(), strict=True)}
-        row |= {"unknown_objects": count_objects(found[UNKNOWN_MASK])} if model.limits else {}
+        row |= {"unknown_objects": count_objects(found[UNKNOWN_MASK])} if model.description.limits else {}
         row |= _quality_cells(found, areas, model.classes) if requests.quality else {}
         masks = _mask_files(found, requests, model.classes)
         if requests.quality:
@@ -79,11 +74,9 @@ def _quality_cells(found: Arrays, areas: np.ndarray, classes: Sequence[str]) -> 
 def _mask_files(found: Arrays, requests: Requests, classes: Sequence[str]) -> dict[str, np.ndarray]:
     """By folder, as 0 and 255. A class's folder has its index too, since only part of a name may be usable."""
     masks = {"abstain": found["abstain"]} if "abstain" in found else {}
-    for kind, key, thresholds in (
-        ("set", "prediction_set", requests.sets),
-        ("recall", "recall_mask", requests.recall),
-    ):
-        for index in () if thresholds is None else np.flatnonzero(np.isfinite(thresholds)).tolist():
+    sets = range(len(classes)) if requests.sets is not None else ()
+    for kind, key, indices in (("set", "prediction_set", sets), ("recall", "recall_mask", requests.recall_classes)):
+        for index in indices:
             name = re.sub(r"[^\w-]+", "_", classes[index])[:60]
             masks[f"{kind}_{index}_{name}"] = found[key][index]
     return {folder: mask * np.uint8(255) for folder, mask in masks.items()}
@@ -91,9 +84,9 @@ def _mask_files(found: Arrays, requests: Requests, classes: Sequence[str]) -> di
 
 def check_drawing(model: Segmenter, measure: str, false_alarms: float) -> None:
     """Refuse, before the long part, what the model's results will not have."""
-    model.check_measure(measure)
+    check_measure(model, measure)
     if false_alarms != FALSE_ALARMS:
-        model.check_measure("unknown")
+        check_measure(model, "unknown")
 
 
 def drawn_maps(result: SegmentationBatch, measure: str, false_alarms: float) -> dict[str, Tensor]:
@@ -116,23 +109,13 @@ def row_of(found: Arrays) -> dict[str, float]:
     return {name: x.item() for name, x in found.items() if not x.ndim}
 
 
-def _tiled(model: Segmenter, sample: Sample, settings: PredictSettings) -> SegmentationBatch:
-    """Tiles are blended on the host, where there is room. The calibrated probabilities are made only to be stored."""
-    found = model.predict_tiled(sample.image, settings.samples, settings.seed, settings.overlap)
-    arrays = (found.labels, found.probabilities if settings.raw else found.raw_probabilities, found.raw_probabilities)
-    maps = {name: torch.from_numpy(x)[None] for name, x in found.maps.items()}
-    labels, probabilities, raw = (torch.from_numpy(x)[None] for x in arrays)
-    fitted: dict[str, Any] = (
-        {"limits": found.limits, "photo_novelty": torch.tensor([found.novelty])} if found.limits else {}
-    )
-    fitted |= {"calibration": found.calibration, "content": content_of_photo(sample.image)}
-    return SegmentationBatch(labels, probabilities, raw, samples=found.samples, **map_fields(maps), **fitted)
-
-
 def conclude_prediction(model: Segmenter, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path) -> None:
-    if not (model.calibration and (quality := model.calibration.quality)):
-        logger.info("There is no review queue. %s", not_calibrated("for expected Dice"))
+    calibration = model.calibration and model.calibration.for_samples(settings.samples)
+    if not (calibration and (quality := calibration.quality)):
+        logger.info(
+            "There is no review queue. %s", not_calibrated(f"for expected Dice from {settings.samples} samples")
+        )
         return
-    level = Requests.of(model, DecisionSettings(area_level=settings.area_level)).area_level
+    level = Requests.of(model, DecisionSettings(area_level=settings.area_level), settings.samples).area_level
     write_review(rows, model.classes, model.description.colours, quality, level, out)
-    logger.info("Review queue: %s", out / "review.html")
+    logger.info("Review queue: %s", Path(settings.out or "", "review.html"))

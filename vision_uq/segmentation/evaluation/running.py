@@ -15,11 +15,11 @@ from vision_uq.runtime import processes
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.devices import with_float64
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.metrics import Confusion, Truth
+from vision_uq.segmentation.evaluation.metrics import Confusion, Truth
+from vision_uq.segmentation.evaluation.quality import QualityScorer
+from vision_uq.segmentation.evaluation.record import Overview, SegmentationRecord
+from vision_uq.segmentation.io.prediction import check_drawing, drawn_maps, frame_figures, row_of
 from vision_uq.segmentation.pictures import Pictures
-from vision_uq.segmentation.prediction import check_drawing, drawn_maps, frame_figures, row_of
-from vision_uq.segmentation.quality.metrics import QualityScorer
-from vision_uq.segmentation.record import Overview, SegmentationRecord
 from vision_uq.segmentation.report.gallery import WorstFrames
 from vision_uq.segmentation.report.quality import quality_sections
 from vision_uq.segmentation.report.sections import segmentation_sections
@@ -35,20 +35,20 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
     if "occlusion" in settings.stress.kinds:
         raise ConfigError("Occlusion would make the masks untrue. It is for relocalisation models only.")
     check_drawing(model, settings.measure, settings.false_alarms)
-    stress, void, legend = (
-        CorruptedFrames(frames, settings),
-        frames.ignore_index,
-        (model.classes, model.description.colours),
-    )
-    record, scorer = SegmentationRecord(model, void, settings.samples), QualityScorer(model)
-    clean, gallery = Overview(len(model.classes), void), WorstFrames(*legend, settings.measure, void)
+    stress = CorruptedFrames(frames, settings)
+    void = frames.ignore_index
+    legend = (model.classes, model.description.colours)
+    record = SegmentationRecord(model, void, settings.samples)
+    scorer = QualityScorer(model, settings.samples)
+    clean = Overview(len(model.classes), void)
+    gallery = WorstFrames(*legend, settings.measure, void)
     indices = iter(range(len(frames))[processes.share()])
     # The frames in flight, whose maps wait on the device until it is known whether the gallery wants them.
     waiting: deque[tuple[Sample, dict[str, Tensor]]] = deque()
 
     def compute(batch: Batch) -> dict[str, Tensor]:
         truth = _truth(batch, void)
-        results = record.add(model.start(batch.images, settings.seed), truth)
+        results = record.add(model, batch.images, settings.seed, truth)
         result = results[0][0]
         drawn = drawn_maps(result, settings.measure, settings.false_alarms)
         for row, sample in enumerate(batch.samples):
@@ -75,7 +75,8 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
         figures = Confusion.of_counts(observed[0]["confusion"], void).figures()
         return {"name": sample.name, **figures, **row_of(found), **scorer.row(observed[0])}, observed
 
-    rows, observations, own = [], [], read_ahead(frames[processes.share()], "Evaluating")
+    rows, observations = [], []
+    own = read_ahead(frames[processes.share()], "Evaluating")
     for row, observed in run(Job(compute, finish), own, model.device, settings.batch_size):
         gallery.offer(*waiting.popleft(), row["pixel_accuracy"], row["score"])
         rows.append(row)

@@ -1,4 +1,4 @@
-"""Named uncertainty maps. One that a task lists reaches its results, metrics, overlays, files and ONNX."""
+"""The two kinds of uncertainty map. One that `MAPS` lists reaches results, metrics, overlays, files and ONNX."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,19 +7,31 @@ from torch import Tensor
 
 from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import Features
+from vision_uq.segmentation.unknown.detector import PatchDistances
+
+
+@dataclass(frozen=True, eq=False)
+class MapInputs:
+    """The samples' `statistics`, the trunk's `features`, and each patch's distance from what the model was taught."""
+
+    statistics: Classification
+    features: Features
+    distances: PatchDistances | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class UncertaintyMap:
     """Values are at least 0, and higher for less sure. `name` is the result's attribute, and the key in every file.
 
-    `maximum` gives the top of the heat scale from the number of classes alone, so that frames can be compared.
+    `maximum` gives the top of the heat scale from the number of classes alone, so that frames can be compared. A map
+    that `needs_detector` exists only after `fit_novelty`.
     """
 
     name: str
     title: str
     unit: str = ""
     maximum: Callable[[int], float]
+    needs_detector: bool = False
 
     @property
     def label(self) -> str:
@@ -38,9 +50,6 @@ class ProbabilityMap(UncertaintyMap):
 
 @dataclass(frozen=True, kw_only=True)
 class SampledMap(UncertaintyMap):
-    """A function from the samples' statistics and the trunk's features to (B, h, w), of any size.
+    """A function to a map (B, h, w) of any size, which is then scaled to the photo and blended across tiles."""
 
-    The map itself is then scaled to the photo and blended across tiles.
-    """
-
-    compute: Callable[[Classification, Features], Tensor]
+    compute: Callable[[MapInputs], Tensor]

@@ -19,7 +19,8 @@ def as_embedding(maps: Sequence[Tensor], size: Sequence[int], lengths: bool = Tr
     photo's mean length, and its direction then tells its own. A transformer's lengths say little.
     """
     last = maps[-1].float()
-    if (step := round(SMALLEST_PATCH * last.shape[2] / size[0])) > 1:
+    step = int(round(SMALLEST_PATCH * last.shape[2] / size[0]))  # noqa: RUF046 (it may be a symbol)
+    if step > 1:
         last = F.avg_pool2d(last, step, ceil_mode=True)
     others = [x.float() for x in maps[:-1]]
     others = [
@@ -43,12 +44,17 @@ class WidestMap(TorchFunctionMode):
 
     def __init__(self, images: Tensor) -> None:
         super().__init__()
-        self.map, self._height = images, images.shape[2]
+        self.map = images
+        self._size = images.shape[2:]
+
+    @property
+    def embedding(self) -> Tensor:
+        return as_embedding([self.map], self._size)
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "").startswith(("conv2d", "conv_transpose2d", "convolution")) and args:
             x = args[0]
-            local = x.ndim == 4 and len(x) == len(self.map) and x.shape[2] * LARGEST_PATCH >= self._height
+            local = x.ndim == 4 and x.shape[0] == self.map.shape[0] and x.shape[2] * LARGEST_PATCH >= self._size[0]
             if local and x.shape[1:3] >= self.map.shape[1:3]:
                 self.map = x
         return func(*args, **(kwargs or {}))

@@ -7,13 +7,14 @@ bin that is dropped.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from vision_uq.core.tally import Sum, Tally, histogram
+from vision_uq.segmentation.evaluation.tally import Sum, Tally, histogram
 
 CALIBRATION_BINS, PATCH = 15, 4
 # Uncertainties are ranked in bins of equal width on a log scale: each is 0.2% wider than the one below.
@@ -42,9 +43,9 @@ class Truth:
         masks = masks.long()
         return cls(masks.where(masks != ignore_index, 0), masks != ignore_index, unknown)
 
-    def every(self, stride: int) -> "Truth":
-        """Of every nth row and column."""
-        return Truth(self.labels[:, ::stride, ::stride], self.known[:, ::stride, ::stride])
+    def __getitem__(self, index: Any) -> "Truth":
+        """Of some images, rows and columns."""
+        return Truth(self.labels[index], self.known[index])
 
     def pick(self, by_class: Tensor) -> Tensor:
         """The true class's entry of (B, C, H, W)."""
@@ -53,6 +54,26 @@ class Truth:
     def class_sums(self, classes: int, values: Tensor | None = None) -> Tensor:
         """For each image, (B, C): the pixels of each true class, or the sum of their values."""
         return histogram(self.labels.where(self.known, classes), classes, values)
+
+
+@dataclass(frozen=True)
+class PixelScores:
+    """All that the metrics read of each pixel's probabilities, as maps (B, H, W), so that those need not be kept."""
+
+    labels: Tensor
+    confidence: Tensor
+    of_truth: Tensor
+    sum_of_squares: Tensor
+
+    @classmethod
+    def of(cls, probabilities: Tensor, truth: Truth, labels: Tensor | None = None) -> "PixelScores":
+        """From probabilities (B, C, H, W), whose largest are those of `labels`."""
+        labels = probabilities.max(dim=1).indices if labels is None else labels
+        confidence = probabilities.gather(1, labels[:, None])[:, 0]
+        return cls(labels, confidence, truth.pick(probabilities), probabilities.square().sum(dim=1))
+
+    def __getitem__(self, index: Any) -> "PixelScores":
+        return PixelScores(*(x[index] for x in vars(self).values()))
 
 
 class Confusion(Tally):
@@ -167,16 +188,16 @@ class Reliability(Tally):
     def __init__(self) -> None:
         self._bins, self._losses = Sum(3, CALIBRATION_BINS), Sum(2)
 
-    def add(self, probabilities: Tensor, labels: Tensor, truth: Truth) -> Tensor:
-        """Count probabilities (B, C, H, W), whose largest are those of `labels`, and return that confidence."""
-        confidence, of_truth = probabilities.gather(1, labels[:, None])[:, 0], truth.pick(probabilities)
+    def add(self, scores: PixelScores, truth: Truth) -> None:
+        confidence, of_truth = scores.confidence, scores.of_truth
         places = (confidence * CALIBRATION_BINS).long().clamp_(0, CALIBRATION_BINS - 1)
         places = places.where(truth.known, CALIBRATION_BINS)
-        sums = (histogram(places, CALIBRATION_BINS, x) for x in (truth.known, confidence, labels == truth.labels))
+        sums = (
+            histogram(places, CALIBRATION_BINS, x) for x in (truth.known, confidence, scores.labels == truth.labels)
+        )
         self._bins.add(torch.stack(list(sums)).sum(dim=1))
-        losses = torch.stack([-of_truth.clamp_min(1e-30).log(), probabilities.square().sum(dim=1) - 2 * of_truth + 1])
+        losses = torch.stack([-of_truth.clamp_min(1e-30).log(), scores.sum_of_squares - 2 * of_truth + 1])
         self._losses.add(losses.where(truth.known, 0).sum(dim=(1, 2, 3), dtype=torch.float64))
-        return confidence
 
     @property
     def sums(self) -> np.ndarray:
@@ -239,19 +260,17 @@ class SegmentationMetrics(Tally):
         self.confusion, self.reliability = Confusion(classes, ignore_index), Reliability()
         self.rankings, self.patches = {"confidence": Ranking()}, Patches()
 
-    def add(
-        self, probabilities: Tensor, truth: Truth, maps: Mapping[str, Tensor], labels: Tensor | None = None
-    ) -> Tensor:
-        """Count probabilities (B, C, H, W) and named uncertainty maps, and return each image's confusion (B, C, C)."""
-        labels = probabilities.max(dim=1).indices if labels is None else labels
-        confidence, wrong = self.reliability.add(probabilities, labels, truth), labels != truth.labels
-        for name, values in {"confidence": 1 - confidence, **maps}.items():
+    def add(self, scores: PixelScores, truth: Truth, maps: Mapping[str, Tensor]) -> Tensor:
+        """Count the scores and named uncertainty maps, and return each image's confusion (B, C, C)."""
+        self.reliability.add(scores, truth)
+        wrong = scores.labels != truth.labels
+        for name, values in {"confidence": 1 - scores.confidence, **maps}.items():
             if name not in self.rankings:
                 self.rankings[name] = Ranking()
             self.rankings[name].add(values, wrong, truth.known)
         if "entropy" in maps:
             self.patches.add(maps["entropy"], ~wrong, truth.known)
-        return self.confusion.add(labels, truth)
+        return self.confusion.add(scores.labels, truth)
 
     def figures(self) -> dict[str, float]:
         """`error_auroc` and `ause` rank by 1 - top probability; `error_auroc_NAME` ranks by a named measure."""

@@ -16,12 +16,11 @@ from vision_uq.report.page import Picture, Slider
 from vision_uq.runtime import processes
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.devices import with_float64
-from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.runtime.errors import DataError, warn
+from vision_uq.segmentation.evaluation.detection import Detection
+from vision_uq.segmentation.io.prediction import check_drawing, drawn_maps, frame_figures, row_of
 from vision_uq.segmentation.pictures import Pictures
-from vision_uq.segmentation.prediction import check_drawing, drawn_maps, frame_figures, row_of
 from vision_uq.segmentation.report.unknown import anomaly_section
-from vision_uq.segmentation.segmenter import Segmenter
-from vision_uq.segmentation.unknown.metrics import Detection
 from vision_uq.settings.commands import EvalSettings
 from vision_uq.settings.data import DataSettings
 from vision_uq.task import Evaluation
@@ -29,10 +28,8 @@ from vision_uq.task import Evaluation
 SHOWN_FRAMES = 6
 
 
-def open_unknowns(model: object, root: str) -> Dataset:
+def open_unknowns(root: str) -> Dataset:
     """Every frame of the folder. A mask holds 0 for known, 1 for unknown and 255 for ignored."""
-    if not isinstance(model, Segmenter):
-        raise ConfigError("unknowns= is for segmentation models only.")
     problems = Problems()
     data = read_data(DataSettings(root, classes=["known", "unknown"]), problems)
     problems.raise_first()
@@ -44,14 +41,15 @@ def open_unknowns(model: object, root: str) -> Dataset:
 def evaluate_unknowns(model: Any, frames: Dataset, settings: EvalSettings, out: Path) -> Evaluation:
     """Pixels are pooled over all frames, at the masks' own size. Pictures go into `out/overlays/unknowns`."""
     check_drawing(model, settings.measure, settings.false_alarms)
-    measure = "unknown" if model.limits and settings.measure == EvalSettings.measure else settings.measure
+    measure = "unknown" if model.description.limits and settings.measure == EvalSettings.measure else settings.measure
     shown = {frames.frames[round(x)].name for x in np.linspace(0, len(frames) - 1, SHOWN_FRAMES)}
     detection = Detection()
 
     def compute(batch: Batch) -> dict[str, Tensor]:
-        result, masks = model.predict_batch(batch.images, settings.samples, settings.seed), batch.stacked("mask")
-        masks, maps = with_float64(masks), {name: with_float64(x) for name, x in result.maps.items()}
-        detection.add(with_float64(result.probabilities), maps, masks == 1, masks != frames.ignore_index)
+        result = model.predict_batch(batch.images, settings.samples, settings.seed)
+        masks = with_float64(batch.stacked("mask"))
+        maps = {name: with_float64(x) for name, x in result.maps.items()}
+        detection.add(with_float64(result.confidence), maps, masks == 1, masks != frames.ignore_index)
         wanted = settings.overlays or any(sample.name in shown for sample in batch.samples)
         drawn = drawn_maps(result, measure, settings.false_alarms) if wanted else {}
         counts.append(result.samples)
@@ -72,7 +70,7 @@ def evaluate_unknowns(model: Any, frames: Dataset, settings: EvalSettings, out: 
     detection = processes.merged(detection)
     if not detection.unknown_share > 0:
         raise DataError(f"No mask in {frames.root} has an unknown pixel. They hold 1 there, and 255 where ignored.")
-    if not model.limits:
+    if not model.description.limits:
         warn("The model has no unknown map, so only its samples are scored. vision-uq fit_novelty adds one.")
     metrics = {"frames": len(frames), "unknown_share": detection.unknown_share, **detection.figures()}
     section = anomaly_section(detection, frames, [slider for _, slider in done if slider])

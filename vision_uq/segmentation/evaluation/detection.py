@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from vision_uq.core.tally import Sum, Tally
 from vision_uq.runtime.devices import with_float64
+from vision_uq.segmentation.evaluation.metrics import Ranking, Truth, ratio
+from vision_uq.segmentation.evaluation.tally import Sum, Tally
 from vision_uq.segmentation.maps.mutual_information import regional
-from vision_uq.segmentation.metrics import Ranking, Truth, ratio
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.unknown.limits import USUAL_RATES, Limits
 
@@ -22,9 +22,9 @@ class Detection(Tally):
     def __init__(self) -> None:
         self.rankings: dict[str, Ranking] = {}
 
-    def add(self, probabilities: Tensor, maps: Mapping[str, Tensor], unknown: Tensor, counted: Tensor) -> None:
-        """Probabilities (B, C, H, W), and all else (B, H, W)."""
-        measures = {"confidence": 1 - probabilities.amax(dim=1), **maps}
+    def add(self, confidence: Tensor, maps: Mapping[str, Tensor], unknown: Tensor, counted: Tensor) -> None:
+        """All are (B, H, W). `confidence` is each pixel's largest probability."""
+        measures = {"confidence": 1 - confidence, **maps}
         if "mutual_information" in maps:
             measures["regional_information"] = regional(maps["mutual_information"])
         for name, values in measures.items():

@@ -1,8 +1,9 @@
 """How Dice, its forecast, area intervals and recall masks fare on labelled frames. Each frame counts once."""
 
-import math
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ from scipy import stats
 from torch import Tensor
 
 from vision_uq.runtime.devices import with_float64
-from vision_uq.segmentation.levels import USUAL_LEVEL
-from vision_uq.segmentation.metrics import Truth, mean_of_defined, ratio
+from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
+from vision_uq.segmentation.evaluation.metrics import Truth, mean_of_defined, ratio
+from vision_uq.segmentation.inference.estimates import Window
+from vision_uq.segmentation.io.requests import recall_classes, recall_thresholds
 from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice
-from vision_uq.segmentation.quality.sums import ClassSums
-from vision_uq.segmentation.requests import recall_thresholds
-from vision_uq.segmentation.results import SegmentationBatch
+from vision_uq.segmentation.results import SegmentationBatch, classes_reaching
 from vision_uq.segmentation.segmenter import Segmenter
 
 # The shares of the frames that are sent for review.
@@ -28,28 +29,33 @@ WORST, SENT = 0.1, 0.2
 class QualityScorer:
     """`observe` notes a few numbers for each frame of a batch, and `figures` takes those of all frames."""
 
-    def __init__(self, model: Segmenter) -> None:
-        self._classes, self._counted, calibration = model.classes, foreground(model.classes), model.calibration
+    def __init__(self, model: Segmenter, samples: int) -> None:
+        calibration = model.calibration and model.calibration.for_samples(samples)
+        self._classes = model.classes
+        self._counted = foreground(model.classes)
         self._quality = calibration and calibration.quality
-        self._recall = np.full(len(model.classes), math.inf)
-        if calibration:
-            self._recall = recall_thresholds(calibration, model.classes, USUAL_LEVEL)
+        self._recall_classes = recall_classes(calibration, model.classes, USUAL_LEVEL) if calibration else ()
 
     def observe(self, result: SegmentationBatch, truth: Truth, confusion: Tensor) -> dict[str, Tensor]:
         found = {"confusion": confusion, "score": result.score}
-        if self._quality and result.calibration:
+        if self._quality:
             found |= {"expected_quality": result.expected_quality, "expected_dice": result.expected_dice}
             if self._quality.areas.supports(USUAL_LEVEL):
                 # Only the labelled pixels have a true area.
                 known = truth.known.to(result.labels.device, non_blocking=True)
-                sums = ClassSums.of(result.raw_probabilities, result.labels, result.mutual_information, known)
-                labelled = result.calibration.quality_for(result.samples).assess(sums, result.samples, result.content)
-                found["area_intervals"] = labelled.area_intervals(USUAL_LEVEL)
-        if np.isfinite(self._recall).any():
-            masks = with_float64(result.classes_from(self._recall))
-            held = truth.class_sums(len(self._classes), truth.pick(masks))
-            found["recall"] = torch.stack([held, (masks & truth.known[:, None]).sum(dim=(2, 3))], dim=2).float()
+                found["area_intervals"] = result.assess(known).area_intervals(USUAL_LEVEL)
+        if self._recall_classes:
+            found["recall"] = reduce(add, (self._recall(result, truth, *part) for part in result.windows())).float()
         return found
+
+    def _recall(self, result: SegmentationBatch, truth: Truth, window: Window, raw: Tensor) -> Tensor:
+        """(B, C, 2): the true pixels that each class's recall mask holds in this window, and all that it holds."""
+        assert result.calibration
+        thresholds = recall_thresholds(result.calibration, self._classes, USUAL_LEVEL)
+        masks = with_float64(classes_reaching(thresholds, raw, result.labels[:, *window]))
+        truth = truth[:, *window]
+        held = truth.class_sums(len(self._classes), truth.pick(masks))
+        return torch.stack([held, (masks & truth.known[:, None]).sum(dim=(2, 3))], dim=2)
 
     def row(self, frame: Mapping[str, np.ndarray]) -> dict[str, float]:
         """One frame's cells of `frames.csv`."""
@@ -89,7 +95,7 @@ class QualityScorer:
                     "true_share": float(np.mean(sizes[:, index] / sizes.sum(axis=1))),
                 }
                 for index, name in names.items()
-                if math.isfinite(self._recall[index])
+                if index in self._recall_classes
             }
         return figures
 

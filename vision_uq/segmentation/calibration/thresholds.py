@@ -1,13 +1,13 @@
 """From the samples' mean probabilities to ones that can be believed, prediction sets and abstention.
 
-Pixels of one image are far from independent, so each image is first reduced to curves of its own (`Evidence`), and
+Pixels of one image are far from independent, so each image is first reduced to curves of its own (`ErrorCurves`), and
 every image then counts once. Sets and abstention read the raw probabilities, which keeps them apart from the
 temperature: were they to read the scaled ones, the frames would serve twice and the guarantee would not be exact.
 """
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial, reduce
 from operator import add
 from types import SimpleNamespace
@@ -18,12 +18,11 @@ import torch.nn.functional as F
 from scipy.interpolate import CubicSpline
 from torch import Tensor
 
-from vision_uq.core.tally import histogram
 from vision_uq.runtime.devices import fetch, to_device, with_float64
-from vision_uq.runtime.errors import ConfigError, DataError, warn
-from vision_uq.segmentation.levels import frames_needed as frames_needed
+from vision_uq.runtime.errors import ConfigError, DataError
+from vision_uq.segmentation.calibration.levels import frames_needed
+from vision_uq.segmentation.evaluation.tally import histogram
 from vision_uq.segmentation.quality.calibration import QualityCalibration
-from vision_uq.segmentation.settings import SegmentationCalibrationSettings as SegmentationCalibrationSettings
 
 # Stored calibrations hold curves over these two grids, so they are part of the model format.
 # A class that is not the top one joins a set from this probability on; it can never have more than a half.
@@ -48,12 +47,12 @@ def temper(probabilities: Tensor, temperature: float, dim: int = 1) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class ErrorCurves:
     """What labelled images say about a model: sums, over the images, of shares of each image's pixels.
 
-    `losses` (2, temperatures) is the negative log-likelihood, sampled and single-pass. `missed` (1 + C, thresholds) is
-    the share whose true class is outside their set: of all pixels, and then of each class's. `frames` (1 + C,) counts
-    the images behind each of those rows. `kept` and `kept_wrong` (C, thresholds) are for abstention, by label.
+    `losses` (temperatures,) is the negative log-likelihood. `missed` (1 + C, thresholds) is the share whose true class
+    is outside their set: of all pixels, and then of each class's. `frames` (1 + C,) counts the images behind each of
+    those rows. `kept` and `kept_wrong` (C, thresholds) are for abstention, by label.
     """
 
     losses: Tensor
@@ -63,20 +62,24 @@ class Evidence:
     kept_wrong: Tensor
 
     @classmethod
-    def of_image(cls, sampled: Tensor, single: Tensor, mask: np.ndarray, ignore_index: int) -> "Evidence":
-        """From raw probabilities (C, H, W), sampled and of one pass, and the mask (H, W). All void says nothing.
+    def of_image(cls, raw: Tensor, mask: np.ndarray, ignore_index: int) -> "ErrorCurves":
+        """From raw probabilities (C, H, W) and the mask (H, W). A mask that is all void says nothing.
 
         It is computed on the probabilities' device, and stays there.
         """
-        sampled, single = (with_float64(x).flatten(1) for x in (sampled, single))
-        upload = partial(_uploaded, device=sampled.device)
-        classes, places = len(sampled), np.flatnonzero(mask != ignore_index)
-        labelled, pixels = mask.ravel()[places].astype(np.int64), max(1, len(places))
-        known, truth, sizes = upload(places), upload(labelled), upload(np.bincount(labelled, minlength=classes))
-        confidence, labels = (x[known] for x in sampled.max(dim=0))
-        wrong, steps = labels != truth, len(SET_THRESHOLDS) + 1
+        raw = with_float64(raw).flatten(1)
+        upload = partial(_uploaded, device=raw.device)
+        classes = len(raw)
+        places = np.flatnonzero(mask != ignore_index)
+        pixels = max(1, len(places))
+        labelled = mask.ravel()[places].astype(np.int64)
+        known, truth = upload(places), upload(labelled)
+        sizes = upload(np.bincount(labelled, minlength=classes))
+        confidence, labels = (x[known] for x in raw.max(dim=0))
+        wrong = labels != truth
 
-        first_missed = torch.searchsorted(upload(SET_THRESHOLDS), sampled[truth, known].double(), right=True)
+        steps = len(SET_THRESHOLDS) + 1
+        first_missed = torch.searchsorted(upload(SET_THRESHOLDS), raw[truth, known].double(), right=True)
         misses = histogram((truth * steps + first_missed)[None, None], classes * steps, wrong)
         misses = misses.view(classes, steps).cumsum(dim=1)[:, :-1]
         missed = torch.cat([misses.sum(dim=0, keepdim=True) / pixels, misses / sizes.clamp_min(1)[:, None]])
@@ -89,11 +92,11 @@ class Evidence:
             for counted in (torch.ones_like(wrong), wrong)
         )
         some = upload(np.random.default_rng(0).permutation(len(places))[:TEMPERATURE_PIXELS])
-        losses = torch.stack([_losses(p[:, known[some]], truth[some]) for p in (sampled, single)])
+        losses = _losses(raw[:, known[some]], truth[some])
         return cls(losses, missed, (torch.cat([sizes.sum()[None], sizes]) > 0).long(), kept, kept_wrong)
 
-    def __add__(self, other: "Evidence") -> "Evidence":
-        return Evidence(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
+    def __add__(self, other: "ErrorCurves") -> "ErrorCurves":
+        return ErrorCurves(*(getattr(self, field.name) + getattr(other, field.name) for field in fields(self)))
 
 
 def _uploaded(array: np.ndarray, device: torch.device) -> Tensor:
@@ -110,9 +113,10 @@ def _losses(probabilities: Tensor, truth: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class SegmentationCalibration:
-    """Fitted with `samples` samples a frame. The curves are those of `Evidence`, as means over the images.
+    """Fitted with `samples` samples a frame. The curves are those of `ErrorCurves`, as means over the images.
 
-    Older files lack the curves for each class, and the `quality`.
+    `one_sample` is the calibration of a single sample, which errs on the wide side for a few. It, the curves for each
+    class and the `quality` may be absent.
     """
 
     temperature: float
@@ -127,9 +131,10 @@ class SegmentationCalibration:
     abstain_by_class: bool = False
     quality: QualityCalibration | None = None
     single_pass_quality: QualityCalibration | None = None
+    one_sample: "SegmentationCalibration | None" = None
 
     @classmethod
-    def fit(cls, images: Iterable[Evidence], samples: int) -> "SegmentationCalibration":
+    def fit(cls, images: Iterable[ErrorCurves], samples: int) -> "SegmentationCalibration":
         total = SimpleNamespace(**{name: x.numpy() for name, x in fetch(vars(reduce(add, images)))().items()})
         if not total.frames[0]:
             raise NothingLabelled("The frames hold no labelled pixel to fit a calibration on.")
@@ -137,18 +142,29 @@ class SegmentationCalibration:
         def mean(curve: np.ndarray, frames: int = total.frames[0]) -> tuple[float, ...]:
             return tuple((curve / max(1, frames)).round(9).tolist())
 
-        sampled, single = map(_best_temperature, total.losses)
+        temperature = _best_temperature(total.losses)
         missed = tuple(map(mean, total.missed, total.frames))
         frames = tuple(total.frames.tolist())
         kept, wrong = (mean(x.sum(axis=0)) for x in (total.kept, total.kept_wrong))
         class_kept, class_wrong = (tuple(map(mean, x)) for x in (total.kept, total.kept_wrong))
-        return cls(sampled, single, samples, frames, missed, kept, wrong, class_kept, class_wrong)
+        return cls(temperature, temperature, samples, frames, missed, kept, wrong, class_kept, class_wrong)
 
-    def quality_for(self, samples: int) -> QualityCalibration:
-        """One pass has no spread to go by, and so has a calibration of its own."""
-        if not (found := self.quality if samples > 1 else self.single_pass_quality):
-            raise not_calibrated("for expected Dice and areas")
-        return found
+    def for_samples(self, samples: int) -> "SegmentationCalibration | None":
+        """The thresholds and the `quality` that hold for this many samples, where 0 is one pass with dropout off."""
+        if samples and is_too_few(samples, self.samples):
+            return self.one_sample
+        if samples > 1:
+            return self
+        # One pass has no spread to go by.
+        return replace(self.one_sample or self, quality=self.single_pass_quality)
+
+    def temperature_for(self, samples: int) -> float:
+        """The mean of few samples is noisy and so too sure, by an amount that goes with one over their number."""
+        if not samples:
+            return self.single_pass_temperature
+        if not (self.one_sample and is_too_few(samples, self.samples)):
+            return self.temperature
+        return float(np.interp(1 / samples, [1 / self.samples, 1], [self.temperature, self.one_sample.temperature]))
 
     def supports(self, level: float, by_class: bool = False) -> bool:
         """Whether there were frames enough for sets at this level."""
@@ -163,14 +179,10 @@ class SegmentationCalibration:
         overall = self._set_threshold(level, 0, "")
         if not by_class:
             return np.full(len(classes), overall)
-        rows = list(enumerate(classes, start=1))
-        if absent := [name for row, name in rows if not self.frames[row]]:
-            warn(f"No calibration frame holds {', '.join(absent)}, so the sets promise nothing for that.")
+        # Nothing is known of a class that no calibration frame holds, so it is in every set.
+        rows = enumerate(classes, start=1)
         return np.array(
-            [
-                self._set_threshold(level, row, f" that hold {name}") if self.frames[row] else overall
-                for row, name in rows
-            ]
+            [self.frames[row] and self._set_threshold(level, row, f" that hold {x}") for row, x in rows], float
         )
 
     def keep_threshold(self, error_rate: float) -> float:
@@ -200,6 +212,11 @@ class SegmentationCalibration:
             )
         risk = (count * np.array(self.missed[row]) + 1) / (count + 1)
         return float(SET_THRESHOLDS[risk <= 1 - level + 1e-9].max())
+
+
+def is_too_few(samples: int, calibrated_with: int) -> bool:
+    """Whether the mean of this many samples is too noisy for a calibration that was fitted with more."""
+    return samples < calibrated_with / 4
 
 
 def not_calibrated(purpose: str = "") -> ConfigError:

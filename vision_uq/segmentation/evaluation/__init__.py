@@ -1,0 +1,1 @@
+"""Scoring a segmenter on labelled frames."""

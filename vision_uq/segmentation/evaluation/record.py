@@ -1,0 +1,207 @@
+"""All that an evaluation learns about a segmenter, in memory that does not grow with the frames."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vision_uq.core.predictor import take_group
+from vision_uq.runtime.devices import with_float64
+from vision_uq.segmentation.calibration.thresholds import temper
+from vision_uq.segmentation.evaluation.decisions import ERROR_RATES, LEVELS, Abstention, SetCoverage
+from vision_uq.segmentation.evaluation.detection import Detection, FalseAlarms
+from vision_uq.segmentation.evaluation.metrics import PixelScores, Reliability, SegmentationMetrics, Truth, ratio
+from vision_uq.segmentation.evaluation.tally import Sum, Tally
+from vision_uq.segmentation.inference.engine import SINGLE_PASS, Query
+from vision_uq.segmentation.inference.estimates import MEAN, Estimate, Tensors, Window, assemble
+from vision_uq.segmentation.inference.finalising import finalise
+from vision_uq.segmentation.maps.kinds import ProbabilityMap
+from vision_uq.segmentation.results import SegmentationBatch
+from vision_uq.segmentation.segmenter import Segmenter, inference_of, takes_coarse_statistics
+
+SAMPLE_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
+# The curves against the number of samples read every third row and column, or they would cost more than sampling.
+CURVE_STRIDE = 3
+_SPARSE = np.s_[:, ::CURVE_STRIDE, ::CURVE_STRIDE]
+PERCENTILES = (0, 10, 25, 50, 75, 90)
+
+
+def score_pixels(
+    result: SegmentationBatch, truth: Truth, sets: Sequence[SetCoverage] = ()
+) -> tuple[PixelScores, PixelScores]:
+    """The scores of the calibrated and of the raw probabilities. The same reading of those counts the `sets`."""
+    counts: list[Any] = [0] * len(sets)
+
+    def parts() -> Iterator[tuple[Window, Tensors]]:
+        for window, raw in result.windows():
+            raw, labels, own = with_float64(raw), with_float64(result.labels[:, *window]), truth[:, *window]
+            counts[:] = (total + x.count(raw, labels, own) for total, x in zip(counts, sets, strict=True))
+            both = {"calibrated": temper(raw, result.temperature) if result.temperature else raw, "raw": raw}
+            scores = {kind: vars(PixelScores.of(x, own, labels)) for kind, x in both.items()}
+            yield window, {f"{kind}.{name}": x for kind in both for name, x in scores[kind].items()}
+
+    maps = assemble(parts(), (truth.labels.shape[1], truth.labels.shape[2]))
+    for coverage, total in zip(sets, counts, strict=True):
+        coverage.add(total, truth)
+    return PixelScores(**take_group(maps, "calibrated")), PixelScores(**take_group(maps, "raw"))
+
+
+class Estimator(Tally):
+    """The metrics of one way to predict: as returned, without the temperature, and for classes hidden from training."""
+
+    SUMS = ("metrics", "uncalibrated", "unknown")
+
+    def __init__(self, classes: int, ignore_index: int, measures: Sequence[str]) -> None:
+        self.metrics = SegmentationMetrics(classes, ignore_index)
+        self.uncalibrated = Reliability()
+        self.unknown = Detection()
+        self._measures = measures
+
+    def add(self, result: SegmentationBatch, calibrated: PixelScores, raw: PixelScores, truth: Truth) -> Tensor:
+        """Return each image's confusion (B, C, C)."""
+        maps = {name: with_float64(result.maps[name]) for name in self._measures}
+        self.uncalibrated.add(raw, truth)
+        if truth.unknown is not None:
+            self.unknown.add(calibrated.confidence, maps, truth.unknown, truth.unknown | truth.known)
+        return self.metrics.add(calibrated, truth, maps)
+
+    def figures(self) -> dict[str, Any]:
+        unknown = self.unknown.figures()
+        return {
+            **self.metrics.figures(),
+            "uncalibrated": self.uncalibrated.figures(),
+            **({"unknown": unknown} if unknown else {}),
+        }
+
+
+class Overview(Tally):
+    """Accuracy beside the model's own view of it, for one level of a stress test."""
+
+    SUMS = ("_metrics", "_frames", "_sums")
+
+    def __init__(self, classes: int, ignore_index: int) -> None:
+        self._metrics = SegmentationMetrics(classes, ignore_index)
+        self._frames = 0
+        self._sums = Sum(2)
+
+    def add(self, result: SegmentationBatch, truth: Truth, rows: slice = slice(None)) -> None:
+        """Count these rows of a batch."""
+        own_view = torch.stack([result.score, result.mutual_information.mean(dim=(1, 2))], dim=1)[rows]
+        self._metrics.add(score_pixels(result, truth)[0][rows], truth[rows], {})
+        self._frames += len(own_view)
+        self._sums.add(with_float64(own_view).sum(dim=0, dtype=torch.float64))
+
+    def figures(self) -> dict[str, float]:
+        pixels, confidence, _ = self._metrics.reliability.sums.sum(axis=1)
+        score, information = (self._sums.value / self._frames).tolist()
+        own_view = {"confidence": float(ratio(confidence, pixels)), "score": score, "mutual_information": information}
+        return {"frames": self._frames, **self._metrics.figures(), **own_view}
+
+
+class SegmentationRecord(Tally):
+    """Draws each batch's samples, and scores the single pass, several numbers of samples, and all of them."""
+
+    SUMS = ("sampled", "single", "_by_samples", "_class_sums", "_sets", "_abstention", "_alarms")
+
+    def __init__(self, model: Segmenter, ignore_index: int, samples: int) -> None:
+        classes, maps = model.classes, inference_of(model).maps
+        self.classes = classes
+        calibration = self.calibration = model.calibration and model.calibration.for_samples(samples)
+        # Those of the sampled results and of the single pass.
+        self.temperatures = (
+            [*map(model.calibration.temperature_for, (samples, SINGLE_PASS))] if model.calibration else []
+        )
+        self._ignore_index = ignore_index
+        self._wanted = samples
+        self.sampled = Estimator(len(classes), ignore_index, [entry.name for entry in maps])
+        self.single = Estimator(len(classes), ignore_index, [x.name for x in maps if isinstance(x, ProbabilityMap)])
+        self._by_samples: dict[int, SegmentationMetrics] = {}
+        self._class_sums = {entry.name: Sum(len(classes)) for entry in maps}
+        self._sets = [
+            SetCoverage(calibration, classes, level, by_class)
+            for by_class in (False, True)
+            for level in LEVELS
+            if calibration and calibration.supports(level, by_class)
+        ]
+        self._abstention = [Abstention(rate) for rate in ERROR_RATES if calibration]
+        self._alarms = [FalseAlarms(limits, classes)] if (limits := model.description.limits) else []
+
+    def add(self, model: Segmenter, images: Tensor, seed: int, truth: Truth) -> list[tuple[SegmentationBatch, Tensor]]:
+        """Return the batch's result and each image's confusion (B, C, C): with all the samples, and of one pass."""
+        coarse, limits = takes_coarse_statistics(model), model.description.limits
+        on_the_way = [Query(count, coarse, with_maps=False) for count in SAMPLE_COUNTS if count < self._wanted]
+        queries = [Query(SINGLE_PASS, coarse, with_detector=False), *on_the_way, Query(self._wanted, coarse)]
+        estimates = inference_of(model).estimates(images, queries, seed)
+
+        single = finalise(next(estimates), images, model.calibration, single_pass=True)
+        calibrated, raw = score_pixels(single, truth)
+        single_confusion = self.single.add(single, calibrated, raw, truth)
+        self._add_to_curve(SINGLE_PASS, raw[_SPARSE], truth)
+
+        # A model without dropout runs out of samples early, and then gives the same estimate again.
+        curve = {}
+        for estimate in islice(estimates, len(on_the_way)):
+            scores = _sparse_scores(estimate, truth)
+            curve[estimate.samples] = scores
+
+        result = finalise(next(estimates), images, model.calibration, limits)
+        calibrated, raw = score_pixels(result, truth, self._sets)
+        confusion = self.sampled.add(result, calibrated, raw, truth)
+        for count, scores in (curve | {result.samples: raw[_SPARSE]}).items():
+            self._add_to_curve(count, scores, truth)
+        for name, sums in self._class_sums.items():
+            sums.add(truth.class_sums(len(self.classes), with_float64(result.maps[name])).sum(dim=0))
+        for tally in (*self._abstention, *self._alarms):
+            tally.add(result, truth)  # type: ignore[attr-defined]
+        return [(result, confusion), (single, single_confusion)]
+
+    def _add_to_curve(self, count: int, sparse: PixelScores, truth: Truth) -> None:
+        if count not in self._by_samples:
+            self._by_samples[count] = SegmentationMetrics(len(self.classes), self._ignore_index)
+        self._by_samples[count].add(sparse, truth[_SPARSE], {})
+
+    def figures(self) -> dict[str, Any]:
+        """The content of `metrics.json`."""
+        confusion, calibration = self.sampled.metrics.confusion, self.calibration
+        errors = self.sampled.metrics.rankings["confidence"].sparsification(1 - np.array(PERCENTILES) / 100)[0]
+        return {
+            "samples": max(self._by_samples),
+            **self.sampled.figures(),
+            "iou": self._by_class(confusion.iou),
+            "class_uncertainty": {
+                name: self._by_class(ratio(sums.value, confusion.counts.sum(axis=1)))
+                for name, sums in self._class_sums.items()
+            },
+            "confusion": confusion.counts.tolist(),
+            "accuracy_above_percentile": dict(zip(map(str, PERCENTILES), (1 - errors).tolist(), strict=True)),
+            "calibration": calibration and {"temperature": self.temperatures[0], "frames": calibration.frames[0]},
+            "prediction_sets": [sets.figures() for sets in self._sets],
+            "abstention": [abstention.figures() for abstention in self._abstention],
+            **({"novelty": self._alarms[0].figures()} if self._alarms else {}),
+            "by_samples": [{"samples": count, **metrics.figures()} for count, metrics in self._by_samples.items()],
+            "single_pass": self.single.figures(),
+            "baselines": {"commonest_class": confusion.of_commonest_class().figures()},
+        }
+
+    def _by_class(self, values: np.ndarray) -> dict[str, float]:
+        return dict(zip(self.classes, values.tolist(), strict=True))
+
+
+def _sparse_scores(estimate: Estimate, truth: Truth) -> PixelScores:
+    """Of the raw probabilities at every `CURVE_STRIDE`th row and column of the photos."""
+
+    def parts() -> Iterator[tuple[Window, Tensors]]:
+        for window, tensors in estimate.windows():
+            within: Any = (..., *(slice(-side.start % CURVE_STRIDE, None, CURVE_STRIDE) for side in window))
+            scores = PixelScores.of(with_float64(tensors[MEAN][within].contiguous()), truth[:, *window][within])
+            rows, columns = (
+                slice(math.ceil(x.start / CURVE_STRIDE), x.stop and math.ceil(x.stop / CURVE_STRIDE)) for x in window
+            )
+            yield (rows, columns), vars(scores)
+
+    height, width = truth[_SPARSE].labels.shape[1:]
+    return PixelScores(**assemble(parts(), (height, width)))

@@ -1,0 +1,53 @@
+"""The one step from an estimate to a result: scaling it to the photos, and attaching the calibration that holds."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
+from vision_uq.segmentation.inference.estimates import MEAN, WHOLE, Estimate, HeldEstimate, Tensors, Window, assemble
+from vision_uq.segmentation.maps import MAPS
+from vision_uq.segmentation.maps.kinds import ProbabilityMap
+from vision_uq.segmentation.quality.sums import ClassSums
+from vision_uq.segmentation.results import SegmentationBatch
+from vision_uq.segmentation.unknown.content import content_of
+from vision_uq.segmentation.unknown.limits import Limits
+
+
+def finalise(
+    estimate: Estimate,
+    images: Tensor,
+    calibration: SegmentationCalibration | None = None,
+    limits: Limits | None = None,
+    single_pass: bool = False,
+) -> SegmentationBatch:
+    """The result for the `images` (B, 3, H, W) of an estimate, which may be of a `single_pass` with dropout off."""
+    known: dict[str, Tensor | ClassSums] = {}
+
+    def maps_by_window() -> Iterator[tuple[Window, Tensors]]:
+        for window, maps in estimate.windows():
+            raw = maps.pop(MEAN)
+            maps["confidence"], maps["labels"] = raw.max(dim=1)  # many times faster than argmax on a CPU
+            maps |= {entry.name: entry.compute(raw) for entry in MAPS if isinstance(entry, ProbabilityMap)}
+            if window == WHOLE:
+                known["raw_probabilities"] = raw
+            elif calibration and not isinstance(estimate, HeldEstimate):  # to come back would mean sampling again
+                sums = ClassSums.of(raw, maps["labels"], maps["mutual_information"])
+                known["class_sums"] = sums + known["class_sums"] if known else sums  # type: ignore[operator]
+            yield window, maps
+
+    maps = assemble(maps_by_window(), estimate.size)
+    samples = 0 if single_pass else estimate.samples
+    return SegmentationBatch(
+        labels=maps["labels"],
+        maps={entry.name: maps[entry.name] for entry in MAPS if entry.name in maps},
+        samples=estimate.samples,
+        calibration=calibration and calibration.for_samples(samples),
+        temperature=calibration.temperature_for(samples) if calibration else None,
+        limits=limits,
+        _raw_confidence=maps["confidence"],
+        _estimate=estimate.only_mean(),
+        _novelty=estimate.novelty,
+        _content=content_of(images),
+        _known=known,
+    )

@@ -1,0 +1,85 @@
+"""The outputs of a segmenter's ONNX file."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from vision_uq.core.sources import SampleSource
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
+from vision_uq.segmentation.evaluation.decisions import ERROR_RATES, LEVELS
+from vision_uq.segmentation.inference.engine import Query
+from vision_uq.segmentation.inference.estimates import MEAN, HeldEstimate
+from vision_uq.segmentation.inference.finalising import finalise
+from vision_uq.segmentation.inference.tiling import median_novelty
+from vision_uq.segmentation.inference.traced_tiling import TracedTiling
+from vision_uq.segmentation.io.requests import Requests, recall_thresholds
+from vision_uq.segmentation.results import SegmentationBatch
+from vision_uq.segmentation.segmenter import Segmenter, inference_of, takes_coarse_statistics
+from vision_uq.segmentation.unknown.limits import USUAL_RATES
+from vision_uq.settings.commands import ExportSettings
+
+
+class SegmenterExport:
+    """An `ExportPlan`. The quality figures come unasked, except for the intervals."""
+
+    def __init__(self, model: Segmenter, settings: ExportSettings) -> None:
+        self.model = model
+        self._samples = settings.samples
+        self._requests = replace(Requests.of(model, settings, settings.samples), area_level=settings.area_level)
+        self.embed = bool(model.description.limits)
+        self.metadata: dict[str, Any] = {"classes": model.classes, "colours": model.description.colours}
+        self.metadata |= settings.decisions()
+        if limits := model.description.limits:
+            self.metadata["unknown_thresholds"] = {str(rate): limits.threshold(rate) for rate in USUAL_RATES}
+        if calibration := model.calibration and model.calibration.for_samples(settings.samples):
+            self.metadata |= _thresholds(calibration, model.classes)
+
+    def cut(self, images: Tensor) -> Tensor | None:
+        return self._tiling(images).cut(images) if self.model.tiled else None
+
+    def traced_outputs(self, source: SampleSource, images: Tensor, tiles: Tensor | None) -> dict[str, Tensor]:
+        model = self.model
+        query = Query(self._samples, takes_coarse_statistics(model))
+        inference = replace(inference_of(model), source=source)
+        estimate = next(inference.whole_estimates(images if tiles is None else tiles, [query], seed=0))
+        if tiles is not None:
+            estimate = self._blended(estimate, images)
+        return self._outputs(finalise(estimate, images, model.calibration, model.description.limits))
+
+    def expected_outputs(self, images: Tensor, seed: int) -> dict[str, Tensor]:
+        return self._outputs(self.model.predict_batch(images, self._samples, seed))
+
+    def _outputs(self, result: SegmentationBatch) -> dict[str, Tensor]:
+        maps = [name for name in result.maps if name != "unknown"]
+        novelty = ["unknown", "novelty", "familiar"] if result.limits else []
+        names = ["labels", "probabilities", "raw_probabilities", *maps, "score", *novelty]
+        own = {name: getattr(result, name) for name in names}
+        return own | self._requests.figures(result) | self._requests.masks(result)
+
+    def _tiling(self, images: Tensor) -> TracedTiling:
+        return TracedTiling((images.shape[2], images.shape[3]), self.model.description.preprocessing.scaled_size)
+
+    def _blended(self, of_tiles: HeldEstimate, images: Tensor) -> HeldEstimate:
+        tiling, photos = self._tiling(images), images.shape[0]
+        maps = of_tiles.scaled()
+        channels = torch.cat([maps.pop(MEAN), *(x[:, None] for x in maps.values())], dim=1)
+        mean, others = tiling.blend(channels, photos).split([of_tiles.classes, len(maps)], dim=1)
+        tensors = {MEAN: mean} | {name: others[:, index] for index, name in enumerate(maps)}
+        novelty = of_tiles.novelty
+        if novelty is not None:
+            novelty = median_novelty(tiling.by_photo(novelty, photos).flatten(1), dim=1)
+        return HeldEstimate(tensors, (images.shape[2], images.shape[3]), of_tiles.samples, novelty)
+
+
+def _thresholds(calibration: SegmentationCalibration, classes: tuple[str, ...]) -> dict[str, Any]:
+    """For `raw_probabilities`, by level and then by class, so that a program can decide at several levels."""
+    levels = [level for level in LEVELS if calibration.supports(level)]
+    found = {
+        "set_thresholds": {level: calibration.set_thresholds(level, classes) for level in levels},
+        "recall_thresholds": {level: recall_thresholds(calibration, classes, level) for level in levels},
+        "abstain_thresholds": {rate: calibration.keep_thresholds(rate) for rate in ERROR_RATES},
+    }
+    # JSON has no infinity, and no probability reaches 2.
+    return {name: {str(key): x.clip(max=2).tolist() for key, x in own.items()} for name, own in found.items()}
