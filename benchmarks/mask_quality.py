@@ -11,6 +11,7 @@ from scipy.stats import spearmanr
 
 import vision_uq
 from benchmarks.measuring import print_header, print_row
+from vision_uq.core.predictor import as_dataset
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.evaluation.quality import caught
 from vision_uq.segmentation.quality.scoring import foreground
@@ -82,7 +83,7 @@ def main() -> None:
     model = vision_uq.load(options.checkpoint, precision=options.precision)
     assert isinstance(model, vision_uq.Segmenter)
     assert model.calibration
-    test = model.as_dataset(vision_uq.open_dataset(options.data, "test"))
+    test = as_dataset(model, vision_uq.open_dataset(options.data, "test"))
     ways: list[dict[str, list[float]]] = [defaultdict(list), defaultdict(list)]
     for sample in track(test, "Scoring the test frames"):
         assert sample.mask is not None

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 import vision_uq
 from vision_uq import ConfigError, DataError
 from vision_uq.cli.main import main
+from vision_uq.core.predictor import model_to_score
 from vision_uq.data.orientation import turn_camera
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
@@ -82,7 +83,7 @@ def test_new_views_are_found_far_closer_than_any_training_view(model):
 
 def test_every_frame_is_in_the_map_and_the_holdout_frames_are_scored_without_themselves(model, scene):
     frames, held = vision_uq.open_dataset(scene), model.description.trained_on.manifest.names("holdout")
-    fold_model = model.scorer_of(frames.with_frames(frame for frame in frames.frames if frame.name in held))
+    fold_model = model_to_score(model, frames.with_frames(frame for frame in frames.frames if frame.name in held))
     assert len(model.estimator.map) == len(model.estimator.references) == 96
     assert len(fold_model.estimator.map) == len(fold_model.estimator.references) == 84
     assert len(model.description.calibration.position.ratios) > 70

@@ -71,7 +71,7 @@ def test_a_result_depends_on_the_seed_and_not_on_batch_or_chunk(model, frames, s
 def test_a_mirroring_model_answers_alike_for_a_photo_and_its_mirror_image(model, frames):
     description = replace(model.description, model=replace(model.description.model, mirror=True))
     mirroring, photo = vision_uq.Segmenter(description), frames[0].image
-    mirroring.load_tensors(model.tensors())
+    mirroring._load_tensors(model._tensors())
 
     def asymmetry(segmenter):
         plain, mirrored = (segmenter.compare(x, samples=2)[1].raw_probabilities for x in (photo, photo[:, ::-1]))
@@ -104,7 +104,7 @@ def test_the_default_decoder_samples_its_finest_level_alone_and_scales_the_stati
     encoder = replace(model.description.model.encoder, dropout=0.0)
     settings = replace(model.description.model, encoder=encoder, dropout_levels=1, coarse_statistics=True)
     cheap = vision_uq.Segmenter(replace(model.description, model=settings, calibration=None, unknown=None))
-    cheap.load_tensors(model.tensors())
+    cheap._load_tensors(model._tensors())
     x = model.description.preprocessing(torch.tensor(frames[0].image).permute(2, 0, 1)[None])
     assert sorted(cheap.network.trunk(x)) == ["decoded", "level3"]
     assert torch.equal(cheap.network(x), model.network(x))

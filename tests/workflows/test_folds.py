@@ -6,6 +6,7 @@ import torch
 
 import vision_uq
 from tests.conftest import QUICK
+from vision_uq.core.predictor import model_to_score
 from vision_uq.data.holdout import deal_folds
 from vision_uq.training.loop import _frames_of_members
 from vision_uq.training.views import FoldSchedule
@@ -29,8 +30,8 @@ def test_the_holdout_frames_are_scored_by_the_head_that_never_saw_them(street, t
     frames = vision_uq.open_dataset(street / "relocalisation").split("train")
     trained_on = model.description.trained_on
     holdout = frames.with_frames(x for x in frames.frames if x.name in trained_on.manifest.names("holdout"))
-    fold_model = model.scorer_of(holdout)
-    assert model.scorer_of(frames) is model
+    fold_model = model_to_score(model, holdout)
+    assert model_to_score(model, frames) is model
     assert len(model.estimator.references) == len(frames) == len(fold_model.estimator.references) + len(holdout)
     assert not torch.equal(*(next(x.network.members[0].voter.parameters()) for x in (model, fold_model)))
 

@@ -18,6 +18,7 @@ from tests.data.making import LABELS, pairs, photo, save, write
 from tests.data.test_videos import UNEVEN, film
 from vision_uq import ConfigError, VisionUQWarning
 from vision_uq.cli.main import main
+from vision_uq.core.predictor import as_dataset
 from vision_uq.runtime.files import write_text
 from vision_uq.runtime.outputs import claimed, locked
 
@@ -197,19 +198,21 @@ def test_a_model_reads_every_photo_through_the_window_and_bands_that_trained_it(
     save(tmp_path / "new/masks/a.png", GREY % 2)
     model, expected = vision_uq.load(file), np.dstack([GREY // 2] * 3)
     assert np.array_equal(model.predict(path, 2).image, expected) and np.array_equal(model.read_photo(dim), expected)
-    assert np.array_equal(model.as_dataset(vision_uq.open_dataset(tmp_path / "new", bands=[4]))[0].image, expected)
+    assert np.array_equal(as_dataset(model, vision_uq.open_dataset(tmp_path / "new", bands=[4]))[0].image, expected)
     assert predict("raw=true", model=file)[0] == 0
     assert np.array_equal(np.load(tmp_path / "out/raw/a.png.npz")["entropy"], model.predict(expected, 2).entropy)
 
 
-def test_an_older_file_keeps_the_top_8_bits_until_it_is_given_a_window(predict, tmp_path):
+def test_an_older_file_refuses_a_dim_16_bit_photo_until_it_is_given_a_window(predict, tmp_path):
     tifffile.imwrite(path := tmp_path / "in/b.tif", GREY.astype(np.uint16) * 4)
     model = vision_uq.load(RELEASED)
-    with pytest.warns(VisionUQWarning, match="nearly black.*set_window"):
-        assert np.array_equal(model.read_photo(path)[..., 0], GREY >> 6)
+    with pytest.raises(vision_uq.DataError, match=r"window=\[0,1023\].*set_window"):
+        model.read_photo(path)
     model.set_window((0, 1020)), model.save(tmp_path / "new")
     assert np.array_equal(vision_uq.load(tmp_path / "new").read_photo(path)[..., 0], GREY)
-    assert "nearly black" not in predict("window=[0,1020]")[1] and column(tmp_path / "out") == ["a.png", "b.tif"]
+    code, shown = predict()
+    assert code == 1 and "window=[0,1023]" in shown and column(tmp_path / "out") == ["a.png"]
+    assert predict("window=[0,1020]", "overwrite=true")[0] == 0 and column(tmp_path / "out") == ["a.png", "b.tif"]
 
 
 def test_cityscapes_evaluates_with_the_default_split(tmp_path):

@@ -101,7 +101,7 @@ def test_an_absent_class_an_inner_void_value_and_an_all_void_mask(tmp_path):
     root = pairs(tmp_path / "data", [np.full((6, 8), 5), *[np.array([0, 5, 6])[LABELS]] * 5])
     with pytest.warns(vision_uq.VisionUQWarning, match="never occur.*class 1"):
         path = vision_uq.train("street", root, tmp_path, [*SHORT, "train.steps=5", "data.ignore_index=5"])
-    assert all(weights.isfinite().all() for weights in vision_uq.load(path).tensors().values())
+    assert all(weights.isfinite().all() for weights in vision_uq.load(path)._tensors().values())
     metrics = vision_uq.evaluate(path, split="all", samples=3)
     assert np.sum(metrics["confusion"], axis=1).tolist() == [80, 0, 0, 0, 0, 0, 80]
     assert metrics["iou"]["class 5"] is None

@@ -104,14 +104,14 @@ def test_a_logger_s_config_names_arguments_that_it_has(name):
 
 
 def test_an_ensemble_of_heads_stores_its_trunk_once_and_its_members_differ(train):
-    tensors = vision_uq.load(train("run", *CACHED, "model.members=3")).tensors()
+    tensors = vision_uq.load(train("run", *CACHED, "model.members=3"))._tensors()
     assert [name.split(".")[2] for name in tensors if name.endswith("stem.0.weight")] == ["0"]
     assert len({tensors[f"network.heads.{member}.classifier.bias"][0].item() for member in range(3)}) == 3
 
 
 def test_loaders_change_no_result_start_no_process_and_end_with_a_failure(train, monkeypatch):
     monkeypatch.setattr("multiprocessing.process.BaseProcess.start", lambda _: pytest.fail("started a process"))
-    inline, ahead = (vision_uq.load(train(f"{n}", *CACHED, f"train.workers={n}")).tensors() for n in (0, 2))
+    inline, ahead = (vision_uq.load(train(f"{n}", *CACHED, f"train.workers={n}"))._tensors() for n in (0, 2))
     torch.testing.assert_close(ahead, inline, rtol=0, atol=0)
     monkeypatch.setattr(FeatureCache, "get", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):

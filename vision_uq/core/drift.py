@@ -56,7 +56,7 @@ class DriftMonitor:
             raise ConfigError(f"every is a number of frames, at least 1, not {every}.")
         self.false_alarms = false_alarms
         self.every = every
-        self.limit = model.novelty_limit()
+        self.limit = model._novelty_limit()
         self.tolerated_share = max(TOLERATED_SHARE, self.limit.most_unusual(false_alarms / 2))
         self.reset()
 

@@ -1,13 +1,11 @@
 """Cross-validation: every frame trains the model, and is scored by a fold model that has not used that frame."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic
 
 from vision_uq.core.network import Network
-from vision_uq.core.predictor import Predictor
+from vision_uq.core.predictor import Model
 from vision_uq.data.dataset import Dataset
-
-Model = TypeVar("Model", bound=Predictor)
 
 
 @dataclass(frozen=True)
@@ -22,4 +20,4 @@ class Fold(Generic[Model]):
     @property
     def model(self) -> Model:
         """A new copy of the whole model as it is now, which never saw `frames`."""
-        return self.whole.without_fold(self.number, self.head)
+        return self.whole._without_fold(self.number, self.head)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self, get_args
+from typing import Any, ClassVar, Protocol, Self, TypeVar, get_args
 
 import numpy as np
 import pydantic
@@ -65,15 +65,20 @@ def by_architecture(union: Any) -> pydantic.PlainValidator:
 
 
 class Predictor:
-    """A source of samples, with what it takes to use it on photos."""
+    """What a `Segmenter` and a `Relocaliser` have in common: a device, a calibration and a file.
+
+    The members with a leading underscore are what each task fills in for the rest of the package.
+    """
 
     task: ClassVar[str]
 
     def __init__(self, source: SampleSource, description: Description, device: str | torch.device = "cpu") -> None:
         if (size := description.preprocessing.size) and (fault := input_size_fault(*size)):
             raise ConfigError(f"The model would have {fault}. Give a smaller size.")
-        self.source, self.description = source, description
-        self.options, self.fast = SamplingOptions(), False
+        self.source = source
+        self.description = description
+        self.options = SamplingOptions()
+        self.fast = False
         self._chosen_precision: str | None = None
         self._told_of_one_pass = False
         # After cross-validation, the weights of the head that was trained without the `holdout` frames.
@@ -96,8 +101,28 @@ class Predictor:
         chunk_size: int | None = None,
         fast: bool | None = None,
     ) -> Self:
-        """Move to a device. The options are those of `vision_uq.load`, and each that is not given stays as it was."""
-        device, fast = choose_device(device), self.fast if fast is None else fast
+        """Move the model to a device. Each option that is not given stays as it was.
+
+        Args:
+            device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+            precision: `float32`, `bf16`, `fp16` or `auto`.
+            memory_budget: The bytes that a chunk of samples and the cached dropout masks may take.
+            chunk_size: A fixed number of samples to run at once.
+            fast: As for `vision_uq.load`.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            ConfigError: There is no such device or precision.
+
+        Example:
+            ```python
+            model.to("cuda", precision="bf16")
+            ```
+        """
+        device = choose_device(device)
+        fast = self.fast if fast is None else fast
         chosen = precision or self._chosen_precision
         options = SamplingOptions(
             chosen or ("auto" if fast else "float32"),
@@ -106,18 +131,46 @@ class Predictor:
         )
         self.precision = choose_precision(options.precision, device)
         self.source = self.source.on(device, options)
-        self.device, self.options, self.fast, self._chosen_precision = device, options, fast, chosen
+        self.device = device
+        self.options = options
+        self.fast = fast
+        self._chosen_precision = chosen
         return self
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the whole model to one file. Of a wrapped network that is the weights, and not the code."""
-        write_model_file(Path(path).expanduser(), ModelFile(self.task, asdict(self.description), self.tensors()))
+        """Write the whole model to one file, which `vision_uq.load` opens. It names no folder of yours.
+
+        Of a wrapped network it holds the weights, and not the code.
+
+        Args:
+            path: The file. One that is there is replaced, once the new one is whole.
+
+        Example:
+            ```python
+            model.save("calibrated.safetensors")
+            ```
+        """
+        write_model_file(Path(path).expanduser(), ModelFile(self.task, asdict(self.description), self._tensors()))
 
     def calibrate(self, frames: Frames, settings: Any = None) -> None:
-        """Fit the calibration on an opened data set or on (photo, label) pairs. Those that trained it are left out."""
-        frames = self.as_dataset(frames)
+        """Fit the error bars on labelled frames, in place of any earlier calibration. The weights do not change.
+
+        Args:
+            frames: An opened data set, or (photo, label) pairs, where a label is a mask (H, W) or a camera-to-world
+                pose (4, 4). Frames that trained the model are left out.
+            settings: The task's `calibration` settings, where the defaults do not suit.
+
+        Raises:
+            DataError: The frames do not suit the model, or all of them trained it.
+
+        Example:
+            ```python
+            model.calibrate(vision_uq.open_dataset("data/new_site", split="val"))
+            ```
+        """
+        frames = as_dataset(self, frames)
         trained_on = self.description.trained_on
-        model = self.scorer_of(frames)
+        model = model_to_score(self, frames)
         new = screen(frames, model.description.trained_on.manifest, ["trained"], "calibration").frames
         if frames and not new:
             raise DataError(
@@ -129,22 +182,84 @@ class Predictor:
             self._set_manifest(trained_on.manifest.replacing("calibrated", digests_of(used)))
             self.set_window(frames.window, frames.bands)  # the calibration holds for photos that are read like these
 
-    def scorer_of(self, frames: Dataset) -> Self:
-        """The model itself or, if it was cross-validated and these frames are all of fold 0, that fold's model."""
-        manifest = self.description.trained_on.manifest
-        first_fold = manifest.digests("trained", fold=0)
-        if not (first_fold and first_fold.issuperset(digests_of(frames))):
-            return self
-        head = None
-        if self.holdout_head:
-            assert isinstance(self.network, Network)
-            head = spare_head(self.network)
-            head.load_state_dict(self.holdout_head)
-        fold_model = self.without_fold(0, head)
-        fold_model._set_manifest(manifest.without_fold(0))
-        return fold_model
+    def set_window(self, window: Sequence[float] | None, bands: Sequence[int] | None = None) -> None:
+        """Say how photos of more than 8 bits or 3 channels become RGB bytes. It is saved with the model.
 
-    def without_fold(self, number: int, head: Network | None) -> Self:
+        Training does this itself, so it is for a wrapped network or another camera.
+
+        Args:
+            window: The values (low, high) that become black and white. None keeps the present ones.
+            bands: The one or three channels to use, counted from 0. None keeps the present ones.
+
+        Raises:
+            ConfigError: `window` is no rising pair, or `bands` has another length.
+
+        Example:
+            ```python
+            model.set_window((0, 4095))
+            ```
+        """
+        given = IntensityMapping.checked(window, bands)
+        own = self.description.trained_on
+        trained_on = replace(own, window=given.window or own.window, bands=given.bands or own.bands)
+        self.description = replace(self.description, trained_on=trained_on)
+
+    def read_photo(self, source: ImageSource) -> np.ndarray:
+        """A photo as the model sees it: upright, and through its window and bands.
+
+        Args:
+            source: A path, a PIL image or an array.
+
+        Returns:
+            RGB uint8 (H, W, 3).
+
+        Raises:
+            DataError: The photo cannot be read.
+
+        Example:
+            ```python
+            photo = model.read_photo("thermal.tif")
+            ```
+        """
+        return as_photo(source, self.description.trained_on.intensity)
+
+    def record_training(self, frames: Frames) -> None:
+        """Note that these frames trained the network, so that calibration and tests leave them out.
+
+        Training does this itself, so it is for a wrapped network, and for a file that does not know its frames.
+
+        Args:
+            frames: An opened data set, or (photo, label) pairs.
+
+        Raises:
+            DataError: The frames cannot be read, or do not suit the model.
+
+        Example:
+            ```python
+            model.record_training(training_pairs)
+            ```
+        """
+        self._set_manifest(self.description.trained_on.manifest.adding("trained", digests_of(as_dataset(self, frames))))
+
+    def _novelty_limit(self) -> NoveltyLimit:
+        """Up to where a result's `novelty` is usual. If the model does not know, the error names the cure."""
+        raise NotImplementedError
+
+    def _take_weights(self, other: "Predictor") -> None:
+        """Start from those of a model of the same architecture."""
+        self.network.load_state_dict(other.network.state_dict())
+
+    def _tensors(self) -> dict[str, Tensor]:
+        """Every tensor of the model file, by name."""
+        spare = {f"holdout_head.{name}": x for name, x in self.holdout_head.items()}
+        return self.network.state_dict(prefix="network.") | spare
+
+    def _load_tensors(self, tensors: dict[str, Tensor]) -> None:
+        """The reverse of `_tensors`."""
+        self.network.load_state_dict(take_group(tensors, "network"))
+        self.holdout_head = take_group(tensors, "holdout_head")
+
+    def _without_fold(self, number: int, head: Network | None) -> Self:
         """A copy for cross-validation, with the `head` that was trained without that fold if there are weights."""
         fold_model = copy.copy(self)
         if head is not None:
@@ -152,60 +267,9 @@ class Predictor:
             fold_model.source = NetworkSource(BorrowedTrunk(self.network, head), self.options, self.device)
         return fold_model
 
-    @property
-    def intensity(self) -> IntensityMapping:
-        """How the model reads photos of more than 8 bits or 3 channels."""
-        return IntensityMapping(self.description.trained_on.window, self.description.trained_on.bands)
-
-    def set_window(self, window: Sequence[float] | None, bands: Sequence[int] | None = None) -> None:
-        """Say which values (low, high) of 16-bit and float photos become black and white, and which `bands` to use.
-
-        Training does this itself. It is for a wrapped network, an older file, or another camera. What is None stays.
-        """
-        given, own = IntensityMapping.checked(window, bands), self.description.trained_on
-        trained_on = replace(own, window=given.window or own.window, bands=given.bands or own.bands)
-        self.description = replace(self.description, trained_on=trained_on)
-
-    def with_own_tones(self, data: Dataset) -> Dataset:
-        """The data through the model's window and bands, unless the user gave it others."""
-        window = data.window if data.window_given else self.intensity.window
-        return data.with_intensity(IntensityMapping(window, data.bands or self.intensity.bands))
-
-    def read_photo(self, source: ImageSource) -> np.ndarray:
-        """RGB uint8 (H, W, 3), as the model sees a path, a PIL image or an array."""
-        return as_photo(source, self.intensity)
-
-    def record_training(self, frames: Frames) -> None:
-        """Note that these frames trained the network, so that calibration and tests leave them out.
-
-        Training does this itself. It is for a wrapped network, and for a model file that has no manifest of its frames.
-        """
-        self._set_manifest(self.description.trained_on.manifest.adding("trained", digests_of(self.as_dataset(frames))))
-
-    def novelty_limit(self) -> NoveltyLimit:
-        """Up to where a result's `novelty` is usual. If the model does not know, the error names the cure."""
-        raise NotImplementedError
-
-    def as_dataset(self, frames: Frames) -> Dataset:
-        """A data set, or (photo, label) pairs, as this model reads them. Those that do not suit it are an error."""
-        data = frames if isinstance(frames, Dataset) else self._from_pairs(frames)
-        if data.task != self.task:
-            raise DataError(f"{data.root} is {data.task} data, but the model is for {self.task}.")
-        return self.with_own_tones(data)
-
-    def take_weights(self, other: "Predictor") -> None:
-        """Start from those of a model of the same architecture."""
-        self.network.load_state_dict(other.network.state_dict())
-
-    def tensors(self) -> dict[str, Tensor]:
-        """Every tensor of the model file, by name."""
-        spare = {f"holdout_head.{name}": x for name, x in self.holdout_head.items()}
-        return self.network.state_dict(prefix="network.") | spare
-
-    def load_tensors(self, tensors: dict[str, Tensor]) -> None:
-        """The reverse of `tensors`."""
-        self.network.load_state_dict(take_group(tensors, "network"))
-        self.holdout_head = take_group(tensors, "holdout_head")
+    def _adapted(self, data: Dataset) -> Dataset:
+        """The data with its labels as the model numbers them. It is an error if they do not suit it."""
+        return data
 
     def _from_pairs(self, pairs: Frames) -> Dataset:
         raise NotImplementedError
@@ -235,6 +299,40 @@ class Predictor:
         if images.is_cpu and images.is_floating_point() and not -0.01 <= images.min() <= images.max() <= 1.01:
             raise DataError("Float images must lie in [0, 1]. The model scales and normalises them itself.")
         return to_device(images.float() if images.dtype == torch.float64 else images, self.device)
+
+
+Model = TypeVar("Model", bound=Predictor)
+
+
+def as_dataset(model: Predictor, frames: Frames) -> Dataset:
+    """A data set, or (photo, label) pairs, as the model reads them. Those that do not suit it are an error."""
+    data = frames if isinstance(frames, Dataset) else model._from_pairs(frames)
+    if data.task != model.task:
+        raise DataError(f"{data.root} is {data.task} data, but the model is for {model.task}.")
+    return model._adapted(with_model_intensity(model, data))
+
+
+def with_model_intensity(model: Predictor, data: Dataset) -> Dataset:
+    """The data through the model's window and bands, unless the user gave it others."""
+    own = model.description.trained_on
+    window = data.window if data.window_given else own.window
+    return data.with_intensity(IntensityMapping(window, data.bands or own.bands))
+
+
+def model_to_score(model: Model, frames: Dataset) -> Model:
+    """The model itself or, if it was cross-validated and these frames are all of fold 0, the model without them."""
+    manifest = model.description.trained_on.manifest
+    first_fold = manifest.digests("trained", fold=0)
+    if not (first_fold and first_fold.issuperset(digests_of(frames))):
+        return model
+    head = None
+    if model.holdout_head:
+        assert isinstance(model.network, Network)
+        head = spare_head(model.network)
+        head.load_state_dict(model.holdout_head)
+    fold_model = model._without_fold(0, head)
+    fold_model._set_manifest(manifest.without_fold(0))
+    return fold_model
 
 
 def take_group(tensors: dict[str, Tensor], group: str) -> dict[str, Tensor]:

@@ -80,14 +80,14 @@ def load(
     if isinstance(description.model, WrappedSettings):
         model = (wrapped_segmenter if file.task == Segmenter.task else wrapped_relocaliser)(description, module, output)
         _check_weights(model.network, take_group(dict(file.tensors), "network"), path)
-        model.load_tensors(dict(file.tensors))
+        model._load_tensors(dict(file.tensors))
     elif module is not None or output is not None:
         raise ConfigError(f"{path} holds its own network. module= and output= are for a wrapped one.")
     else:
         # Building draws initial weights, which must not disturb the caller's random state.
         with _blaming_the_file(path), torch.random.fork_rng(devices=[]):
             model = Segmenter(description) if file.task == Segmenter.task else build_relocaliser(description)
-            model.load_tensors(dict(file.tensors))
+            model._load_tensors(dict(file.tensors))
     model._data_folder = file.data_folder or find_data_folder(Path(path).expanduser().parent, description.trained_on)
     model.to(device, precision=precision, memory_budget=memory_budget, chunk_size=chunk_size, fast=fast)
     if fast and isinstance(model, Segmenter) and not takes_coarse_statistics(model):

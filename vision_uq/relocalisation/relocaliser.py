@@ -11,7 +11,7 @@ from torch import Tensor
 
 from vision_uq.core.network import Network
 from vision_uq.core.novelty import NoveltyLimit
-from vision_uq.core.predictor import Frames, Predictor
+from vision_uq.core.predictor import Frames, Predictor, as_dataset
 from vision_uq.core.sources import SampleSource
 from vision_uq.core.wrapped import device_of
 from vision_uq.data.dataset import RELOCALISATION, Dataset
@@ -199,25 +199,25 @@ class Relocaliser(Predictor):
         """
         super().record_training(frames)
         if not self.estimator.references:
-            fitting.add_views(self, self.as_dataset(frames))
+            fitting.add_views(self, as_dataset(self, frames))
 
-    def without_fold(self, number: int, head: Network | None) -> Self:
-        fold_model = super().without_fold(number, head)
+    def _without_fold(self, number: int, head: Network | None) -> Self:
+        fold_model = super()._without_fold(number, head)
         removed = fitting.views_in_fold(self, number, len(self.estimator.references))
         fold_model.estimator = self.estimator.without_views(removed)
         return fold_model
 
-    def novelty_limit(self) -> NoveltyLimit:
+    def _novelty_limit(self) -> NoveltyLimit:
         if len(self.estimator.references) < 2:
             raise ConfigError("The model does not know its training photos. Call its record_training(frames) first.")
         return NoveltyLimit.fit(self.estimator.references.left_out_novelty().numpy())
 
-    def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | self.estimator.tensors()
+    def _tensors(self) -> dict[str, Tensor]:
+        return super()._tensors() | self.estimator.tensors()
 
-    def load_tensors(self, tensors: dict[str, Tensor]) -> None:
+    def _load_tensors(self, tensors: dict[str, Tensor]) -> None:
         self.estimator.load_tensors(tensors)
-        super().load_tensors(tensors)
+        super()._load_tensors(tensors)
 
     def _from_pairs(self, pairs: Frames) -> Dataset:
         return posed_frames(pairs, self.units)

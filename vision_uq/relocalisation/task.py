@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from vision_uq.core.folds import Fold
+from vision_uq.core.predictor import as_dataset
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.relocalisation.building import new_relocaliser
@@ -81,7 +82,7 @@ def recalibrate(model: Relocaliser, frames: Dataset, samples: int) -> None:
 
 def adapt_data(model: Relocaliser, data: Dataset) -> Dataset:
     """Data of the same scene shares training poses with the model or, if it has none, lies near them."""
-    data = model.as_dataset(data)
+    data = as_dataset(model, data)
     if model.estimator.scene_size is None:
         return data
     training = data.split("train")

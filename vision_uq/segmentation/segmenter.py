@@ -13,7 +13,7 @@ from torch import Tensor
 from vision_uq.core.folds import Fold
 from vision_uq.core.network import build_network
 from vision_uq.core.novelty import NoveltyLimit
-from vision_uq.core.predictor import Frames, Predictor, by_architecture
+from vision_uq.core.predictor import Frames, Predictor, as_dataset, by_architecture
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.crops import Crops
@@ -202,7 +202,8 @@ class Segmenter(Predictor):
         Raises:
             DataError: If there are fewer than two photos.
         """
-        samples = self.as_dataset(photos) if has_labels(photos) else Photos(photos, self.intensity)  # type: ignore[arg-type]
+        intensity = self.description.trained_on.intensity
+        samples = as_dataset(self, photos) if has_labels(photos) else Photos(photos, intensity)  # type: ignore[arg-type]
         void = samples.ignore_index if isinstance(samples, Dataset) else VOID
         crops_a_photo = min(4, 1 + _FAMILIAR_CROPS // max(1, len(samples)))
         seen = Crops(samples, self.description.preprocessing.scaled_size, crops_a_photo) if self.tiled else samples
@@ -213,19 +214,19 @@ class Segmenter(Predictor):
         )
         self.description = replace(self.description, unknown=fitted)
 
-    def novelty_limit(self) -> NoveltyLimit:
+    def _novelty_limit(self) -> NoveltyLimit:
         if self.description.limits is None:
             raise not_fitted()
         return self.description.limits.photos
 
-    def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | ({_PROTOTYPES: self._prototypes.vectors} if self._prototypes else {})
+    def _tensors(self) -> dict[str, Tensor]:
+        return super()._tensors() | ({_PROTOTYPES: self._prototypes.vectors} if self._prototypes else {})
 
-    def load_tensors(self, tensors: dict[str, Tensor]) -> None:
+    def _load_tensors(self, tensors: dict[str, Tensor]) -> None:
         self._prototypes = Prototypes(tensors[_PROTOTYPES]) if self.description.unknown else None
-        super().load_tensors(tensors)
+        super()._load_tensors(tensors)
 
-    def take_weights(self, other: Predictor) -> None:
+    def _take_weights(self, other: Predictor) -> None:
         """Classes are matched by name. Those that the other model lacks keep their present weights."""
         assert isinstance(other, Segmenter)
         ours, weights = self.network.state_dict(), other.network.state_dict()
@@ -234,9 +235,9 @@ class Segmenter(Predictor):
             weights[name] = torch.stack([rows.get(*pair) for pair in zip(self.classes, ours[name], strict=True)])
         self.network.load_state_dict(weights)
 
-    def as_dataset(self, frames: Frames) -> Dataset:
+    def _adapted(self, data: Dataset) -> Dataset:
         """Masks that come with no names are taken to hold the model's classes, and its hidden classes are hidden."""
-        data, trained_on = super().as_dataset(frames), self.description.trained_on
+        trained_on = self.description.trained_on
         # Like the training masks, these come with no list of classes. They need not hold every one.
         names = trained_on.classes or tuple(stand_in_names(len(self.classes) + len(trained_on.hidden_classes)))
         fits = data.made_classes and len(data.classes) <= len(names) and (len(names) == 2 or not data.coding.translates)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from vision_uq.core.folds import Fold
+from vision_uq.core.predictor import as_dataset
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime.errors import ConfigError, warn
@@ -76,7 +77,7 @@ def recalibrate(model: Segmenter, frames: Dataset, samples: int) -> None:
 
 
 def adapt_data(model: Segmenter, data: Dataset) -> Dataset:
-    return model.as_dataset(data)
+    return as_dataset(model, data)
 
 
 def _trains_on_crops(settings: InputSettings, counts: ClassCounts) -> bool:

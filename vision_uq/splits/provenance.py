@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from vision_uq.data.intensity import IntensityMapping
 from vision_uq.geometry.cameras import Camera
 from vision_uq.splits.manifest import Manifest
 
@@ -29,6 +30,11 @@ class Provenance:
     binary: bool | None = None
     window: tuple[float, float] | None = None
     bands: tuple[int, ...] | None = None
+
+    @property
+    def intensity(self) -> IntensityMapping:
+        """How the model reads photos of more than 8 bits or 3 channels."""
+        return IntensityMapping(self.window, self.bands)
 
 
 def folder_digest(folder: Path) -> str:

@@ -40,7 +40,7 @@ def create_from_saved(
     model, objective = create(without_downloads, frames, preprocessing, provenance)
     theirs, ours = (flatten(one.description.model, "model.") for one in (saved, model))
     try:
-        model.take_weights(saved)
+        model._take_weights(saved)
     except RuntimeError as error:
         unlike = [key for key in theirs if theirs[key] != ours.get(key) and key != "model.pretrained"]
         listed = " ".join(as_override(key, theirs[key]) for key in unlike[:6])

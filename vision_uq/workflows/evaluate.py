@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from vision_uq.core.predictor import Frames, Predictor
+from vision_uq.core.predictor import Frames, Predictor, as_dataset, model_to_score, with_model_intensity
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.pairs import IN_MEMORY
 from vision_uq.model_file.loading import load_for_command
@@ -47,7 +47,7 @@ def evaluate(settings: EvalSettings, model: Predictor | None = None, frames: Fra
 
 
 def _evaluate(settings: EvalSettings, model: Predictor, frames: Frames | None, out: Path) -> dict[str, Any]:
-    unknowns = model.with_own_tones(open_unknowns(settings.unknowns)) if settings.unknowns else None
+    unknowns = with_model_intensity(model, open_unknowns(settings.unknowns)) if settings.unknowns else None
     if unknowns and not settings.data.root and frames is None:
         if (settings.split, settings.data, settings.stress) != (EvalSettings.split, DataSettings(), StressSettings()):
             raise ConfigError(
@@ -55,10 +55,10 @@ def _evaluate(settings: EvalSettings, model: Predictor, frames: Frames | None, o
             )
         evaluation = evaluate_unknowns(model, unknowns, settings, out)
         return _write(replace(settings, split="unknowns"), model, Screened(unknowns, {}, {}), evaluation, out)
-    data = frames_for(model, settings.data, settings.split) if frames is None else model.as_dataset(frames)
+    data = frames_for(model, settings.data, settings.split) if frames is None else as_dataset(model, frames)
     if frames is None and settings.split == "test" and is_tested_on_val(data):
         settings = replace(settings, split="val")
-    model = model.scorer_of(data)
+    model = model_to_score(model, data)
     screened, split = _screened(data, model.description.trained_on.manifest, settings.split)
     settings = replace(settings, split=split)
     evaluation = TASKS[model.task].evaluate(model, screened.frames, settings, out)

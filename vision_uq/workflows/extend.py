@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vision_uq.core.predictor import as_dataset
 from vision_uq.data.dataset import RELOCALISATION, Dataset, Frame
 from vision_uq.data.formats import READERS
 from vision_uq.data.opening import read_folder, require_split
@@ -49,7 +50,7 @@ def extend(settings: ExtendSettings) -> Path:
             if settings.check_poses:
                 require_same_frame(model, frames, model.estimator.scene_size)
         else:
-            capture = Capture(source, None, model.intensity)
+            capture = Capture(source, None, model.description.trained_on.intensity)
             frames = _placed_frames(model.estimator, capture, camera, Path(scratch), settings)
         _add(model, frames)
     model.save(out)
@@ -59,7 +60,7 @@ def extend(settings: ExtendSettings) -> Path:
 def _posed_frames(model: Relocaliser, folder: Path, camera: Camera | None) -> Dataset:
     """The folder's training split, or all of it if it has no splits."""
     reading = Reading(folder)
-    data = read_folder(reading, None, camera, None, model.intensity)
+    data = read_folder(reading, None, camera, None, model.description.trained_on.intensity)
     reading.problems.raise_first()
     return data if data.made_splits else require_split(data, "train")
 
@@ -85,7 +86,7 @@ def _placed_frames(
 
 def _add(model: Relocaliser, frames: Dataset) -> None:
     """Add the frames that the map lacks, and calibrate on their errors together with those of its own."""
-    frames = model.as_dataset(frames)
+    frames = as_dataset(model, frames)
     trained_on = model.description.trained_on
     known = trained_on.manifest.digests("trained")
     new = {

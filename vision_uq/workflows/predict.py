@@ -161,7 +161,7 @@ def _video_lines(
     overlays: bool,
 ) -> Iterator[dict[str, Any]]:
     """The lines of a video's journal."""
-    video = Video(path, model.intensity)
+    video = Video(path, model.description.trained_on.intensity)
     times = deque[float]()
     film = f"overlays/{name}.mp4"
 
