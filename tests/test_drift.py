@@ -14,7 +14,7 @@ class Calibrated(Predictor):
     """A model whose usual photos have these novelties."""
 
     def __init__(self, novelty):
-        self.novelty_limit = lambda: NoveltyLimit.fit(novelty)
+        self._novelty_limit = lambda: NoveltyLimit.fit(novelty)
 
 
 def first_alarm(monitor, novelty):
