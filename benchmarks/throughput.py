@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import vision_uq
@@ -19,6 +20,7 @@ from benchmarks.measuring import hardware, in_new_process, peak_megabytes, print
 from vision_uq.config import compose
 from vision_uq.core.pipeline import batches
 from vision_uq.data.dataset import Dataset
+from vision_uq.data.images import write_image
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.street.writing import write_street
 from vision_uq.drawing.colours import class_colours
@@ -40,15 +42,33 @@ def untrained(folder: Path, device: str) -> tuple[Path, Dataset]:
     settings = compose("train", ["experiment=camvid"]).model
     description = SegmenterDescription(settings, Preprocessing(SIZE), provenance, classes, class_colours(classes))
     model = vision_uq.Segmenter(description).to(device)
-    model.calibrate(train, SegmentationCalibrationSettings(samples=4))
+    model.fit_novelty(train[:4])
+    model.calibrate(train[4:], SegmentationCalibrationSettings(samples=4))
     model.save(folder / "model.safetensors")
     return folder / "model.safetensors", test
+
+
+def model_and_frames(checkpoint: str | None, folder: Path, device: str) -> tuple[Path, Dataset]:
+    if checkpoint is None:
+        return untrained(folder, device)
+    return Path(checkpoint), vision_uq.open_dataset(vision_uq.load(checkpoint, "cpu")._data_folder, "test")
+
+
+def distinct_frames(frames: Dataset, count: int, folder: Path) -> Dataset:
+    """As many as are asked for, as files. Each round through the given frames shifts them by another column."""
+    for index in range(count):
+        shift, place = divmod(index, len(frames))
+        sample = frames[place]
+        write_image(folder / f"distinct/images/{index}.png", np.roll(sample.image, shift, axis=1))
+        write_image(folder / f"distinct/masks/{index}.png", np.roll(sample.mask, shift, axis=1))
+    options = {"classes": list(frames.classes), "ignore_index": frames.ignore_index}
+    return vision_uq.open_dataset(folder / "distinct", "all", **options)
 
 
 def measure(path: Path, frames: Dataset, count: int, device: str, fast: bool) -> list[float]:
     """A frame's time is the difference between a long and a short run, which leaves out loading and the report."""
     model = vision_uq.load(path, device, fast=fast)
-    short, long = (frames.with_frames((frames.frames * size)[:size]) for size in (count // 4, count // 4 + count))
+    short, long = frames[:-count], frames
     images = [batch.images for batch in batches(long[:count], model.device)]
     with tempfile.TemporaryDirectory() as out:
         evaluate = partial(vision_uq.evaluate, model, out, overrides=["overlays=false"])
@@ -73,10 +93,8 @@ def main() -> None:
     options = parser.parse_args()
     count = options.frames or (8 if options.device == "cpu" else 512)
     with tempfile.TemporaryDirectory() as folder:
-        if path := options.checkpoint:
-            frames = vision_uq.open_dataset(vision_uq.load(path, "cpu")._data_folder, "test")
-        else:
-            path, frames = untrained(Path(folder), options.device)
+        path, frames = model_and_frames(options.checkpoint, Path(folder), options.device)
+        frames = distinct_frames(frames, count + count // 4, Path(folder))
         print(f"40 samples, {hardware(options.device)}\n")
         print_header("", "frames a second", "of the model alone", "the model's share", "peak MB")
         for name, fast in (("default", False), ("fast", True)):

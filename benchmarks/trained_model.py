@@ -1,8 +1,6 @@
-"""What sampling costs a trained model: 40 samples against one ordinary pass, and peak memory at 40 and 400."""
+"""What sampling costs a trained model: 40 samples against one, and peak memory at 40 and 400."""
 
 import argparse
-import copy
-from dataclasses import replace
 from functools import partial
 from statistics import median
 
@@ -20,17 +18,10 @@ def _image(model: vision_uq.Segmenter | vision_uq.Relocaliser) -> torch.Tensor:
 
 @torch.no_grad()
 def times(path: str, device: str) -> list[float]:
-    """The network alone in float32; then 40 samples with preprocessing and statistics, by default and with `fast`.
-
-    Last, both of those for a segmenter that has no unknown map.
-    """
+    """Whole calls in float32, with one sample and with 40; then 40 with `fast`. They take turns, so noise hits all."""
     model, fast = (vision_uq.load(path, device, fast=fast) for fast in (False, True))
     image = _image(model)
-    calls = [partial(model.network, model.description.preprocessing(image))]
-    bare = [copy.copy(one) for one in (model, fast)]
-    for one in (one for one in bare if isinstance(one, vision_uq.Segmenter)):
-        one.description = replace(one.description, unknown=None)
-    calls += [partial(one.predict_batch, image, 40) for one in (model, fast, *bare)]
+    calls = [partial(one.predict_batch, image, samples) for one, samples in ((model, 1), (model, 40), (fast, 40))]
     rounds = [[seconds(call) for call in calls] for _ in range(1 + REPEATS)]
     return [median(column) for column in zip(*rounds[1:], strict=True)]
 
@@ -48,12 +39,12 @@ def main() -> None:
     parser.add_argument("--memory", nargs="*", type=int, default=[40, 400], help="numbers of samples")
     options = parser.parse_args()
     print(hardware(options.device), end="\n\n")
-    costs = ("one pass (s)", "40 samples (s)", "passes", "fast (s)", "passes", "passes without unknown", "and fast")
+    costs = ("1 sample (s)", "40 samples (s)", "ratio", "40 with fast (s)")
     print_header("model", *costs, *(f"peak MB at {samples}" for samples in options.memory))
     for path in options.checkpoints:
-        plain, sampled, fast, *bare = in_new_process(times, path, options.device)
+        one, sampled, fast = in_new_process(times, path, options.device)
         peaks = [in_new_process(memory, path, options.device, samples) for samples in options.memory]
-        print_row([path, plain, sampled, sampled / plain, fast, fast / plain, *(x / plain for x in bare), *peaks])
+        print_row([path, one, sampled, sampled / one, fast, *peaks])
 
 
 if __name__ == "__main__":

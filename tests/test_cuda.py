@@ -7,6 +7,8 @@ import vision_uq
 from tests.plain_loop import assert_close
 from tests.sampling.test_mc_dropout import Net, skip
 from tests.sampling.test_without_a_gpu import batch_norms
+from vision_uq.sampling import fused
+from vision_uq.sampling.statistics import class_statistics
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -40,6 +42,22 @@ def test_sampling_matches_the_cpu_and_never_waits(options, tolerance):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert_close(result.probabilities.cpu(), expected, tolerance)
+
+
+@pytest.mark.parametrize("classes", [1, 2, 11, 150])
+@pytest.mark.parametrize("size", [None, (181, 243)])
+def test_the_fused_kernel_is_used_and_matches_the_cpu(classes, size):
+    outputs, activation = 4 * torch.randn(7, 2, classes, 45, 61), "softmax" if classes > 1 else "sigmoid"
+    assert fused.is_usable(outputs.cuda(), activation, size)
+    found = fused.class_statistics([outputs.cuda()], activation, size)
+    expected = class_statistics([outputs], activation, size)
+    torch.testing.assert_close(vars(found), vars(expected), rtol=0, atol=1e-3, check_device=False)
+
+
+def test_results_hold_no_page_locked_memory(segmenter_file, street):
+    photo = vision_uq.open_dataset(street / "segmentation", "test")[0].image
+    result = vision_uq.load(segmenter_file, "cuda").predict(photo)
+    assert not any(torch.from_numpy(x).is_pinned() for x in (result.labels, result.entropy, result.raw_probabilities))
 
 
 def test_a_chunk_that_does_not_fit_is_halved():

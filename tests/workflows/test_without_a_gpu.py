@@ -141,3 +141,13 @@ def test_a_cuda_result_is_read_only_after_its_copy_has_arrived(monkeypatch):
         arrived = devices.fetch({"x": torch.ones(3, device="cuda")})
     assert steps == ["recorded"]
     assert (arrived()["x"].device.type, steps) == ("cpu", ["recorded", "waited"])
+
+
+def test_a_gpu_that_cuda_does_not_start_on_is_not_passed_over_in_silence(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    with pytest.warns(vision_uq.VisionUQWarning, match="driver is too old"):
+        assert devices.choose_device("auto").type == "cpu"
+    with pytest.raises(vision_uq.ConfigError, match="driver is too old"):
+        devices.choose_device("cuda")
