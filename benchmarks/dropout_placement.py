@@ -57,7 +57,7 @@ def main() -> None:
         for name, (blocks, decoder) in PLACEMENTS.items():
             placed = [
                 f"model.encoder.dropout_after={blocks}",
-                f"model.encoder.dropout={RATE}",
+                f"model.encoder.dropout={0 if blocks == '[]' else RATE}",
                 f"model.decoder_dropout={decoder}",
                 "model.dropout_levels=null",
                 "model.coarse_statistics=false",

@@ -68,6 +68,11 @@ class Traffic(TorchDispatchMode):
         return result
 
 
+def _like_fused_attention(query: Tensor, key: Tensor, value: Tensor, **_: object) -> Tensor:
+    """It moves as many bytes. Without data, torch would spell attention out, which would flatter every other stage."""
+    return query.addcmul(key, value)
+
+
 def count(path: Path, frames: Dataset, coarse: bool, fused: bool) -> list[float]:
     """For a frame: megabytes in all and by stage, the statistics' share, and operations."""
     model, traffic = vision_uq.load(path, "cpu"), Traffic()
@@ -75,9 +80,7 @@ def count(path: Path, frames: Dataset, coarse: bool, fused: bool) -> list[float]
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))  # the values that come back are made up
         stack.enter_context(patch("vision_uq.core.predictor.choose_device", torch.device))
-        stack.enter_context(
-            patch("torch.nn.functional.scaled_dot_product_attention", lambda q, k, v, **_: q.addcmul(k, v))
-        )
+        stack.enter_context(patch("torch.nn.functional.scaled_dot_product_attention", _like_fused_attention))
         if not fused:
             stack.enter_context(patch("vision_uq.sampling.fused.is_usable", lambda *_: False))
         for stage, methods in STAGES.items():

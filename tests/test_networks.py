@@ -18,14 +18,14 @@ from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.sampling.scaling import scale_maps
 from vision_uq.segmentation.models.segnet import copy_vgg
 from vision_uq.training.batch_norm import recompute_batch_norm
-from vision_uq.workflows.registry import MODEL_TASKS
+from vision_uq.workflows.registry import task_of
 
 SIZE = (97, 101)
 
 
 def build(name, *overrides, size=SIZE):
     settings = compose("train", [f"model={name}", *overrides]).model
-    classes = [11] if MODEL_TASKS[type(settings)] == "segmentation" else []
+    classes = [11] if task_of(settings) == "segmentation" else []
     return settings.build(*classes, size, pretrained=False)
 
 

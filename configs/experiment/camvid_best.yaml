@@ -7,7 +7,7 @@ defaults:
 # CamVid's val frames come from a training video and are easy, so they would make the model too sure.
 data: {use_val: false, holdout: 0.09, holdout_run: 8}
 model:
-  encoder: {name: dinov2-base, patch_stride: 12, dropout: 0.1}
+  encoder: {name: dinov2-base, patch_stride: 12, dropout_after: [block12]}
   widths: [128, 96, 48]
   decoder_dropout: 0.05
   dropout_levels: null

@@ -8,7 +8,7 @@ data: {folds: 4, holdout: 0.25, holdout_run: 5}
 # Thin things, such as cracks, are trained on crops at the photo's own scale.
 input: {short_side: 224, tiled: null}
 model:
-  encoder: {name: dinov2-base, dropout: 0.2}
+  encoder: {name: dinov2-base, dropout_after: [block12], dropout: 0.2}
   detail_encoder: {outputs: [stem, layer1, layer2]}
   widths: [96, 32, 16, 16]
   dropout_levels: null

@@ -7,8 +7,8 @@ defaults:
 encoder:
   name: dinov2-small
   outputs: [block6, block9, block12]
-  dropout_after: [block12]
-  dropout: 0.0
+  dropout_after: []
+  dropout: 0.1
 detail_encoder:
   name: resnet18.a1_in1k
   outputs: [layer1, layer2]

@@ -87,9 +87,9 @@ def test_calibration_brings_back_its_curves_once(off_the_cpu, segmenter_file, fr
         with Traffic() as traffic:
             model.calibrate(frames[:count])
         returned.append(sum(traffic.to_host))
-    # Each further frame's novelty and, for each of four calibrations, its confusion matrix, content and class sums.
-    assert returned[1] - returned[0] == 8 * (4 + 4 * (8 * CLASSES**2 + 3 * 4 + 2 * 4 * (1 + 9 * CLASSES)))
-    assert returned[0] < 400_000
+    # Each further frame's novelty and, for each of six calibrations, its confusion matrix, content and class sums.
+    assert returned[1] - returned[0] == 8 * (4 + 6 * (8 * CLASSES**2 + 3 * 4 + 2 * 4 * (1 + 9 * CLASSES)))
+    assert returned[0] < 600_000
     assert off_the_cpu[-2:] == [8, 40 * 8]
 
 
@@ -123,7 +123,8 @@ def test_a_device_without_float64_is_scored_on_the_host(off_the_cpu, segmenter_f
     ],
 )
 def test_auto_takes_the_best_device_and_its_16_bits(cuda, mps, device, precision, in_training, monkeypatch):
-    answers = {"is_available": bool(cuda), "device_count": 1, "current_device": 0, "get_device_capability": (cuda, 0)}
+    answers = {"is_available": bool(cuda), "device_count": min(cuda, 1), "current_device": 0}
+    answers["get_device_capability"] = (cuda, 0)
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)

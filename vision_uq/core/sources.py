@@ -48,7 +48,8 @@ class NetworkSource:
     def __init__(self, network: Network, options: SamplingOptions | None = None, device: str | torch.device = "cpu"):
         options, device = options or SamplingOptions(), torch.device(device)
         self.module = network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
-        self._networks, self._device = network.members, device
+        self._networks = network.members
+        self._device = device
         self._samplers = [options.sampler(x, choose_precision(options.precision, device)) for x in self._networks]
 
     def on(self, device: torch.device, options: SamplingOptions) -> "NetworkSource":

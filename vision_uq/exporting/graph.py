@@ -138,7 +138,8 @@ def _check_no_largest_size(traced: ExportedProgram) -> None:
 
 def _feed_tiles_back(graph: onnx.GraphProto) -> None:
     """The nodes that cut the tiles move to the front, since the others now read them."""
-    needed, cutting, others = {_TILES_OUT}, list[onnx.NodeProto](), list[onnx.NodeProto]()
+    needed = {_TILES_OUT}
+    cutting, others = list[onnx.NodeProto](), list[onnx.NodeProto]()
     for node in reversed(graph.node):
         is_cutting = bool(needed.intersection(node.output))
         needed.update(node.input if is_cutting else ())

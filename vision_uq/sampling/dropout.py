@@ -43,7 +43,10 @@ class Draw:
     """
 
     def __init__(self, store: MaskStore, seed: int, samples: range, batch_first: bool = True) -> None:
-        self._store, self._seed, self._samples, self._batch_first = store, seed, samples, batch_first
+        self._store = store
+        self._seed = seed
+        self._samples = samples
+        self._batch_first = batch_first
         self.sites: list[Site] = []
 
     def masks(self, site: Site, device: torch.device) -> Tensor | None:
@@ -93,6 +96,15 @@ class Dropout(nn.Dropout):
     """Dropout of `elements`, whole `channels` or whole `positions` of a tensor (B, C, ...).
 
     In training, each example has its own mask. Under the sampler, masks are repeatable and no mode needs to change.
+
+    Args:
+        p: The share that is dropped, from 0 to below 1.
+        kind: `elements`, `channels` or `positions`.
+
+    Example:
+        ```python
+        block = nn.Sequential(nn.Conv2d(64, 64, 3), nn.ReLU(), vision_uq.Dropout(0.2, "channels"))
+        ```
     """
 
     def __init__(self, p: float, kind: str = "elements") -> None:

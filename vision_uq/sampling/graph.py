@@ -48,8 +48,11 @@ class GraphSplit:
     """
 
     def __init__(self, program: ExportedProgram, model: nn.Module, any_batch: bool, compile: bool) -> None:
-        self._model, self._constants, self._any_batch = model, program.constants, any_batch
-        signature, by_name = program.graph_signature, {node.name: node for node in program.graph.nodes}
+        self._model = model
+        self._constants = program.constants
+        self._any_batch = any_batch
+        signature = program.graph_signature
+        by_name = {node.name: node for node in program.graph.nodes}
         given = {by_name[spec.arg.name]: spec for spec in signature.input_specs}
         self._inputs = [node for node, spec in given.items() if spec.kind == InputKind.USER_INPUT]
         self._weight_names = {node: str(spec.target) for node, spec in given.items() if node not in self._inputs}

@@ -29,10 +29,20 @@ class MCDropout:
     Each method's `x` is a tensor, a tuple of positional arguments or a dict of keyword arguments; every tensor in it
     has the batch first, and lies on the model's device.
 
-    `output` picks one tensor from a tuple or dict, by index, key or function. Samples run in chunks that fit
-    `memory_budget` (bytes), unless `chunk_size` fixes their number. `precision` is `float32`, `bf16`, `fp16` or `auto`,
-    and `float32` follows an autocast around the call. Statistics are float32 or better in any case.
-    `compile` passes a traced model through `torch.compile`.
+    Args:
+        model: Any module with dropout.
+        output: An index, a key or a function that picks one tensor from a tuple or dict.
+        memory_budget: Samples run in chunks that fit this many bytes.
+        chunk_size: A fixed number of samples in a chunk, in place of the budget.
+        precision: `float32`, `bf16`, `fp16` or `auto`. `float32` follows an autocast around the call. Statistics are
+            float32 or better in any case.
+        compile: Pass a traced model through `torch.compile`.
+
+    Example:
+        ```python
+        result = vision_uq.MCDropout(net).classify(images, samples=40)
+        unsure = result.mutual_information > 0.1
+        ```
     """
 
     def __init__(
@@ -47,7 +57,8 @@ class MCDropout:
     ) -> None:
         if not isinstance(model, nn.Module):
             raise SamplingError(f"MCDropout takes a torch.nn.Module, not {type(model).__name__}.")
-        self.model, self._compile = model, compile
+        self.model = model
+        self._compile = compile
         self._planner = Planner(model, output, SamplingOptions(precision, memory_budget, chunk_size), compile)
 
     def classify(
@@ -59,11 +70,22 @@ class MCDropout:
         class_dim: int = 1,
         tolerance: float | None = None,
     ) -> Classification:
-        """Mean probabilities (B, C, ...) and their uncertainty (B, ...).
+        """Sample a classifier or a segmenter.
 
-        The model gives logits of exclusive classes (`activation="softmax"`), logits of independent classes
-        (`"sigmoid"`) or probabilities (`"none"`), along `class_dim`. With `tolerance`, an image's sampling stops
-        early once every probability's standard error is under it.
+        Args:
+            x: The model's input.
+            samples: The number of passes with dropout on.
+            seed: It decides the dropout masks, so the same seed gives the same result.
+            activation: `softmax` if the model gives logits of exclusive classes, `sigmoid` if it gives logits of
+                independent classes, and `none` if it gives probabilities.
+            class_dim: The output's axis of classes.
+            tolerance: Stop an image's sampling early, once the standard error of every probability is under this.
+
+        Returns:
+            The mean probabilities (B, C, ...) and their uncertainty (B, ...).
+
+        Raises:
+            SamplingError: If no dropout feeds the output, or if `activation` does not suit the model's last layer.
         """
         check_samples(samples)
         check_activation(activation)
@@ -86,9 +108,17 @@ class MCDropout:
         noise_precision: float | Tensor | None = None,
         tolerance: float | None = None,
     ) -> Regression:
-        """The samples' mean and variance (B, ...), the variance plus `1 / noise_precision` if that is given.
+        """Sample a regressor.
 
-        `tolerance` is as for `classify`, in the output's units.
+        Args:
+            x: The model's input.
+            samples: As for `classify`.
+            seed: As for `classify`.
+            noise_precision: One over the variance of the observation noise, which is added to that of the samples.
+            tolerance: As for `classify`, in the output's units.
+
+        Returns:
+            The mean and the variance, shaped like the model's output.
         """
         if noise_precision is not None:
             check_positive(noise_precision=noise_precision)
@@ -123,7 +153,9 @@ class MCDropout:
         from torch.utils.flop_counter import FlopCounterMode
 
         prepared, inputs = self._planner.prepare(x)
-        plan, sampler, part = prepared.plan, prepared.sampler(), prepared.parts(inputs)[0]
+        plan = prepared.plan
+        sampler = prepared.sampler()
+        part = prepared.parts(inputs)[0]
         draw = Draw(MaskStore(0), 0, range(1), plan.samples_together)
         # The counter follows modules by gradient hooks, which inference mode refuses.
         with PASSES.exclusive(), torch.compiler.set_stance("force_eager"), torch.inference_mode(False), torch.no_grad():

@@ -56,7 +56,8 @@ class DropoutSamples(Samples):
     """Passes of one head, each under masks of its own, in order."""
 
     def __init__(self, sampler: Sampler, features: Features) -> None:
-        self.sampler, self.features = sampler, features
+        self.sampler = sampler
+        self.features = features
         self._for_head = {name: x for name, x in features.items() if name != EMBEDDING}
         self.scratch_bytes = sampler.scratch_bytes(next(iter(features.values())).device)
 
@@ -87,7 +88,9 @@ class EnsembleSamples(Samples):
     """Sample t comes from member t mod N, so that members weigh alike at any count. Chunks come member by member."""
 
     def __init__(self, members: Sequence[Samples]) -> None:
-        self._members, self.features, self.scratch_bytes = members, members[0].features, members[0].scratch_bytes
+        self._members = members
+        self.features = members[0].features
+        self.scratch_bytes = members[0].scratch_bytes
         self.most = len(members) if all(member.most for member in members) else None
 
     def single_pass(self) -> Tensor:
@@ -103,11 +106,15 @@ class SeparateImages(Samples):
     """A batch whose images must pass through the model one by one."""
 
     def __init__(self, images: Sequence[Samples]) -> None:
-        self._images, self.scratch_bytes, self.most = images, images[0].scratch_bytes, images[0].most
+        self._images = images
+        self.scratch_bytes = images[0].scratch_bytes
+        self.most = images[0].most
 
     @cached_property
     def features(self) -> Features:  # type: ignore[override]
-        return {name: torch.cat([x.features[name] for x in self._images]) for name in self._images[0].features}
+        """Those that have the batch first. Such a model may share others, such as a statistic of the whole image."""
+        names = (name for name, x in self._images[0].features.items() if x.shape[:1] == (1,))
+        return {name: torch.cat([x.features[name] for x in self._images]) for name in names}
 
     def single_pass(self) -> Tensor:
         return torch.cat([image.single_pass() for image in self._images])

@@ -30,6 +30,9 @@ __all__ = [
 
 logger = logging.getLogger(__name__)
 
+# The encoder's dropout rate in configs/model/dinov2_decoder.yaml.
+_READY_RATE = 0.1
+
 HEADLINE = ("miou", "dice", "pixel_accuracy", "ece", "error_auroc")
 LossSettings = SegmentationLossSettings
 ExportPlan = SegmenterExport
@@ -38,6 +41,7 @@ ExportPlan = SegmenterExport
 def create(
     settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
 ) -> tuple[Segmenter, SegmentationObjective]:
+    _check_encoder_dropout(settings)
     counts = ClassCounts.of(frames)
     loss = settings.loss
     if settings.init:
@@ -78,6 +82,16 @@ def recalibrate(model: Segmenter, frames: Dataset, samples: int) -> None:
 
 def adapt_data(model: Segmenter, data: Dataset) -> Dataset:
     return as_dataset(model, data)
+
+
+def _check_encoder_dropout(settings: TrainSettings) -> None:
+    """The default model has a rate ready but no dropout in its encoder, so a new rate alone would change nothing."""
+    encoder = getattr(settings.model, "encoder", None)
+    if encoder and not encoder.dropout_after and encoder.dropout not in (0, _READY_RATE):
+        raise ConfigError(
+            "model.encoder.dropout is the rate after the blocks in model.encoder.dropout_after, which names none. Name "
+            f"some, such as [{encoder.outputs[-1]}], or set the rate to 0."
+        )
 
 
 def _trains_on_crops(settings: InputSettings, counts: ClassCounts) -> bool:

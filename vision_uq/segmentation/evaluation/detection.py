@@ -46,8 +46,11 @@ class FalseAlarms(Tally):
     SUMS = ("_pixels", "_frames", "_familiar")
 
     def __init__(self, limits: Limits, classes: tuple[str, ...]) -> None:
-        self._thresholds, self._classes = [limits.threshold(rate) for rate in USUAL_RATES], classes
-        self._pixels, self._frames, self._familiar = Sum(1 + len(USUAL_RATES), len(classes)), 0, Sum()
+        self._thresholds = [limits.threshold(rate) for rate in USUAL_RATES]
+        self._classes = classes
+        self._pixels = Sum(1 + len(USUAL_RATES), len(classes))
+        self._frames = 0
+        self._familiar = Sum()
 
     def add(self, result: SegmentationBatch, truth: Truth) -> None:
         flagged = [truth.known, *(with_float64(result.unknown) > threshold for threshold in self._thresholds)]

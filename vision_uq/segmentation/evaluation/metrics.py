@@ -82,7 +82,9 @@ class Confusion(Tally):
     SUMS = ("_counts",)
 
     def __init__(self, classes: int, ignore_index: int) -> None:
-        self._counts, self._classes, self._ignore_index = Sum(classes, classes, dtype=np.int64), classes, ignore_index
+        self._counts = Sum(classes, classes, dtype=np.int64)
+        self._classes = classes
+        self._ignore_index = ignore_index
 
     @classmethod
     def of_counts(cls, counts: np.ndarray, ignore_index: int) -> "Confusion":

@@ -38,9 +38,11 @@ def score_pixels(
 
     def parts() -> Iterator[tuple[Window, Tensors]]:
         for window, raw in result.windows():
-            raw, labels, own = with_float64(raw), with_float64(result.labels[:, *window]), truth[:, *window]
-            counts[:] = (total + x.count(raw, labels, own) for total, x in zip(counts, sets, strict=True))
-            both = {"calibrated": temper(raw, result.temperature) if result.temperature else raw, "raw": raw}
+            labels = with_float64(result.labels[:, *window])
+            own = truth[:, *window]
+            calibrated = temper(raw, result.temperature) if result.temperature else raw
+            both = {"calibrated": with_float64(calibrated), "raw": with_float64(raw)}
+            counts[:] = (total + x.count(both["raw"], labels, own) for total, x in zip(counts, sets, strict=True))
             scores = {kind: vars(PixelScores.of(x, own, labels)) for kind, x in both.items()}
             yield window, {f"{kind}.{name}": x for kind in both for name, x in scores[kind].items()}
 

@@ -86,7 +86,10 @@ class SegmentationObjective(Objective):
     ) -> None:
         super().__init__()
         self.register_buffer("weights", torch.tensor(weights, dtype=torch.float32))
-        self._ignore_index, self._pixels, self._lovasz, self._dice = ignore_index, pixels, lovasz, dice
+        self._ignore_index = ignore_index
+        self._pixels = pixels
+        self._lovasz = lovasz
+        self._dice = dice
         self.observed = Confusion(len(weights), ignore_index)
 
     @staticmethod

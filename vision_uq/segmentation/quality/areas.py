@@ -32,8 +32,10 @@ class AreaModel:
     @classmethod
     def fit(cls, sums: ClassSums, true_areas: np.ndarray) -> "AreaModel":
         """From the sums over each frame's labelled pixels, and the true areas (N, C)."""
-        sampled, pixels, areas = bool(sums.deviation.any()), sums.pixels.double().numpy(), sums.area.double().numpy()
-        doubt, floors, errors = (sums.deviation if sampled else sums.spread).numpy() / pixels, [], []
+        sampled = bool(sums.deviation.any())
+        pixels, areas = sums.pixels.double().numpy(), sums.area.double().numpy()
+        doubt = (sums.deviation if sampled else sums.spread).numpy() / pixels
+        floors, errors = [], []
         for index, held in enumerate((true_areas + areas > 0).T):
             floors.append(max(_LEAST, _FLOOR * float(np.median(doubt[held, index]))) if held.any() else _LEAST)
             missed = (abs(true_areas - areas) / pixels)[held, index]

@@ -85,7 +85,8 @@ class QualityTally:
             for kind in ("all ", "labelled ")
         )
         counts, counted = found["counts"].numpy(), foreground(self._classes)
-        true_areas, (contrast, coherence, exposure) = counts.sum(axis=2), least_content(found["content"])
+        true_areas = counts.sum(axis=2)
+        contrast, coherence, exposure = least_content(found["content"])
         return QualityCalibration(
             len(counts),
             float(image_dice(counts, counted).mean()),

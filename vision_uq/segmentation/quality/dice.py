@@ -47,7 +47,9 @@ class Logistic:
         (own, common), priors = (_SHARING, np.zeros(used.shape[1])) if priors is None else (_APART, priors)
         if not used.any():
             return cls((0.0,) * len(usual), tuple(priors.tolist()))
-        count, classes, centre = len(usual), np.nonzero(used)[1], features[used].mean(axis=0)
+        count = len(usual)
+        classes = np.nonzero(used)[1]
+        centre = features[used].mean(axis=0)
         design = np.c_[features[used] - centre, np.eye(len(priors))[classes], np.ones(len(classes))]
         start, y = np.r_[usual, priors, 0], targets[used]
         ridge = np.r_[[_RIDGE] * count, [own] * len(priors), common]

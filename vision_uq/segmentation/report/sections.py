@@ -62,7 +62,9 @@ def segmentation_sections(record: SegmentationRecord, metrics: Metrics, by_image
 
 
 def _belief(record: SegmentationRecord, metrics: Metrics) -> Section:
-    title, pictures, calibration = "Can the confidence be believed?", [plots.reliability(record)], record.calibration
+    title = "Can the confidence be believed?"
+    pictures = [plots.reliability(record)]
+    calibration = record.calibration
     if calibration is None:
         return Section(
             title,
