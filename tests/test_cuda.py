@@ -49,8 +49,8 @@ def test_sampling_matches_the_cpu_and_never_waits(options, tolerance):
 def test_the_fused_kernel_is_used_and_matches_the_cpu(classes, size):
     outputs, activation = 4 * torch.randn(7, 2, classes, 45, 61), "softmax" if classes > 1 else "sigmoid"
     assert fused.is_usable(outputs.cuda(), activation, size)
-    found = fused.class_statistics([outputs.cuda()], activation, size)
-    expected = class_statistics([outputs], activation, size)
+    found = fused.class_statistics(outputs.cuda(), activation, size)
+    expected = class_statistics(outputs, activation, size)
     torch.testing.assert_close(vars(found), vars(expected), rtol=0, atol=1e-3, check_device=False)
 
 

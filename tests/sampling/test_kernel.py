@@ -1,8 +1,9 @@
-"""The fused kernel without a GPU: run by Triton's interpreter, and compiled for two generations of cards."""
+"""The fused kernels. That for a GPU is run by Triton's interpreter, and compiled for two generations of cards."""
 
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,8 @@ def outputs_for(activation, classes, coarse):
 
 def interpret(path):
     """Triton chooses its interpreter when it is imported, so this runs in a process of its own."""
-    found = [vars(fused.class_statistics(outputs_for(*case[:3]).split(2), case[0], case[3])) for case in CASES]
+    sys.modules["vision_uq.sampling.cpu_kernel"] = import_module("vision_uq.sampling.gpu_kernel")
+    found = [vars(fused.class_statistics(outputs_for(*case[:3]), case[0], case[3])) for case in CASES]
     half = outputs_for("softmax", 2, (4, 5)).half()
     torch.save({"found": found, "passes": fused.passes_check(half, "softmax", (8, 10))}, path)
 
@@ -57,7 +59,7 @@ def interpreted(tmp_path_factory):
 def test_the_interpreted_kernel_agrees_with_torch_and_scipy(interpreted, index):
     activation, classes, coarse, size = CASES[index]
     outputs, found = outputs_for(activation, classes, coarse), interpreted["found"][index]
-    torch.testing.assert_close(found, vars(statistics.class_statistics([outputs], activation, size)), rtol=0, atol=2e-5)
+    torch.testing.assert_close(found, vars(statistics.class_statistics(outputs, activation, size)), rtol=0, atol=2e-5)
     if activation == "softmax":
         large = torch.stack([F.interpolate(x.clamp_min(-1e4), size or coarse, mode="bilinear") for x in outputs])
         p = special.softmax(large.double().numpy(), axis=2)
@@ -75,7 +77,7 @@ def test_a_working_kernel_passes_its_own_check(interpreted):
     [(lambda _, __, *results: [x.fill_(0.5) for x in results], "other results"), (None, "does not run here")],
 )
 def test_a_faulty_kernel_gives_way_and_says_so_once(launch, logged, monkeypatch, caplog):
-    monkeypatch.setattr("vision_uq.sampling.kernel.launch", launch)
+    monkeypatch.setattr("vision_uq.sampling.cpu_kernel.launch", launch)
     monkeypatch.setattr(fused, "_passed", {})
     assert [fused.passes_check(torch.ones(2, 1, 3, 4, 4), "softmax", (8, 8)) for _ in range(2)] == [False, False]
     assert caplog.text.count(logged) == 1
@@ -94,7 +96,7 @@ def test_a_faulty_kernel_gives_way_and_says_so_once(launch, logged, monkeypatch,
 def test_it_compiles_for_ampere_and_hopper(capability, activation, classes, scaled, dtype, tmp_path, monkeypatch):
     from triton.backends.compiler import GPUTarget
 
-    from vision_uq.sampling import kernel
+    from vision_uq.sampling import gpu_kernel as kernel
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     constants = kernel.constants(activation, classes, scaled)

@@ -4,6 +4,7 @@ import torch
 from scipy import special, stats
 
 from vision_uq import SamplingError
+from vision_uq.sampling import fused
 from vision_uq.sampling.moments import ClassMoments, Moments
 
 
@@ -69,8 +70,14 @@ def test_meaningless_requests_are_refused(options, cause):
 
 
 @pytest.mark.parametrize("gain", [3, 300])  # the second would underflow between pixels
-@pytest.mark.parametrize(("small", "size"), [((23, 30), (92, 120)), ((17, 40), (101, 133)), ((3, 4), (7, 9))])
-def test_logits_that_are_scaled_tile_by_tile_give_the_statistics_of_scaled_logits(small, size, gain):
+@pytest.mark.parametrize(
+    ("small", "size"), [((23, 30), (92, 120)), ((17, 40), (101, 133)), ((3, 4), (7, 9)), ((9, 8), (4, 9))]
+)
+@pytest.mark.parametrize("by_kernel", [False, True])
+def test_scaling_in_bands_gives_the_statistics_of_scaled_logits(small, size, gain, by_kernel, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
+    monkeypatch.setattr(fused, "LEAST_CPU_VALUES", 0 if by_kernel else 2**40)
+    assert fused.is_usable(torch.ones(1, 1, 5, *small), "softmax", size) == by_kernel
     logits = gain * torch.randn(9, 2, 5, *small)
     large = torch.stack([torch.nn.functional.interpolate(x.double(), size, mode="bilinear") for x in logits])
     p = special.softmax(large.numpy(), axis=2)
@@ -87,3 +94,12 @@ def test_huge_logits_are_scaled_as_they_are():
     moments.add(logits)
     expected = torch.nn.functional.interpolate(logits[0], (36, 48), mode="bilinear").argmax(dim=1)
     assert torch.equal(moments.mean.argmax(dim=1), expected)
+
+
+def test_the_cpu_kernel_keeps_impossible_classes_at_zero_and_passes_nan_on():
+    logits = torch.randn(3, 1, 4, 5, 6).bfloat16()
+    logits[:, :, 1], logits[0, 0, 0, 0, 0] = -torch.inf, torch.nan
+    found = fused.class_statistics(logits, "softmax", (10, 12))
+    assert found.mean[0, :, 0, 0].isnan().all()
+    assert (found.mean[0, 1, 3:] == 0).all()
+    assert found.entropies[0, 0, 3:].isfinite().all()

@@ -72,7 +72,7 @@ def test_a_batch_that_does_not_fit_is_halved_in_the_trunk_the_head_and_the_stati
     x = torch.randn(5, 3)
     expected, model = run(Recording()), Recording(most_rows=2)
     model.trunk = tight(model.trunk, len)
-    monkeypatch.setattr(moments, "class_statistics", tight(moments.class_statistics, lambda x, *_: x[0].shape[1]))
+    monkeypatch.setattr(moments, "class_statistics", tight(moments.class_statistics, lambda x, *_: x.shape[1]))
     torch.testing.assert_close(run(model), expected)
 
 

@@ -77,7 +77,7 @@ def open_dataset(
     reading = Reading(Path(root).expanduser(), tuple(classes or ()) or None, ignore_index, masks=masks, binary=binary)
     data = read_folder(reading, format, camera, labels_on, IntensityMapping.checked(window, bands))
     reading.problems.raise_first()
-    if data.made_splits:
+    if data.made_splits and split != "all":
         warn(describe_made_splits(data))
     return require_split(data, split or "all")
 

@@ -11,6 +11,8 @@ from vision_uq.sampling.results import Classification
 from vision_uq.sampling.sampler import in_parts_that_fit
 from vision_uq.sampling.statistics import Statistics, class_entropy, class_statistics, scratch_copy
 
+_MOST_WAITING = 64
+
 
 class Moments:
     """Mean and variance over the first axis."""
@@ -70,7 +72,9 @@ class ClassMoments(Moments):
         self._class_dim = class_dim
         self.size = size
         self._scratch_bytes = scratch_bytes
-        self._waiting: list[Tensor] = []
+        # The first `_waiting` samples of the `_buffer` have not been folded yet.
+        self._buffer = torch.empty(0)
+        self._waiting = 0
 
     def add(self, chunk: Tensor) -> None:
         """Fold in outputs (t, B, ...)."""
@@ -80,15 +84,20 @@ class ClassMoments(Moments):
         chunk = chunk.movedim(1 + self._class_dim % axes, 2)
         if self._activation == "softmax" and chunk.shape[2] == 1:
             raise SamplingError("Softmax over one channel is always 1. Use activation='sigmoid'.")
-        if self._waiting and self._waiting[0].shape[1:] != chunk.shape[1:]:
-            self._fold_waiting()  # the members of an ensemble may give maps of different sizes
-        self._waiting.append(chunk)
-        if sum(x.nbytes for x in self._waiting) >= self._scratch_bytes:
+        # The members of an ensemble may give maps of different sizes.
+        if self._buffer.shape[1:] != chunk.shape[1:] or self._waiting + len(chunk) > len(self._buffer):
             self._fold_waiting()
+            room = min(_MOST_WAITING, self._scratch_bytes // max(1, chunk[0].nbytes))
+            if room < 2 * len(chunk):
+                self._fold(chunk)
+                return
+            self._buffer = chunk.new_empty(room, *chunk.shape[1:])
+        self._buffer[self._waiting : self._waiting + len(chunk)] = chunk
+        self._waiting += len(chunk)
 
     @property
     def count(self) -> int:
-        return super().count + sum(map(len, self._waiting))
+        return super().count + self._waiting
 
     @property
     def statistics(self) -> Statistics:
@@ -109,23 +118,22 @@ class ClassMoments(Moments):
 
     def _fold_waiting(self) -> None:
         if self._waiting:
-            chunks, self._waiting = self._waiting, []
-            self._fold(chunks)
+            self._fold(self._buffer[: self._waiting])
+        self._buffer = torch.empty(0)
+        self._waiting = 0
 
-    def _fold(self, chunks: list[Tensor]) -> None:
-        first = chunks[0]
-        size = None if first.shape[3:] == self.size else self.size
-        take = fused.class_statistics if fused.is_usable(first, self._activation, size) else class_statistics
-        groups = [chunks]
-        if take is class_statistics and not first.is_cpu:
+    def _fold(self, outputs: Tensor) -> None:
+        size = None if outputs.shape[3:] == self.size else self.size
+        take = fused.class_statistics if fused.is_usable(outputs, self._activation, size) else class_statistics
+        at_once = len(outputs)
+        if take is class_statistics and not outputs.is_cpu:
             # Here samples exist at full size, so only as many are taken at once as fit the scratch space.
-            sample_bytes = 4 * math.prod((*first.shape[1:3], *(size or first.shape[3:])))
-            groups = [[part] for chunk in chunks for part in chunk.split(max(1, self._scratch_bytes // sample_bytes))]
+            sample_bytes = 4 * math.prod((*outputs.shape[1:3], *(size or outputs.shape[3:])))
+            at_once = max(1, self._scratch_bytes // sample_bytes)
 
-        def of_images(*by_image: Tensor) -> list[Tensor]:
-            found = take([x.transpose(0, 1) for x in by_image], self._activation, size)
+        def of_images(by_image: Tensor) -> list[Tensor]:
+            found = take(by_image.transpose(0, 1), self._activation, size)
             return [found.mean, found.squares, found.entropies]
 
-        for group in groups:
-            tensors = in_parts_that_fit(of_images, [x.transpose(0, 1) for x in group])
-            self.merge(Statistics(sum(map(len, group)), *tensors))
+        for group in outputs.split(at_once):
+            self.merge(Statistics(len(group), *in_parts_that_fit(of_images, [group.transpose(0, 1)])))
