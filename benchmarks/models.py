@@ -86,6 +86,8 @@ class Case:
     classifies: bool
     # The floor on a CPU is the best of these numbers of samples in a pass.
     floor_chunks: tuple[int, ...]
+    # How often the contenders take turns.
+    rounds: int = 9
 
     def model(self, device: str) -> nn.Module:
         """The same random weights in every process."""
@@ -96,5 +98,5 @@ class Case:
 CASES = {
     "pose": Case("ResNet-34 pose net, 341x256", PoseNet, (256, 341), False, (1000,)),
     "segmenter": Case("ResNet-18 segmenter, 480x360", Segmenter, (360, 480), True, (1, 2, 4)),
-    "segnet": Case("Bayesian SegNet, 480x360", segnet, (360, 480), True, (1,)),
+    "segnet": Case("Bayesian SegNet, 480x360", segnet, (360, 480), True, (1,), rounds=1),
 }

@@ -79,13 +79,13 @@ def test_hidden_classes_are_not_taught_and_are_looked_for(street, frames, tmp_pa
         vision_uq.train("street", street / "segmentation", tmp_path / "other", ["data.hidden_classes=[unicorn]"])
 
 
-def test_a_model_is_recalibrated_without_training(segmenter_file, tmp_path, capsys):
+def test_a_model_is_recalibrated_without_training(segmenter_file, street, tmp_path, capsys):
     words = ["calibrate", f"checkpoint={segmenter_file}", f"out={tmp_path / 'new'}", "split=test", "samples=3"]
     assert main(words) == 0
     old, new = vision_uq.load(segmenter_file), vision_uq.load(tmp_path / "new")
     torch.testing.assert_close(old._tensors(), new._tensors(), rtol=0, atol=0)
     assert new.description.calibration.samples == 3
-    found = vision_uq.evaluate(tmp_path / "new", samples=3, overrides=["overlays=false"])
+    found = vision_uq.evaluate(tmp_path / "new", data=street / "segmentation", samples=3, overrides=["overlays=false"])
     assert found["nll"] < found["uncalibrated"]["nll"]
     assert main(words) == 1
     assert "overwrite=true" in capsys.readouterr().err

@@ -90,7 +90,8 @@ def test_calibration_brings_back_its_curves_once(off_the_cpu, segmenter_file, fr
     # Each further frame's novelty and, for each of six calibrations, its confusion matrix, content and class sums.
     assert returned[1] - returned[0] == 8 * (4 + 6 * (8 * CLASSES**2 + 3 * 4 + 2 * 4 * (1 + 9 * CLASSES)))
     assert returned[0] < 600_000
-    assert off_the_cpu[-2:] == [8, 40 * 8]
+    # The single pass, the one sample that has a calibration of its own, and the other 39.
+    assert off_the_cpu[-3:] == [8, 8, 39 * 8]
 
 
 def test_pose_references_and_camera_warps_go_up_once(off_the_cpu, relocaliser_file, monkeypatch):

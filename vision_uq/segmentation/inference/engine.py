@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 from torch import Tensor
 
@@ -90,10 +90,11 @@ class Inference:
             return ClassMoments(size=size, scratch_bytes=samples.scratch_bytes)
 
         running = {query.coarse: new_moments(query.coarse) for query in queries}
+        single_pass = cache(samples.single_pass)
         for query in queries:
             if query.samples == SINGLE_PASS:
                 moments = new_moments(query.coarse)
-                moments.add(samples.single_pass().unsqueeze(0))
+                moments.add(single_pass().unsqueeze(0))
             else:
                 moments = running[query.coarse]
                 samples.fold(list(running.values()), self.count(samples, query.samples), seed, query.tolerance)
