@@ -42,6 +42,10 @@ def test_stored_models_predict_what_they_did(path):
 def test_stored_models_give_the_error_bars_that_they_did(path):
     found = error_bars(path, photo_for(path))
     for name, expected in stored(path, "error_bars.json").items():
+        if path.stem == "geometric" and name in ("variances", "position_radii", "rotation_radii"):
+            # These now hold the doubt about the photo's camera too. So they may widen, but may narrow only by chance.
+            assert all(0.5 * old <= new <= 3 * old for old, new in zip(expected, found[name], strict=True)), name
+            continue
         is_share_of_pixels = name in ("sets", "abstention", "abstention_by_class", "unknown_mask")
         relative = 0.5 if path.stem == "geometric" else 2e-2
         assert found[name] == pytest.approx(expected, rel=relative, abs=2e-3 if is_share_of_pixels else 1e-7), name

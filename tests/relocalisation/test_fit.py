@@ -5,11 +5,13 @@ from scipy.spatial.transform import Rotation
 from vision_uq import Camera
 from vision_uq.relocalisation.features.keypoints import Keypoints
 from vision_uq.relocalisation.geometric.fit import PoseFit
+from vision_uq.relocalisation.geometric.lens import lens_derivatives, through_lens
 from vision_uq.relocalisation.geometric.locating import locate
 from vision_uq.relocalisation.geometric.matches import Matches
 from vision_uq.relocalisation.intrinsics import Intrinsics
 from vision_uq.relocalisation.settings import GeometricSettings
 from vision_uq.relocalisation.tracking.filter import offset
+from vision_uq.relocalisation.uncertainty.fit_limits import LEAST_PATTERN
 from vision_uq.relocalisation.uncertainty.trust import Doubt
 
 CAMERA = Camera.centred(640, 480, 500)
@@ -17,20 +19,20 @@ POSE = np.eye(4)
 POSE[:3, :3], POSE[:3, 3] = Rotation.from_rotvec([0.3, -1.0, 0.5]).as_matrix(), [1, 2, 3]
 
 
-def matches(noise, rng, zoom=1.0, field=1.0):
+def matches(noise, rng, zoom=1.0, field=1.0, nearest=2.0, warp=lambda pixels: pixels):
     """A hundred points, seen from POSE by CAMERA at this zoom, within this share of its picture."""
     own = np.random.default_rng(0)
-    pixels, depths = (320, 240) + field * own.uniform(-1, 1, (100, 2)) * (300, 220), own.uniform(2, 6, (100, 1))
+    pixels, depths = (320, 240) + field * own.uniform(-1, 1, (100, 2)) * (300, 220), own.uniform(nearest, 6, (100, 1))
     points = np.c_[CAMERA.rays(pixels) / zoom, np.ones(100)] * depths @ POSE[:3, :3].T
-    pixels = pixels + noise * rng.normal(size=pixels.shape)
+    pixels = warp(pixels) + noise * rng.normal(size=pixels.shape)
     photo = Keypoints(CAMERA.rays(pixels), (pixels + 0.5) / (640, 480), np.zeros((100, 128)), CAMERA)
     return Matches(photo, np.arange(100), np.arange(100) % 12, points, np.array([POSE] * 12))
 
 
-@pytest.mark.parametrize("free_focal", [False, True])
-def test_the_covariance_is_that_of_fits_to_noisy_keypoints(free_focal):
+@pytest.mark.parametrize("free", [0, 1, 6])
+def test_the_covariance_is_that_of_fits_to_noisy_keypoints(free):
     rng = np.random.default_rng(1)
-    fits = [PoseFit(matches(0.1, rng), POSE, 8).refined(free_focal) for _ in range(150)]
+    fits = [PoseFit(matches(0.1, rng), POSE, 8).refined(free, steps=3) for _ in range(150)]
     errors, covariance = np.array([offset(fit.pose, POSE) for fit in fits]), 0.1**2 * fits[0].covariance()[:6, :6]
     assert np.mean((errors @ np.linalg.inv(covariance) * errors).sum(axis=1)) == pytest.approx(6, rel=0.15)
 
@@ -40,13 +42,55 @@ def test_bunched_inliers_fix_the_pose_less_well():
     assert bunched[:3, :3].trace() > 10 * wide[:3, :3].trace()
 
 
+def test_the_lens_derivatives_are_those_of_finite_differences():
+    rng = np.random.default_rng(0)
+    rays, lens = rng.uniform(-0.6, 0.6, (5, 2)), rng.normal(0, 0.1, 6)
+    by_ray, by_lens = lens_derivatives(rays, lens)
+    moved = [through_lens(rays + step[:2], lens + step[2:]) - through_lens(rays, lens) for step in 1e-7 * np.eye(8)]
+    np.testing.assert_allclose(np.concatenate([by_ray, by_lens], axis=2), np.stack(moved, axis=2) / 1e-7, atol=1e-6)
+
+
+def located(focal_std=0.0, **scene):
+    seen = matches(0.3, np.random.default_rng(1), **scene)
+    return locate(seen, Intrinsics((CAMERA,), focal_std), GeometricSettings(), 20, 0)
+
+
 @pytest.mark.parametrize(
     ("zoom", "focal_std", "doubt"),
-    [(1, 0, Doubt.NONE), (1.3, 0, Doubt.OTHER_FOCAL), (0.5, 0, Doubt.OTHER_FOCAL), (1.04, 0.03, Doubt.NONE)],
+    [
+        (1, 0, Doubt.NONE),
+        (1.02, 0, Doubt.NONE),
+        (1.3, 0, Doubt.OTHER_FOCAL),
+        (0.5, 0, Doubt.OTHER_FOCAL),
+        (1.08, 0.03, Doubt.NONE),
+    ],
 )
 def test_another_focal_length_is_found(zoom, focal_std, doubt):
-    seen = matches(0.3, np.random.default_rng(1), zoom)
-    found = locate(seen, Intrinsics((CAMERA,), focal_std), GeometricSettings(), 20, 0)
+    found = located(focal_std, zoom=zoom)
     assert (found.doubt, found.fit.zoom) == (doubt, pytest.approx(zoom, rel=0.005))
     assert np.linalg.norm(found.pose[:3, 3] - POSE[:3, 3]) < 0.02
-    assert found.intrinsics_covariance.any() == bool(focal_std)
+    assert found.pattern < LEAST_PATTERN
+
+
+def test_a_flat_wall_cannot_show_a_zoom_so_the_error_bars_hold_it():
+    deep, flat = (located(zoom=1.02, nearest=nearest) for nearest in (2, 5.99))
+    ahead = POSE[:3, 2]
+    deep_std, flat_std = (np.sqrt(ahead @ x.intrinsics_covariance[:3, :3] @ ahead) for x in (deep, flat))
+    error = (flat.pose[:3, 3] - POSE[:3, 3]) @ ahead
+    assert error == pytest.approx(6 * 0.02, rel=0.1)
+    assert deep_std < error / 10 < error / 2 < flat_std
+
+
+@pytest.mark.parametrize(
+    "warp",
+    [
+        pytest.param(lambda x: x + 0.02 * (x[:, ::-1] - 240) * (1, 0), id="sheared"),
+        pytest.param(lambda x: (x - 320) * (0.98, 1) + 320, id="squeezed"),
+        pytest.param(lambda x: x - 15, id="cut"),
+        pytest.param(lambda x: x - (x - (320, 240)) * 0.1 * np.square(CAMERA.rays(x)).sum(1)[:, None], id="barrel"),
+    ],
+)
+def test_a_warped_photo_shows_a_pattern(warp):
+    found = located(warp=warp)
+    assert found.pattern > LEAST_PATTERN
+    assert np.linalg.norm(found.pose[:3, 3] - POSE[:3, 3]) < 0.05

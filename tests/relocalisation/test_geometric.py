@@ -1,3 +1,4 @@
+import copy
 import csv
 import shutil
 from dataclasses import astuple, replace
@@ -142,6 +143,40 @@ def test_a_zoomed_photo_is_solved_and_trusted_only_with_its_exif(model, tmp_path
         assert np.linalg.norm(result.position - POSES[0][:3, 3]) < 0.2
 
 
+def test_a_digital_zoom_is_solved_whether_or_not_the_focal_length_in_exif_includes_it(model, tmp_path):
+    photo = Image.fromarray(render(POSES[0], replace(CAMERA, fx=315, fy=315)))
+    for millimetres in (28, 43):
+        exif = Image.Exif()
+        exif[ExifTags.IFD.Exif] = {
+            ExifTags.Base.FocalLengthIn35mmFilm: millimetres,
+            ExifTags.Base.DigitalZoomRatio: 1.5,
+        }
+        photo.save(tmp_path / "a.png", exif=exif)
+        result = model.predict(tmp_path / "a.png", samples=10)
+        assert result.focal == pytest.approx(315, rel=0.03)
+        assert "focal length" not in str(result.reason)
+
+
+def test_a_mirrored_or_sheared_photo_is_named_as_one(model):
+    photo = render(POSES[0])
+    shear = np.array([[1, 0.1, -9.6], [0, 1, 0]])
+    mirrored, sheared = model.predict([photo[:, ::-1].copy(), cv2.warpAffine(photo, shear, (256, 192))], samples=10)
+    assert (mirrored.localised, mirrored.probability, sheared.trusted) == (False, 0, False)
+    assert "mirrored" in mirrored.reason
+    assert "sheared" in sheared.reason
+
+
+def test_residuals_beyond_those_of_calibration_widen_the_covariance_and_withhold_trust(model):
+    photo, calibration, strict = render(POSES[0]), model.description.calibration, copy.copy(model)
+    assert calibration.fit_limits.residual >= model.estimator.held_out_errors.evidence.residual.quantile(0.95)
+    limits = replace(calibration.fit_limits, residual=0.02)
+    strict.description = replace(model.description, calibration=replace(calibration, fit_limits=limits))
+    usual, poor = (own.predict(photo, samples=10) for own in (model, strict))
+    assert (usual.trusted, poor.trusted) == (True, False)
+    assert "miss by more" in poor.reason
+    assert poor.position_radius(0.5) > 3 * usual.position_radius(0.5)
+
+
 def test_a_photo_that_exif_turns_gets_the_turned_camera(model, tmp_path):
     (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
     Image.fromarray(render(POSES[0])).save(tmp_path / "a.png", exif=exif)
@@ -190,9 +225,10 @@ def test_another_camera_and_its_distortion_are_honoured(model):
     bent = replace(plain, distortion=(0.25, 0, 0, 0))
     where = (plain.sampling_grid(bent) + 1) / 2 * np.float32([300, 220]) - 0.5
     photos = [cv2.remap(render(pose, plain), where, None, cv2.INTER_CUBIC) for pose in POSES]
-    told, untold = (errors(model.predict(photos, samples=10, camera=camera)).position for camera in (bent, plain))
-    assert np.median(told) < 0.05
-    assert np.median(told) < np.median(untold) / 3
+    told, untold = (model.predict(photos, samples=10, camera=camera) for camera in (bent, plain))
+    assert np.median(errors(told).position) < 0.05
+    assert any(result.trusted for result in told)
+    assert not any(result.trusted for result in untold)
 
 
 def test_results_depend_on_the_seed_and_not_on_the_batch(model):

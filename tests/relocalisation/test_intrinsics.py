@@ -45,3 +45,10 @@ def test_a_portrait_is_the_same_camera_turned_and_another_shape_a_guess():
     assert (untold.guessed, untold.axis_std) == (False, pytest.approx(math.hypot(10.5, 4.5) / 500))
     assert choose_intrinsics(400, 400, None, Exif(), KNOWN).guessed
     assert not choose_intrinsics(400, 400, None, Exif(1.0), KNOWN).guessed
+
+
+@pytest.mark.parametrize("focal", [None, 500 / DIAGONAL])
+def test_a_digital_zoom_gives_both_cameras_that_it_may_mean(focal):
+    found = choose_intrinsics(600, 400, None, Exif(focal, digital_zoom=2), KNOWN)
+    assert [camera.fx for camera in found.cameras] == [1000, 500]
+    assert found.focal_std == pytest.approx(math.log(2))

@@ -1,4 +1,6 @@
+import copy
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -101,6 +103,13 @@ def test_a_photo_from_another_camera_is_redrawn_for_the_known_one(model, frames)
         told.append(np.linalg.norm(model.predict(image, camera=wide).position - usual))
         untold.append(np.linalg.norm(model.predict(image).position - usual))
     assert np.mean(told) < np.mean(untold) / 2
+
+
+def test_a_model_without_intrinsics_refuses_a_camera(model, frames):
+    unaware = copy.copy(model)
+    unaware.description = replace(model.description, camera=None)
+    with pytest.raises(vision_uq.ConfigError, match="training camera"):
+        unaware.predict(frames[0].image, camera=model.description.camera)
 
 
 def test_opencvs_matrices_make_a_camera_and_are_no_camera_themselves(model, frames):

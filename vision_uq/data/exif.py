@@ -13,14 +13,20 @@ from vision_uq.runtime.errors import DataError
 
 FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 _MM_BY_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}
+# A larger digital zoom is taken for a placeholder or a percentage.
+_MOST_ZOOM = 100
 
 
 @dataclass(frozen=True)
 class Exif:
-    """`focal` is the focal length as a share of the photo's diagonal, so that it holds at any size."""
+    """`focal` is the focal length as a share of the photo's diagonal, so that it holds at any size.
+
+    Makers differ on whether it includes the `digital_zoom`.
+    """
 
     focal: float | None = None
     orientation: int = UPRIGHT
+    digital_zoom: float = 1.0
 
 
 def read_exif(source: object) -> Exif:
@@ -54,4 +60,5 @@ def _parse(image: Image.Image) -> Exif:
         # The resolution is that of the photo as it was taken, which may have been scaled since.
         diagonal = math.hypot(number(names.ExifImageWidth), number(names.ExifImageHeight)) or math.hypot(*image.size)
         focal = number(names.FocalLength) * number(names.FocalPlaneXResolution) / unit / diagonal
-    return Exif(focal or None, int(number(names.Orientation)) or UPRIGHT)
+    zoom = number(names.DigitalZoomRatio)
+    return Exif(focal or None, int(number(names.Orientation)) or UPRIGHT, zoom if 1 < zoom < _MOST_ZOOM else 1.0)

@@ -53,7 +53,7 @@ class Estimate:
         samples: How many samples those come from.
         doubt: A `Doubt` for each photo (B,).
         inlier_evidence: The optional fields of `PoseEvidence`, by name.
-        intrinsics_covariances: What uncertain intrinsics add to the calibrated covariances, (B, 6, 6).
+        intrinsics_covariances: What the doubt about the camera adds to the calibrated covariances, (B, 6, 6).
         focal: The focal lengths that were used (B,), in the photos' pixels.
         keypoints: For each photo, the table that `MatchPicture` draws.
     """
@@ -76,7 +76,8 @@ class Estimate:
     @property
     def found(self) -> Tensor:
         """(B,): whether each pose is more than a guess."""
-        return (self.doubt != int(Doubt.NO_MATCH)) & (self.doubt != int(Doubt.UNSTABLE))
+        no_fit = (self.doubt == int(Doubt.NO_MATCH)) | (self.doubt == int(Doubt.UNSTABLE))
+        return ~(no_fit | (self.doubt == int(Doubt.MIRRORED)))
 
 
 class PoseEstimator(ABC):

@@ -49,8 +49,13 @@ def finalise(estimate: Estimate, appearance: Appearance, description: Relocalise
 
     covariance = raw
     score = torch.ones_like(novelty)
+    misfit = torch.zeros_like(estimate.doubt)
     if calibration:
-        spread = calibration.spread(evidence, estimate.samples)
+        residual, pattern = calibration.fit_limits.excess(evidence)
+        misfit = torch.where(pattern > 1, int(Doubt.OTHER_LENS), (residual > 1).long() * int(Doubt.POOR_FIT))
+        # A pattern is a squared length already.
+        widening = torch.maximum(residual**2, pattern).clamp_min(1)
+        spread = calibration.spread(evidence, estimate.samples) * widening[:, None, None]
         covariance = calibration.scale(spread) if calibration.holds_for(estimate.samples) else lost
         score = torch.where(localised, calibration.score(spread), score) if estimate.samples > 1 else score
     if estimate.intrinsics_covariances is not None:
@@ -64,6 +69,7 @@ def finalise(estimate: Estimate, appearance: Appearance, description: Relocalise
         probability = probability * localised * float(calibration.holds_for(estimate.samples))
         unsure = (~(probability >= calibration.trust.least_probability)).long() * int(Doubt.UNSURE)
         doubt = unsure if estimate.samples > 1 else torch.full_like(doubt, int(Doubt.ONE_SAMPLE))
+    doubt = torch.where(misfit > 0, misfit, doubt)
     doubt = torch.where(estimate.doubt > 0, estimate.doubt, doubt)
     doubt = torch.where(appearance.has_contrast, doubt, int(Doubt.BLANK))
 

@@ -18,10 +18,11 @@ from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.description import RelocaliserDescription
 from vision_uq.relocalisation.estimator import PoseEstimator, Query
 from vision_uq.relocalisation.finalising import Appearance, as_localisation, finalise
-from vision_uq.relocalisation.intrinsics import Intrinsics, choose_intrinsics
+from vision_uq.relocalisation.intrinsics import NO_TRAINING_CAMERA, Intrinsics, choose_intrinsics
 from vision_uq.relocalisation.references import ReferenceViews
 from vision_uq.relocalisation.results import Localisation, LocalisationBatch
 from vision_uq.runtime.devices import fetch
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import check_samples
 
 # A photo whose grey levels (0 to 1) vary less than this is blank, however well its patches agree.
@@ -41,6 +42,8 @@ class PoseModel(Protocol):
 def photo_intrinsics(model: PoseModel, size: tuple[int, ...], camera: Camera | None, source: object) -> Intrinsics:
     """For a photo of this (height, width). It was read from `source`, which may have EXIF tags."""
     known = model.description.camera
+    if camera is not None and not known:
+        raise ConfigError(NO_TRAINING_CAMERA)
     return choose_intrinsics(size[1], size[0], camera, read_exif(source if known else None), known)
 
 
@@ -77,7 +80,9 @@ def by_camera(model: PoseModel, compute: Callable[[Tensor, Intrinsics], Tensors]
     """A job's `compute`, from one that needs a single camera. The EXIF tags of a batch's photos may differ."""
 
     def compute_batch(batch: Batch) -> Tensors:
-        cameras = [photo_intrinsics(model, x.image.shape, x.camera, x.path) for x in batch.samples]
+        # A data set may state cameras that the model was trained without.
+        known = model.description.camera
+        cameras = [photo_intrinsics(model, x.image.shape, known and x.camera, x.path) for x in batch.samples]
         if len(set(cameras)) == 1:
             return compute(batch.images, cameras[0])
         parts = [compute(image[None], own) for image, own in zip(batch.images, cameras, strict=True)]

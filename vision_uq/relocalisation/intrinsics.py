@@ -1,7 +1,7 @@
 """Which camera took a photo: the one given, else that of its EXIF tags, else the model's."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vision_uq.data.exif import Exif
 from vision_uq.data.orientation import camera_for
@@ -14,7 +14,13 @@ EXIF_FOCAL_STD = 0.03
 SAME_LENS = 0.08
 # How far a lens's axis usually is from where it is assumed to be, in radians.
 AXIS_STD = 0.005
+# Of the logarithm of a focal length that is only a guess.
+GUESSED_FOCAL_STD = 0.5
 _SAME_SHAPE = 0.015
+NO_TRAINING_CAMERA = (
+    "The model does not know its training camera, so it cannot adapt to another. Leave camera= out, or train it with "
+    "data.camera."
+)
 
 
 @dataclass(frozen=True)
@@ -22,13 +28,15 @@ class Intrinsics:
     """The `cameras` that may have taken a photo, at any size. There are none if nothing is known.
 
     `focal_std` is the focal length's relative standard deviation, and `axis_std` that of the optical axis in radians.
-    Cameras are `guessed` if neither the user, EXIF nor the photo's shape supports them.
+    Cameras are `guessed` if neither the user, EXIF nor the photo's shape supports them. One is `certain` if the map was
+    built with it for this very photo, so that a small change of lens could only fit the map's own errors.
     """
 
     cameras: tuple[Camera, ...] = ()
     focal_std: float = 0.0
     axis_std: float = 0.0
     guessed: bool = False
+    certain: bool = False
 
     @property
     def camera(self) -> Camera | None:
@@ -45,9 +53,13 @@ def choose_intrinsics(width: int, height: int, given: Camera | None, exif: Exif,
         return Intrinsics()
     own = _turned_to_fit(known, width, height, exif.orientation)
     if exif.focal:
-        return _by_exif(exif.focal * math.hypot(width, height), width, height, own)
+        own = _by_exif(exif.focal * math.hypot(width, height), width, height, own)
+    if own and own.camera and exif.digital_zoom > 1:
+        # The focal length may include the zoom already, so the prior spans both.
+        cameras = (_zoomed(own.camera.resized(width, height), exif.digital_zoom), own.camera)
+        return Intrinsics(cameras, math.hypot(own.focal_std, math.log(exif.digital_zoom)), AXIS_STD)
     cropped = Camera.centred(width, height, known.fx * max(width, height) / max(known.width, known.height))
-    return own or Intrinsics((known, cropped), math.inf, AXIS_STD, guessed=True)
+    return own or Intrinsics((known, cropped), GUESSED_FOCAL_STD, AXIS_STD, guessed=True)
 
 
 def _by_exif(focal: float, width: int, height: int, own: Intrinsics | None) -> Intrinsics:
@@ -57,10 +69,14 @@ def _by_exif(focal: float, width: int, height: int, own: Intrinsics | None) -> I
     if (difference := abs(math.log(focal / camera.fx))) < SAME_LENS:
         return Intrinsics(own.cameras, difference if difference > EXIF_FOCAL_STD else 0.0, own.axis_std)
     # A photo of the same shape is most often from the same camera, zoomed.
-    zoom = focal / camera.fx
-    x, y = (width - 1) / 2, (height - 1) / 2
-    zoomed = Camera(width, height, focal, zoom * camera.fy, x + zoom * (camera.cx - x), y + zoom * (camera.cy - y))
-    return Intrinsics((zoomed,), EXIF_FOCAL_STD, AXIS_STD)
+    return Intrinsics((replace(_zoomed(camera, focal / camera.fx), distortion=()),), EXIF_FOCAL_STD, AXIS_STD)
+
+
+def _zoomed(camera: Camera, zoom: float) -> Camera:
+    """With its picture enlarged about the middle."""
+    x, y = (camera.width - 1) / 2, (camera.height - 1) / 2
+    cx, cy = x + zoom * (camera.cx - x), y + zoom * (camera.cy - y)
+    return replace(camera, fx=zoom * camera.fx, fy=zoom * camera.fy, cx=cx, cy=cy)
 
 
 def _turned_to_fit(camera: Camera, width: int, height: int, orientation: int) -> Intrinsics | None:

@@ -96,7 +96,7 @@ class Relocaliser(Predictor):
 
         Raises:
             DataError: The photo cannot be read.
-            ConfigError: `camera` is not a `Camera`.
+            ConfigError: `camera` is not a `Camera`, or the model was trained without intrinsics and cannot use it.
 
         Example:
             ```python

@@ -27,7 +27,12 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         fill(tensors, **{"map.holdout_scales": torch.ones(len(tensors["map.points"]), dtype=torch.float16)})
     for name in [name.removeprefix("trials.") for name in tensors if name.startswith("trials.")]:
         tensors[f"held_out.{_RENAMED_EVIDENCE.get(name, name)}"] = tensors.pop(f"trials.{name}")
+    if "held_out.inliers" in tensors:
+        for name in ("held_out.residual", "held_out.pattern"):
+            tensors[name] = torch.full_like(tensors["held_out.inliers"], math.nan)
     if calibration := header["calibration"]:
+        # These files kept no residuals. The limit on their pattern lies among those that real maps calibrate to.
+        calibration["fit_limits"] = {"residual": None, "pattern": 150.0}
         for part in (calibration[name] for name in _PARTS):
             fill(part, roundness=0.0, frames_per_observation=part.pop("alike", 1.0))
         calibration["errors"] = calibration.get("errors") or _error_model(calibration, architecture == "geometric")

@@ -70,7 +70,7 @@ def cross_validate(
         views = [earlier.view(v) if v < first_new else depths[v - first_new].view(usable, most) for v in chosen]
         photo = depths[frame].keypoints
         matches = Matches.find(matcher, photo, views, poses[chosen])
-        solution = locate(matches, Intrinsics((photo.camera,)), options, samples, seed=0)
+        solution = locate(matches, Intrinsics((photo.camera,), certain=True), options, samples, seed=0)
         if solution.doubt == Doubt.NONE:
             row = {
                 "errors": pose_offsets(references.poses[first_new + frame], torch.from_numpy(solution.pose)).numpy(),

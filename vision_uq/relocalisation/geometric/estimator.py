@@ -1,5 +1,6 @@
 """Poses from geometry: find similar training views, match keypoints with them, and solve for the pose."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
@@ -17,6 +18,7 @@ from vision_uq.relocalisation.features.keypoints import Keypoints, working_size
 from vision_uq.relocalisation.features.registry import LocalFeatures
 from vision_uq.relocalisation.geometric.cross_validation import cross_validate
 from vision_uq.relocalisation.geometric.depths import triangulate_views
+from vision_uq.relocalisation.geometric.lens import variance_factor
 from vision_uq.relocalisation.geometric.locating import Solution, locate
 from vision_uq.relocalisation.geometric.matches import Matches
 from vision_uq.relocalisation.geometric.scene_map import SceneMap
@@ -25,6 +27,7 @@ from vision_uq.relocalisation.intrinsics import Intrinsics
 from vision_uq.relocalisation.references import ReferenceViews
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.uncertainty.evidence import HeldOutErrors
+from vision_uq.relocalisation.uncertainty.fit_limits import LEAST_PATTERN
 from vision_uq.relocalisation.uncertainty.trust import Doubt
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError
@@ -33,6 +36,10 @@ from vision_uq.runtime.errors import ConfigError, DataError
 NEAR_VIEWS = 8
 # They were the wrong views if they give fewer inliers than this many times `least_inliers`.
 NEAR_INLIERS = 3
+# A photo is also tried in a mirror if a smaller share of its keypoints are inliers, or its camera is in doubt.
+GOOD_INLIER_SHARE = 0.15
+# It is mirrored if that gives this many times the inliers.
+MIRRORED_INLIERS = 1.25
 
 
 class GeometricEstimator(PoseEstimator):
@@ -58,8 +65,9 @@ class GeometricEstimator(PoseEstimator):
         _, similar_views = self.references.most_similar(query.descriptors, self.options.views)
         solutions = []
         for photo, views in zip(photos.numpy(), similar_views.tolist(), strict=True):
-            matches = self._match(self.keypoints(photo, query.intrinsics.camera), views)
-            solutions.append(locate(matches, query.intrinsics, self.options, query.samples, query.seed))
+            keypoints = self.keypoints(photo, query.intrinsics.camera)
+            solution = self._locate(keypoints, views, query.intrinsics, query.samples, query.seed)
+            solutions.append(self._unless_mirrored(solution, photo, query.intrinsics, views))
         return self._as_estimate(solutions, query.samples, photos.shape[2])
 
     def estimate_near(
@@ -71,12 +79,12 @@ class GeometricEstimator(PoseEstimator):
         between_spots = np.linalg.norm(difference[:, :3, 3] + self.scene_size * difference[:, :3, 2], axis=1)
         views = np.argsort(np.hypot(between_centres, between_spots))[: min(NEAR_VIEWS, self.options.views)].tolist()
         keypoints = self.keypoints(photo, intrinsics.camera)
-        solution = locate(self._match(keypoints, views), intrinsics, self.options, samples, seed)
-        inliers = solution.fit.inliers if solution.fit and solution.doubt == Doubt.NONE else 0
+        solution = self._locate(keypoints, views, intrinsics, samples, seed)
+        inliers = solution.inliers if solution.doubt == Doubt.NONE else 0
         # A photo with hardly any keypoints would match no other views either.
         if inliers < NEAR_INLIERS * self.options.least_inliers and len(keypoints.rays) >= self.options.least_inliers:
             return None
-        return self._as_estimate([solution], samples, photo.shape[1])
+        return self._as_estimate([self._unless_mirrored(solution, photo, intrinsics, views)], samples, photo.shape[1])
 
     def single_pass(self, query: Query, sampled: Estimate) -> Estimate:
         """Sampling never moves the pose, but it rejects those that are unstable."""
@@ -139,6 +147,24 @@ class GeometricEstimator(PoseEstimator):
         rays = (view.points[:, :2] / view.points[:, 2:]).astype(np.float64)
         pixels = rays * (camera.fx, camera.fy) + (camera.cx, camera.cy)
         return Keypoints(rays, (pixels + 0.5) / size, view.descriptors, camera)
+
+    def _locate(self, photo: Keypoints, views: list[int], intrinsics: Intrinsics, samples: int, seed: int) -> Solution:
+        patterns = self.held_out_errors.evidence.pattern if self.held_out_errors else None
+        factor = 1.0 if patterns is None else variance_factor(patterns.numpy())
+        return locate(self._match(photo, views), intrinsics, self.options, samples, seed, factor)
+
+    def _unless_mirrored(
+        self, found: Solution, photo: np.ndarray, intrinsics: Intrinsics, views: list[int]
+    ) -> Solution:
+        """A symmetric facade matches its own mirror image, at a pose that is far off."""
+        fits_well = found.doubt == Doubt.NONE and found.pattern < LEAST_PATTERN / 2
+        if fits_well and found.inliers > GOOD_INLIER_SHARE * len(found.matches.photo.rays):
+            return found
+        matches = self._match(self.keypoints(np.ascontiguousarray(photo[:, ::-1]), intrinsics.camera), views)
+        # A second try raises the chance of a false pose, so it needs twice the inliers.
+        enough = math.ceil(max(MIRRORED_INLIERS * found.inliers, 2 * self.options.least_inliers))
+        is_mirrored = matches.solve(self.options.inlier_pixels, enough) is not None
+        return Solution(found.matches, doubt=Doubt.MIRRORED) if is_mirrored else found
 
     def _match(self, photo: Keypoints, views: list[int]) -> Matches:
         poses = self.references.poses.numpy()[views]

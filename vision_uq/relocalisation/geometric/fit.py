@@ -1,14 +1,15 @@
 """A pose as a least-squares fit to its inliers, and what the fit says of its own precision.
 
-Its seven parameters are those of a covariance, world x, y, z and d, and then the logarithm of the focal length.
+Its parameters are those of a covariance, world x, y, z and d, and then as many of the lens's numbers as are free.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import cv2
 import numpy as np
 
+from vision_uq.relocalisation.geometric.lens import LENS_SIZE, ZOOM, lens_derivatives, through_lens
 from vision_uq.relocalisation.geometric.matches import Matches
 
 STEPS = 8
@@ -18,16 +19,21 @@ HALF_WEIGHT = 1 / 8
 
 @dataclass(frozen=True, eq=False)
 class PoseFit:
-    """A camera-to-world `pose` (4, 4), at `zoom` times the focal length of the photo's camera.
+    """A camera-to-world `pose` (4, 4), and the `lens` (6,) by which the photo's camera differs from the stated one.
 
-    Inliers miss by less than `inlier_pixels`. With `free_focal`, the zoom is among the unknowns.
+    Inliers miss by less than `inlier_pixels`. The first `free` numbers of the lens are among the unknowns.
     """
 
     matches: Matches
     pose: np.ndarray
     inlier_pixels: float
-    zoom: float = 1.0
-    free_focal: bool = False
+    lens: np.ndarray = field(default_factory=lambda: np.zeros(LENS_SIZE))
+    free: int = 0
+
+    @property
+    def zoom(self) -> float:
+        """The focal length, over that of the stated camera."""
+        return float(np.exp(self.lens[ZOOM]))
 
     @cached_property
     def in_camera(self) -> np.ndarray:
@@ -38,8 +44,8 @@ class PoseFit:
     def residuals(self) -> np.ndarray:
         """From where each point should appear to its keypoint, (M, 2), in pixels; huge behind the camera."""
         photo = self.matches.photo
-        depths = self.in_camera[:, 2:].clip(min=1e-12)
-        return (photo.rays[self.matches.keypoint] - self.zoom * self.in_camera[:, :2] / depths) / photo.pixel_size
+        rays = self.in_camera[:, :2] / self.in_camera[:, 2:].clip(min=1e-12)
+        return (photo.rays[self.matches.keypoint] - through_lens(rays, self.lens)) / photo.pixel_size
 
     @cached_property
     def inlier_rows(self) -> np.ndarray:
@@ -58,6 +64,11 @@ class PoseFit:
         return float(self._weights.sum())
 
     @property
+    def residual(self) -> float:
+        """The median distance by which the inliers miss, in pixels."""
+        return float(np.median(np.linalg.norm(self.residuals[self.inlier_rows], axis=1)))
+
+    @property
     def depth(self) -> float:
         """The inliers' median, in the map's units."""
         return float(np.median(self.in_camera[self.inlier_rows, 2]))
@@ -70,30 +81,49 @@ class PoseFit:
         turns = np.linalg.norm(poses[:, :3, 2] - self.pose[:3, 2], axis=1)
         return float(np.sqrt(np.mean((baselines**2 + turns**2)[self.matches.view[self.inlier_rows]])))
 
-    def refined(self, free_focal: bool) -> "PoseFit":
-        """After Gauss-Newton steps, each on the inliers of the last."""
-        fit = PoseFit(self.matches, self.pose, self.inlier_pixels, self.zoom, free_focal)
-        for _ in range(STEPS):
-            step = fit.steps(np.ones((1, len(fit.inlier_rows)), bool))[0]
-            pose = fit.pose.copy()
-            pose[:3, 3] += step[:3]
-            pose[:3, :3] = cv2.Rodrigues(step[3:6])[0] @ pose[:3, :3]
-            fit = PoseFit(self.matches, pose, self.inlier_pixels, fit.zoom * np.exp(step[6].clip(-1, 1)), free_focal)
+    def refined(self, free: int, steps: int = STEPS) -> "PoseFit":
+        """After Gauss-Newton steps, each on the inliers of the last, with this many of the lens's numbers free."""
+        fit = replace(self, free=free)
+        for _ in range(steps):
+            fit = fit.moved(fit.best_step())
         return fit
 
+    def moved(self, step: np.ndarray) -> "PoseFit":
+        """With a step (6 + free,) added to its parameters."""
+        pose = self.pose.copy()
+        pose[:3, 3] += step[:3]
+        pose[:3, :3] = cv2.Rodrigues(step[3:6])[0] @ pose[:3, :3]
+        lens = self.lens.copy()
+        lens[: self.free] += step[6:].clip(-1, 1)
+        return replace(self, pose=pose, lens=lens)
+
+    def best_step(self) -> np.ndarray:
+        """The Gauss-Newton step (6 + free,) on all inliers."""
+        rows = self._jacobians.reshape(-1, 6 + self.free)
+        weighted = rows.T * self._weights.repeat(2)
+        return _inverse(weighted @ rows) @ (weighted @ self.residuals[self.inlier_rows].ravel())
+
     def steps(self, kept: np.ndarray) -> np.ndarray:
-        """How the parameters move, (T, 7), when fitted to each subset (T, inliers) of the inliers alone."""
+        """How the parameters move, (T, 6 + free), when fitted to each subset (T, inliers) of the inliers alone."""
         jacobians = self._jacobians
         weights = kept * self._weights
-        hessians = (weights @ (jacobians.swapaxes(1, 2) @ jacobians).reshape(-1, 49)).reshape(-1, 7, 7)
+        hessians = np.tensordot(weights, jacobians.swapaxes(1, 2) @ jacobians, 1)
         gradients = weights @ np.einsum("mij,mi->mj", jacobians, self.residuals[self.inlier_rows])
         return np.einsum("tij,tj->ti", _inverse(hessians), gradients)
 
     def covariance(self) -> np.ndarray:
-        """(7, 7), if each keypoint erred on its own by one pixel. It is wide where they are few or bunched."""
+        """Of the parameters, if each keypoint erred on its own by a pixel. It is wide where they are few or bunched."""
+        return _inverse(self._information)
+
+    def pose_per_lens(self) -> np.ndarray:
+        """(6, free): how the best pose moves with each free number of the lens."""
+        return -_inverse(self._information[:6, :6]) @ self._information[:6, 6:]
+
+    @cached_property
+    def _information(self) -> np.ndarray:
         keypoint = self.matches.keypoint[self.inlier_rows]
-        jacobians = (self._jacobians / np.sqrt(np.bincount(keypoint)[keypoint])[:, None, None]).reshape(-1, 7)
-        return _inverse(jacobians.T @ jacobians)
+        rows = (self._jacobians / np.sqrt(np.bincount(keypoint)[keypoint])[:, None, None]).reshape(-1, 6 + self.free)
+        return rows.T @ rows
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -102,19 +132,20 @@ class PoseFit:
 
     @cached_property
     def _jacobians(self) -> np.ndarray:
-        """(inliers, 2, 7), in pixels."""
+        """(inliers, 2, 6 + free), in pixels."""
         rotation = self.pose[:3, :3]
         in_camera = self.in_camera[self.inlier_rows]
         rays = in_camera[:, :2] / in_camera[:, 2:]
         arms = in_camera @ rotation.T
-        by_point = (rotation.T[:2] - rays[:, :, None] * rotation.T[2]) / in_camera[:, 2, None, None]
-        columns = [-by_point, np.cross(by_point, arms[:, None]), self.free_focal * rays[:, :, None]]
-        return np.concatenate(columns, axis=2) * (self.zoom / self.matches.photo.pixel_size)
+        by_ray, by_lens = lens_derivatives(rays, self.lens)
+        by_point = by_ray @ ((rotation.T[:2] - rays[:, :, None] * rotation.T[2]) / in_camera[:, 2, None, None])
+        columns = [-by_point, np.cross(by_point, arms[:, None]), by_lens[:, :, : self.free]]
+        return np.concatenate(columns, axis=2) / self.matches.photo.pixel_size
 
 
 def _inverse(hessians: np.ndarray) -> np.ndarray:
-    """Of (..., 7, 7). A parameter that nothing depends on gets 0, and a barely constrained one a huge value."""
+    """Of (..., P, P). A parameter that nothing depends on gets 0, and a barely constrained one a huge value."""
     diagonal = hessians.diagonal(axis1=-2, axis2=-1)
     scales = np.divide(1, np.sqrt(diagonal), out=np.zeros_like(diagonal), where=diagonal > 0)
     scales = scales[..., :, None] * scales[..., None, :]
-    return np.linalg.inv(hessians * scales + 1e-9 * np.eye(7)) * scales
+    return np.linalg.inv(hessians * scales + 1e-9 * np.eye(hessians.shape[-1])) * scales

@@ -1,12 +1,14 @@
-"""From a photo's matches to its pose and the evidence for it, with a check that its camera is the right one."""
+"""From a photo's matches to its pose and the evidence for it, without taking its camera for granted."""
 
 import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import stats
 
 from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.geometric.fit import PoseFit
+from vision_uq.relocalisation.geometric.lens import LENS_SIZE, ZOOM, LensBelief, pattern_of
 from vision_uq.relocalisation.geometric.matches import Matches
 from vision_uq.relocalisation.geometric.resampling import capped, ransac_offsets, refitted_offsets
 from vision_uq.relocalisation.geometric.settings import GeometryOptions
@@ -19,15 +21,20 @@ LEAST_SOLVED = 0.25
 # If under this share of the matches are inliers at the camera's own focal length, these multiples of it are tried.
 FEW_INLIERS = 0.3
 ZOOMS = (0.5, 0.7, 1.4, 2.0)
-# The camera is wrong if the best focal length is off by this share, and also by this many standard deviations.
+# The stated camera is wrong if the focal length is off by this share, and also by this many standard deviations.
 WRONG_FOCAL = 0.05
 WRONG_FOCAL_STDS = 4
 # If the focal length's logarithm moves by more than this, the fit may not have converged, so it is restarted.
 UNCONVERGED_SHIFT = 0.03
 # How much further out the restart begins, in that logarithm.
 RESTART_SHIFT = 0.28
-# The focal length's spread is always taken over the same samples, so that the pose does not depend on `samples`.
-FOCAL_SAMPLES = 24
+# The lens's spread is always taken over the same samples, so that the pose does not depend on `samples`.
+LENS_SAMPLES = 24
+LENS_STEPS = 3
+# A fit to a quarter of the matches strays from the fit to all by three times the variance of the latter.
+SAMPLE_VARIANCE = 3
+# However well its inliers agree, no fit is taken to be better than if each erred by this many pixels.
+LEAST_PIXELS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +46,8 @@ class Solution:
         fit: The pose that was fitted to them, or None if there is none.
         doubt: What is wrong with it, if anything.
         sample_covariance: (6, 6), of the poses from subsets of the matches.
-        intrinsics_covariance: (6, 6), what uncertain intrinsics add.
+        intrinsics_covariance: (6, 6), what the doubt about the camera adds.
+        pattern: As `pattern_of` gives it.
     """
 
     matches: Matches
@@ -47,6 +55,11 @@ class Solution:
     doubt: Doubt = Doubt.NO_MATCH
     sample_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
     intrinsics_covariance: np.ndarray = field(default_factory=lambda: np.zeros((6, 6)))
+    pattern: float = 0.0
+
+    @property
+    def inliers(self) -> int:
+        return self.fit.inliers if self.fit else 0
 
     @property
     def pose(self) -> np.ndarray:
@@ -63,12 +76,15 @@ class Solution:
     def inlier_evidence(self) -> dict[str, np.ndarray | float]:
         """The optional fields of `PoseEvidence`."""
         if not self.fit:
-            return {"inliers": 0.0, "depth": 1.0, "viewpoint_change": 0.0, "fit_covariance": np.eye(6)}
+            zeros = dict.fromkeys(("inliers", "viewpoint_change", "residual", "pattern"), 0.0)
+            return {**zeros, "depth": 1.0, "fit_covariance": np.eye(6)}
         return {
             "inliers": float(self.fit.inliers),
             "depth": self.fit.depth,
             "viewpoint_change": self.fit.viewpoint_change,
-            "fit_covariance": self.fit.covariance()[:6, :6],
+            "fit_covariance": self.fit.covariance(),
+            "residual": self.fit.residual,
+            "pattern": self.pattern,
         }
 
     def keypoint_table(self, rows: int) -> np.ndarray:
@@ -82,25 +98,28 @@ class Solution:
         return np.pad(table, [(rows - len(table), 0), (0, 0)])
 
 
-def locate(matches: Matches, intrinsics: Intrinsics, options: GeometryOptions, samples: int, seed: int) -> Solution:
+def locate(
+    matches: Matches,
+    intrinsics: Intrinsics,
+    options: GeometryOptions,
+    samples: int,
+    seed: int,
+    lens_variance_factor: float = 1.0,
+) -> Solution:
     """Fit a pose to all matches, and take its spread from subsets of them. With one sample, that spread is zero."""
     fits = [fit for camera in intrinsics.cameras if (fit := _first_fit(matches, camera, options, intrinsics.guessed))]
     if not fits:
         return Solution(matches)
-    fit, doubt, intrinsics_covariance = _choose_focal(max(fits, key=lambda fit: fit.inliers), intrinsics, options)
-    if fit.inliers < options.least_inliers * (2 if fit.free_focal else 1):
-        return Solution(matches)
-    # An error in the optical axis turns the camera about its own x and y axes.
-    image_axes = fit.pose[:3, :2]
-    intrinsics_covariance[3:, 3:] += intrinsics.axis_std**2 * image_axes @ image_axes.T
-    if samples < 2:
-        return Solution(matches, fit, doubt, intrinsics_covariance=intrinsics_covariance)
-    sample_offsets = refitted_offsets if options.refit or fit.free_focal else ransac_offsets
+    solution = _with_likeliest_lens(max(fits, key=lambda fit: fit.inliers), intrinsics, options, lens_variance_factor)
+    fit = solution.fit
+    if fit is None or samples < 2:
+        return solution
+    sample_offsets = refitted_offsets if options.refit or fit.lens.any() else ransac_offsets
     offsets = sample_offsets(fit, options, samples, seed)
     if len(offsets) < LEAST_SOLVED * samples:
         return Solution(matches, fit, Doubt.UNSTABLE)
-    offsets = np.c_[capped(offsets[:, :3]), capped(offsets[:, 3:6])]
-    return Solution(matches, fit, doubt, offsets.T @ offsets / len(offsets), intrinsics_covariance)
+    offsets = np.c_[capped(offsets[:, :3]), capped(offsets[:, 3:])]
+    return replace(solution, sample_covariance=offsets.T @ offsets / len(offsets))
 
 
 def _first_fit(matches: Matches, camera: Camera, options: GeometryOptions, any_focal: bool) -> PoseFit | None:
@@ -117,38 +136,70 @@ def _first_fit(matches: Matches, camera: Camera, options: GeometryOptions, any_f
 def _ransac_fit(matches: Matches, options: GeometryOptions, zoom: float) -> PoseFit | None:
     # Trying several focal lengths raises the chance of a false pose, so those need twice the inliers.
     pose = matches.solve(options.inlier_pixels, options.least_inliers * (1 if zoom == 1 else 2), zoom=zoom)
-    return None if pose is None else PoseFit(matches, pose, options.inlier_pixels, zoom)
+    return (
+        None
+        if pose is None
+        else PoseFit(matches, pose, options.inlier_pixels, math.log(zoom) * np.eye(LENS_SIZE)[ZOOM])
+    )
 
 
-def _choose_focal(fit: PoseFit, intrinsics: Intrinsics, options: GeometryOptions) -> tuple[PoseFit, Doubt, np.ndarray]:
-    """The fit at the focal length to believe, and the covariance (6, 6) that the doubt about that length adds."""
-    free = _with_free_focal(fit, options)
-    if intrinsics.guessed or fit.zoom != 1:
-        return free, Doubt.OTHER_SHAPE if intrinsics.guessed else Doubt.OTHER_FOCAL, np.zeros((6, 6))
-    # The shift and both standard deviations are in the logarithm of the focal length.
-    shift = math.log(free.zoom)
-    prior_std = intrinsics.focal_std
-    offsets = refitted_offsets(free, options, FOCAL_SAMPLES, seed=0)[:, 6:]
-    fit_std = float(np.sqrt(np.mean(capped(offsets) ** 2))) if len(offsets) > 1 else math.inf
-    is_far_off = abs(shift) > max(WRONG_FOCAL, WRONG_FOCAL_STDS * math.hypot(fit_std, prior_std))
-    if is_far_off and free.inliers >= fit.inliers:
-        return free, Doubt.OTHER_FOCAL, np.zeros((6, 6))
-    if not prior_std:
-        return fit.refined(free_focal=False) if options.refit else fit, Doubt.NONE, np.zeros((6, 6))
-    # The fitted focal length and that of the EXIF tags are averaged, each weighted by its precision.
-    fit_weight = prior_std**2 / (prior_std**2 + fit_std**2)
-    covariance = free.covariance()
-    pose_per_focal = covariance[:6, 6] / max(covariance[6, 6], 1e-300)
-    fit = replace(free if fit_weight > 0.5 else fit, zoom=math.exp(fit_weight * shift)).refined(free_focal=False)
-    return fit, Doubt.NONE, (1 - fit_weight) * prior_std**2 * np.outer(pose_per_focal, pose_per_focal)
+def _with_likeliest_lens(
+    first: PoseFit, intrinsics: Intrinsics, options: GeometryOptions, variance_factor: float
+) -> Solution:
+    """Fit the whole lens, weigh that against its prior, and fit the pose again at the lens to believe."""
+    free = _with_free_lens(first, options)
+    if free.inliers < options.least_inliers:
+        return Solution(first.matches)
+    fitted = free.lens + free.best_step()[6:]
+    covariance = _lens_covariance(free, options)
+    belief = LensBelief.after(fitted, variance_factor * covariance, intrinsics)
+    pose_per_lens = free.pose_per_lens()
+    zoom_std = math.sqrt(belief.second_moment[ZOOM, ZOOM] + intrinsics.focal_std**2)
+    doubt = Doubt.NONE
+    if intrinsics.guessed:
+        doubt = Doubt.OTHER_SHAPE
+    elif abs(belief.lens[ZOOM]) > max(WRONG_FOCAL, WRONG_FOCAL_STDS * zoom_std):
+        doubt = Doubt.OTHER_FOCAL
+
+    if first.zoom == 1 and (intrinsics.certain or not belief.lens.any()):
+        fit = first.refined(free=0) if options.refit else first
+    else:
+        change = belief.lens - free.lens
+        starts = (free.moved(np.r_[pose_per_lens @ change, change]), first)
+        fits = (replace(start, lens=belief.lens).refined(free=0) for start in starts)
+        fit = max(fits, key=lambda fit: fit.total_weight)
+    if fit.inliers < options.least_inliers * (1 if doubt == Doubt.NONE else 2):
+        return Solution(first.matches)
+    added = pose_per_lens @ belief.second_moment @ pose_per_lens.T
+    return Solution(
+        first.matches, fit, doubt, intrinsics_covariance=added, pattern=pattern_of(fitted, covariance, intrinsics)
+    )
+
+
+def _lens_covariance(free: PoseFit, options: GeometryOptions) -> np.ndarray:
+    """(6, 6). The inliers' layout gives its shape, and the samples its size, since inliers do not err on their own."""
+    shape = free.covariance()[6:, 6:]
+    offsets = refitted_offsets(free, options, LENS_SAMPLES, seed=0)[:, 6:]
+    if len(offsets) < LEAST_SOLVED * LENS_SAMPLES:
+        return shape * options.inlier_pixels**2
+    distances = np.einsum("ti,ij,tj->t", offsets, np.linalg.pinv(shape), offsets)
+    variance = np.median(distances) / stats.chi2.median(LENS_SIZE) / SAMPLE_VARIANCE
+    return shape * max(variance, free.residual**2, LEAST_PIXELS**2)
+
+
+def _with_free_lens(fit: PoseFit, options: GeometryOptions) -> PoseFit:
+    """The fit with the whole lens among the unknowns. Where few inliers let it run away, it stays at its start."""
+    zoomed = _with_free_focal(fit, options)
+    candidates = (zoomed.refined(LENS_SIZE, LENS_STEPS), replace(zoomed, free=LENS_SIZE), replace(fit, free=LENS_SIZE))
+    return max(candidates, key=lambda candidate: candidate.total_weight)
 
 
 def _with_free_focal(fit: PoseFit, options: GeometryOptions) -> PoseFit:
     """The fit with its focal length among the unknowns. Far from the true length, least squares converges slowly."""
-    free = fit.refined(free_focal=True)
+    free = fit.refined(free=1)
     shift = math.log(free.zoom / fit.zoom)
     if abs(shift) < UNCONVERGED_SHIFT:
         return free
     restart = _ransac_fit(fit.matches, options, fit.zoom * math.exp(math.copysign(RESTART_SHIFT, shift)))
-    candidates = (start.refined(free_focal=True) for start in (free, restart) if start)
+    candidates = (start.refined(free=1) for start in (free, restart) if start)
     return max(candidates, key=lambda candidate: candidate.total_weight)

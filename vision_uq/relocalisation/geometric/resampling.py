@@ -17,7 +17,7 @@ FARTHEST_SAMPLE = 3
 
 
 def refitted_offsets(fit: PoseFit, options: GeometryOptions, samples: int, seed: int) -> np.ndarray:
-    """The offsets (T, 7) after one least-squares step, of those samples that keep enough inliers."""
+    """The offsets (T, 6 + free) after one least-squares step, of those samples that keep enough inliers."""
     kept = _kept_matches(fit.matches, options, samples, seed)[:, fit.inlier_rows]
     keypoint = fit.matches.keypoint[fit.inlier_rows]
     counts = np.array([np.count_nonzero(np.bincount(keypoint[rows])) for rows in kept])

@@ -12,6 +12,7 @@ from vision_uq.core.pipeline import Arrays, Batch, Job
 from vision_uq.data.dataset import Sample
 from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.inference import localisation_job
+from vision_uq.relocalisation.intrinsics import NO_TRAINING_CAMERA
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
 from vision_uq.relocalisation.ros import AXES, require_rosbags
@@ -34,10 +35,7 @@ def prediction_job(model: Relocaliser, settings: PredictSettings) -> Job[Predict
         require_rosbags()
     camera = DataSettings(camera=settings.camera).parsed_camera()
     if camera and not model.description.camera:
-        raise ConfigError(
-            "The model does not know its training camera, so it cannot adapt to another. Leave camera= out, or train "
-            "it with data.camera."
-        )
+        raise ConfigError(NO_TRAINING_CAMERA)
     if settings.track:
         return _tracking_job(model, settings, camera)
     job = localisation_job(model, settings.samples, settings.seed, settings.overlays, camera)

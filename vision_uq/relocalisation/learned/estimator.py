@@ -15,7 +15,11 @@ class LearnedEstimator(PoseEstimator):
 
     def estimate(self, query: Query) -> Estimate:
         draws = query.network.draws(range(query.network.count(query.samples)), query.seed)
-        doubt = Doubt.OTHER_SHAPE if query.intrinsics.guessed else Doubt.NONE
+        doubt = Doubt.NONE
+        if query.intrinsics.guessed:
+            doubt = Doubt.OTHER_SHAPE
+        elif len(query.intrinsics.cameras) > 1:  # a network cannot tell which of them fits
+            doubt = Doubt.DIGITAL_ZOOM
         return Estimate.from_samples(self._poses(torch.cat(list(draws))), doubt)
 
     def single_pass(self, query: Query, sampled: Estimate) -> Estimate:

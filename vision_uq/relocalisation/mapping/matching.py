@@ -43,7 +43,7 @@ def read_photos(
         intrinsics = choose_intrinsics(width, height, given, exif, likely)
         known = None if intrinsics.guessed else intrinsics.camera
         focal = exif.focal * math.hypot(width, height) if exif.focal else USUAL_FOCAL * max(width, height)
-        camera = known.resized(width, height) if known else Camera.centred(width, height, focal)
+        camera = known.resized(width, height) if known else Camera.centred(width, height, focal * exif.digital_zoom)
         keypoints = Keypoints.find(extractor, image, camera, SHORT_SIDE, count)
         return UnposedPhoto(name, keypoints, camera, exact=bool(given), guessed=not (known or exif.focal))
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from vision_uq.relocalisation.settings import PoseCalibrationSettings
 from vision_uq.relocalisation.uncertainty.error_model import ErrorModel
 from vision_uq.relocalisation.uncertainty.evidence import HeldOutErrors, PoseEvidence
+from vision_uq.relocalisation.uncertainty.fit_limits import FitLimits
 from vision_uq.relocalisation.uncertainty.trust import TrustModel
 from vision_uq.runtime.errors import ConfigError
 
@@ -126,6 +127,7 @@ class PoseCalibration:
         samples: How many samples each held-out frame had.
         errors: From a pose's evidence to its spread.
         trust: From a calibrated covariance to the probability of being within a tolerance.
+        fit_limits: The residuals that a photo may have.
     """
 
     position: SpreadCalibration
@@ -133,6 +135,7 @@ class PoseCalibration:
     samples: int
     errors: ErrorModel
     trust: TrustModel
+    fit_limits: FitLimits
 
     @classmethod
     def fit(cls, held_out: HeldOutErrors, settings: PoseCalibrationSettings) -> "PoseCalibration":
@@ -148,7 +151,7 @@ class PoseCalibration:
         deviations = deviations * spreads.new_tensor([position.factor, rotation.factor])
         ratios = held_out.errors.view(-1, 2, 3).norm(dim=2) / deviations
         trust = TrustModel(tuple(map(tuple, ratios.tolist())), settings.trusted_probability)
-        return cls(position, rotation, held_out.samples, error_model, trust)
+        return cls(position, rotation, held_out.samples, error_model, trust, FitLimits.fit(held_out.evidence))
 
     def holds_for(self, samples: int) -> bool:
         """Whether an estimate from this many samples gets error bars. One sample does only if it was calibrated so."""

@@ -12,7 +12,7 @@ REGIONS = (3, 4)
 
 @dataclass(frozen=True)
 class PoseEvidence:
-    """For a batch of poses. An estimator that matches keypoints gives the last four fields too.
+    """For a batch of poses. An estimator that matches keypoints gives the optional fields too.
 
     Attributes:
         sample_covariance: (B, 6, 6), the covariance of the samples.
@@ -21,6 +21,8 @@ class PoseEvidence:
         depth: (B,), their median depth.
         viewpoint_change: (B,), how far the photo is from the views that it was matched with.
         fit_covariance: (B, 6, 6), the covariance that one pixel of error in each inlier would give.
+        residual: (B,), the median distance by which the inliers miss, in pixels.
+        pattern: (B,), how clearly their misses show a cut or distorted photo. Chance gives about 5.
     """
 
     sample_covariance: Tensor
@@ -29,6 +31,8 @@ class PoseEvidence:
     depth: Tensor | None = None
     viewpoint_change: Tensor | None = None
     fit_covariance: Tensor | None = None
+    residual: Tensor | None = None
+    pattern: Tensor | None = None
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: x for name, x in vars(self).items() if x is not None}

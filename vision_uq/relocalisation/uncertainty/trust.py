@@ -22,19 +22,27 @@ class Doubt(IntEnum):
     BLANK = 1
     NO_MATCH = 2
     UNSTABLE = 3
-    OTHER_SHAPE = 4
-    OTHER_FOCAL = 5
-    UNCALIBRATED = 6
-    ONE_SAMPLE = 7
-    UNSURE = 8
+    MIRRORED = 4
+    OTHER_SHAPE = 5
+    DIGITAL_ZOOM = 6
+    OTHER_FOCAL = 7
+    OTHER_LENS = 8
+    POOR_FIT = 9
+    UNCALIBRATED = 10
+    ONE_SAMPLE = 11
+    UNSURE = 12
 
 
 REASONS = {
     Doubt.BLANK: "The photo is blank.",
     Doubt.NO_MATCH: "Too few keypoints agree with the map: the photo is blurred or hidden, or shows another place.",
     Doubt.UNSTABLE: "The pose rests on too small a part of the photo or of the map.",
+    Doubt.MIRRORED: "The photo is mirrored. Flip it from left to right.",
     Doubt.OTHER_SHAPE: "The photo has another shape than the model's, and no focal length in EXIF. Give its camera.",
+    Doubt.DIGITAL_ZOOM: "The photo is zoomed digitally, so EXIF leaves its focal length open. Give its camera.",
     Doubt.OTHER_FOCAL: "The photo does not fit its camera's focal length, so that was estimated. Give its camera.",
+    Doubt.OTHER_LENS: "The photo is cut, sheared or distorted in a way that its camera does not say. Give its camera.",
+    Doubt.POOR_FIT: "The keypoints miss by more than in calibration: the photo is blurred or warped, or things moved.",
     Doubt.UNCALIBRATED: "The model holds no calibration. Call its calibrate(frames).",
     Doubt.ONE_SAMPLE: "One sample has no spread.",
 }

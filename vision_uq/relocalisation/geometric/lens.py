@@ -1,0 +1,102 @@
+"""How a photo's real camera differs from the one that it was said to have, and what its inliers tell of that.
+
+A *lens* is six numbers, all 0 for the stated camera: the logarithm of the zoom, the shift of the principal point along
+x and y (in focal lengths), a squeeze, a shear and a radial distortion. Most photos are from the stated camera, and a
+few were zoomed, cut or distorted. So the prior on the lens is a mixture, with a component for each of those cases.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+from vision_uq.relocalisation.intrinsics import Intrinsics
+
+LENS_SIZE = 6
+ZOOM = 0
+# Each case's prior probability, and the standard deviations that it adds to those of the stated camera.
+CASES = {
+    "stated": (0.66, (0, 0, 0, 0, 0, 0)),
+    "slightly zoomed": (0.22, (0.015, 0, 0, 0, 0, 0)),
+    "slightly distorted": (0.05, (0.015, 0.005, 0.005, 0.005, 0.005, 0.03)),
+    "zoomed": (0.03, (0.2, 0, 0, 0, 0, 0)),
+    "cut": (0.02, (0.1, 0.05, 0.05, 0.005, 0, 0)),
+    "distorted": (0.02, (0.1, 0.02, 0.02, 0.02, 0.02, 0.1)),
+}
+# Fitted lenses err as Student's t does, so that one odd fit is no proof of another camera.
+DEGREES_OF_FREEDOM = 20
+# However small the patterns of a map's own photos, a lens's variance is scaled by at least this.
+LEAST_VARIANCE_FACTOR = 0.5
+
+
+def through_lens(rays: np.ndarray, lens: np.ndarray) -> np.ndarray:
+    """Where rays (M, 2) on the plane z = 1 seem to be, if their pixels are read with the stated camera."""
+    bent = rays * (1 + lens[5] * np.square(rays).sum(axis=1, keepdims=True))
+    return bent @ _linear_part(lens).T + lens[1:3]
+
+
+def lens_derivatives(rays: np.ndarray, lens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Those of `through_lens`: by the rays (M, 2, 2), and by the lens (M, 2, 6)."""
+    linear = _linear_part(lens)
+    radii_squared = np.square(rays).sum(axis=1, keepdims=True)
+    bend = 1 + lens[5] * radii_squared
+    straight = rays @ linear.T
+    by_ray = bend[:, :, None] * linear + 2 * lens[5] * straight[:, :, None] * rays[:, None]
+    zoomed = np.exp(lens[ZOOM]) * bend * rays
+    by_lens = np.zeros((len(rays), 2, LENS_SIZE))
+    by_lens[:, :, ZOOM] = bend * straight
+    by_lens[:, :, 1:3] = np.eye(2)
+    by_lens[:, :, 3] = zoomed * (1, -1)
+    by_lens[:, 0, 4] = zoomed[:, 1]
+    by_lens[:, :, 5] = radii_squared * straight
+    return by_ray, by_lens
+
+
+def _linear_part(lens: np.ndarray) -> np.ndarray:
+    squeeze, shear = lens[3:5]
+    return np.exp(lens[ZOOM]) * np.array([[1 + squeeze, shear], [0, 1 - squeeze]])
+
+
+@dataclass(frozen=True, eq=False)
+class LensBelief:
+    """The posterior on a photo's lens.
+
+    Attributes:
+        lens: (6,), the most probable lens in the most probable of the `CASES`.
+        second_moment: (6, 6), of the true lens about that one, over all cases.
+    """
+
+    lens: np.ndarray
+    second_moment: np.ndarray
+
+    @classmethod
+    def after(cls, fitted: np.ndarray, covariance: np.ndarray, intrinsics: Intrinsics) -> "LensBelief":
+        """From the lens (6,) that fits the inliers best, and the covariance (6, 6) of that fit."""
+        chances, deviations = (np.array(column) for column in zip(*CASES.values(), strict=True))
+        priors = (deviations**2 + _stated_variances(intrinsics))[:, :, None] * np.eye(LENS_SIZE)
+        precisions = np.linalg.inv(priors + covariance)
+        misfits = np.log1p(fitted @ precisions @ fitted / DEGREES_OF_FREEDOM) * (DEGREES_OF_FREEDOM + LENS_SIZE)
+        weights = special.softmax(np.log(chances) + (np.linalg.slogdet(precisions)[1] - misfits) / 2)
+        gains = priors @ precisions
+        means = gains @ fitted
+        best = int(weights.argmax())
+        offsets = means - means[best]
+        moments = priors - gains @ priors + offsets[:, :, None] * offsets[:, None]
+        return cls(means[best], np.tensordot(weights, moments, 1))
+
+
+def pattern_of(fitted: np.ndarray, covariance: np.ndarray, intrinsics: Intrinsics) -> float:
+    """The squared Mahalanobis length of a fitted lens (6,), apart from its zoom. Chance gives about 5."""
+    allowed = covariance + np.diag(_stated_variances(intrinsics))
+    return float(fitted[1:] @ np.linalg.solve(allowed[1:, 1:], fitted[1:]))
+
+
+def variance_factor(patterns: np.ndarray) -> float:
+    """How many times their predicted variance a map's lenses have, by its own photos' patterns. NaN is unknown."""
+    if np.isnan(patterns).all():
+        return 1.0
+    return max(float(np.nanmedian(patterns) / stats.chi2.median(LENS_SIZE - 1)), LEAST_VARIANCE_FACTOR)
+
+
+def _stated_variances(intrinsics: Intrinsics) -> np.ndarray:
+    return np.square([intrinsics.focal_std, intrinsics.axis_std, intrinsics.axis_std, 0, 0, 0])
