@@ -41,6 +41,13 @@ def test_frames_that_repeat_each_other_count_as_one():
     assert np.mean(covered) == pytest.approx(0.9, abs=0.02)  # 0.855 if each counted
 
 
+def test_a_level_that_only_repeated_frames_would_support_is_refused():
+    fitted = SpreadCalibration.fit(*(x.repeat(10, axis=0) for x in frames(np.random.default_rng(2), 19)))
+    assert (fitted.supports(0.9), fitted.supports(0.99)) == (True, False)
+    with pytest.raises(ConfigError, match="err alike"):
+        fitted.radius(np.eye(3), 0.99)
+
+
 @pytest.mark.parametrize(("level", "cause"), [(0.9, "needs 9 calibration frames"), (90, "between 0 and 1")])
 def test_a_level_that_cannot_be_promised_is_an_error(level, cause):
     with pytest.raises(ConfigError, match=cause):

@@ -204,7 +204,9 @@ def test_a_video_is_tracked_through_blank_frames_into_a_trajectory_and_a_bag(pat
     np.testing.assert_allclose(trajectory[:, 1:4], np.array(poses)[:, :3, 3], atol=0.12)
     with (out / "frames.csv").open() as file:
         rows = list(csv.DictReader(file))
-    assert [(row["used"], row["reason"]) for row in rows[5:7]] == [("True", ""), ("False", "The photo is blank.")]
+    assert [(x["used"], x["photo_reason"]) for x in rows[5:7]] == [("True", ""), ("False", "The photo is blank.")]
+    assert 0 < float(rows[6]["probability"]) <= float(rows[5]["probability"])  # of the fused pose, not of the photo
+    assert float(rows[5]["position_radius_90"]) < float(rows[6]["position_radius_90"]) < np.inf
     assert [bool(row["novelty"]) for row in rows[:2]] == [True, False]  # the network had nothing to do after the first
     with AnyReader([out / "bag"]) as bag:
         messages = [(time, bag.deserialize(content, x.msgtype).pose) for x, time, content in bag.messages()]

@@ -8,6 +8,7 @@ from vision_uq.geometry.ground import ground_plane
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors, interval_over_runs
 from vision_uq.relocalisation.evaluation.record import PoseRecord
 from vision_uq.relocalisation.evaluation.trajectory import covariance_ellipse
+from vision_uq.relocalisation.evaluation.verdict import verdict
 from vision_uq.relocalisation.results import Localisation
 
 
@@ -78,3 +79,13 @@ def test_an_ellipse_holds_its_share():
     assert covariance_ellipse(np.array([1, 2]), covariance, 0.9).contains_points(points).mean() == pytest.approx(
         0.9, abs=0.01
     )
+
+
+@pytest.mark.parametrize(("covered", "grade"), [(0, "bad"), (4 / 11, "bad"), (8 / 11, "neutral"), (1, "neutral")])
+def test_a_few_frames_can_break_a_promise_but_not_confirm_it(covered, grade):
+    errors = {"median_position_m": 0.03, "median_rotation_deg": 0.3}
+    metrics = errors | {"frames": 11, "samples": 1, "localised": 1.0, "baselines": {}, "single_pass": errors}
+    metrics |= {"tolerance": [0.25, 5], "trusted": 1.0, "trusted_bad": 0.0}
+    for part in ("position", "rotation"):
+        metrics |= {f"coverage_90_{part}_localised": covered, f"spearman_{part}": 0.5}
+    assert verdict(metrics).grade == grade

@@ -8,22 +8,30 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
 from scipy import integrate, linalg, stats
 from scipy.spatial.transform import Rotation
 
 from vision_uq import ConfigError, Relocaliser, Tracker
+from vision_uq.relocalisation.settings import PoseCalibrationSettings
 from vision_uq.relocalisation.tracking.filter import SHARED, moved, offset
 from vision_uq.relocalisation.tracking.motion import ornstein_uhlenbeck
+from vision_uq.relocalisation.uncertainty.calibration import PoseCalibration
+from vision_uq.relocalisation.uncertainty.evidence import HeldOutErrors, PoseEvidence
 
 DEVIATIONS = np.repeat([0.01, 0.005], 3)
+ERRORS = torch.from_numpy(np.random.default_rng(0).normal(size=(200, 6)) * DEVIATIONS)
+EVIDENCE = PoseEvidence(torch.from_numpy(np.diag(DEVIATIONS**2)).expand(200, 6, 6), torch.zeros(200).double())
+CALIBRATION = PoseCalibration.fit(HeldOutErrors(ERRORS, EVIDENCE, 40), PoseCalibrationSettings())
 
 
 class Echo(Relocaliser):
     """A photo is the pose to give, or None for a failure."""
 
-    description = SimpleNamespace(calibration=SimpleNamespace(samples=40))
+    description = SimpleNamespace(calibration=CALIBRATION, tolerance=(0.25, 5.0), units="metres")
 
-    def __init__(self, size=2.0):
+    def __init__(self, size=2.0, reason=None):
+        self.reason = reason
         self.estimator = SimpleNamespace(scene_size=size)
 
     def predict_near(self, pose, *_):
@@ -33,7 +41,10 @@ class Echo(Relocaliser):
         found = pose is not None
         covariance = np.diag(DEVIATIONS**2) if found else 100 * np.eye(6)
         pose = pose if found else np.eye(4)
-        return SimpleNamespace(camera_to_world=pose, covariance=covariance, localised=found, trusted=found)
+        reason = self.reason if found else "The photo is blank."
+        return SimpleNamespace(
+            camera_to_world=pose, covariance=covariance, localised=found, trusted=not reason, reason=reason
+        )
 
 
 def walk(count, speed=1.0):
@@ -93,8 +104,41 @@ def test_one_wild_pose_is_refused_and_a_jump_is_followed():
     photos = [*truth[:10], moved(truth[10], far), *truth[11:20], *(moved(pose, far) for pose in truth[20:])]
     states = [tracker.update(photo) for photo in photos]
     assert [index for index, state in enumerate(states) if not state.used] == [10, 20]
+    assert [index for index, state in enumerate(states) if not state.trusted] == [10, 20]
     assert np.abs(offset(states[10].camera_to_world, truth[10])).max() < 0.02
     assert np.abs(offset(states[21].camera_to_world, photos[21])).max() < 0.02
+
+
+def corridor_and_corner(rate):
+    """Ten seconds straight ahead, then a turn at 60 degrees a second."""
+    times = np.arange(0, 13, 1 / rate)
+    return times, [moved(np.eye(4), [0, 0, 0.3 * t, 0, np.radians(60) * max(0, t - 10), 0]) for t in times]
+
+
+@pytest.mark.parametrize("rate", [2, 4, 10])
+def test_a_corner_after_a_long_corridor_is_followed(rate):
+    tracker = Tracker(Echo())
+    for time, pose in zip(*corridor_and_corner(rate), strict=True):
+        state = tracker.update(pose, time)
+        assert (state.used, state.trusted) == (True, True)
+        assert np.degrees(np.linalg.norm(offset(state.camera_to_world, pose)[3:])) < 2
+
+
+def test_a_track_without_photos_loses_its_trust_and_its_radii_grow():
+    tracker = Tracker(Echo())
+    states = [tracker.update(pose if time < 10 else None, time) for time, pose in zip(*corridor_and_corner(4))]  # noqa: B905
+    seen, lost = states[39], states[41]
+    assert (seen.trusted, lost.trusted, lost.tracking) == (True, False, True)
+    assert lost.probability == lost.probability_within(0.25, 5.0) < 0.9 < seen.probability
+    assert lost.reason.startswith("The chance")
+    assert lost.rotation_radius(0.9) > 5 > seen.rotation_radius(0.9)
+
+
+def test_a_doubt_about_the_camera_passes_to_the_track():
+    tracker = Tracker(Echo(reason="The photo is sheared."))
+    before = tracker.update(None)
+    assert (before.trusted, before.probability, before.position_radius(0.9)) == (False, 0, np.inf)
+    assert [tracker.update(photo).reason for photo in (np.eye(4), None)] == ["The photo is sheared."] * 2
 
 
 def test_threads_that_share_a_tracker_leave_the_track_that_one_thread_would():

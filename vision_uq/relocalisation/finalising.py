@@ -14,7 +14,7 @@ from vision_uq.relocalisation.estimator import Estimate
 from vision_uq.relocalisation.io.match_picture import MatchPicture
 from vision_uq.relocalisation.results import Localisation, LocalisationBatch
 from vision_uq.relocalisation.uncertainty.evidence import PoseEvidence
-from vision_uq.relocalisation.uncertainty.trust import REASONS, UNSURE, Doubt
+from vision_uq.relocalisation.uncertainty.trust import REASONS, Doubt, unsure_reason
 
 # The standard deviation of a position about which nothing is known, in scene radii.
 LOST_RADII = 10
@@ -99,8 +99,6 @@ def as_localisation(
     doubt = Doubt(int(found["doubt"]))
     reason = REASONS.get(doubt)
     if doubt == Doubt.UNSURE and description.tolerance:
-        length, degrees = description.tolerance
-        percent = math.floor(100 * fields["probability"])
-        reason = f"{UNSURE} {length:g} {description.units} and {degrees:g} degrees is only {percent}%."
+        reason = unsure_reason(fields["probability"], description.tolerance, description.units)
     picture = MatchPicture.of(photo, found["keypoints"]) if photo is not None and "keypoints" in found else None
     return Localisation(**fields, calibration=description.calibration, reason=reason, _picture=picture)

@@ -65,6 +65,105 @@ class PoseWithCovariance(_Pose[np.ndarray]):
         return ros_message(self.camera_to_world, self.covariance, axes, stamp, frame_id)
 
 
+class CalibratedPose(PoseWithCovariance):
+    """The error bars that follow from a pose's covariance and its model's calibration."""
+
+    calibration: PoseCalibration | None
+    trusted: bool
+    probability: float
+    reason: str | None
+
+    def probability_within(self, length: float, degrees: float) -> float:
+        """The probability that the true pose is within both limits of this one.
+
+        Args:
+            length: The limit on the distance, in the model's units.
+            degrees: The limit on the angle.
+
+        Returns:
+            A probability, which is 0 if the pose is only a guess.
+
+        Raises:
+            ConfigError: The model has no calibration, or a limit is negative.
+
+        Example:
+            ```python
+            if result.probability_within(0.1, 3.0) > 0.95:
+                print(result.position)
+            ```
+        """
+        trust = self._required_calibration().trust
+        if not (length >= 0 and degrees >= 0):
+            raise ConfigError(f"The limits are a length and degrees of 0 or more, not {length} and {degrees}.")
+        if not self._has_error_bars:
+            return 0.0
+        return float(trust.probability(torch.tensor(self.covariance), length, degrees))
+
+    def position_radius(self, level: float = 0.9) -> float:
+        """The distance within which the true centre lies, on average over photos like the held-out ones.
+
+        Args:
+            level: The probability that it does.
+
+        Returns:
+            The radius in the model's units. It is infinite for a pose that is only a guess, and for one sample of a
+            model that was calibrated on more.
+
+        Raises:
+            ConfigError: The model has no calibration, or too few calibration frames for the level.
+
+        Example:
+            ```python
+            print(f"{result.position} +/- {result.position_radius(0.9):.2f} m")
+            ```
+        """
+        return self._radius(POSITION, level)
+
+    def rotation_radius(self, level: float = 0.9) -> float:
+        """The angle within which the true rotation lies, on average over photos like the held-out ones.
+
+        Args:
+            level: The probability that it does.
+
+        Returns:
+            The angle in degrees. It is 180 where `position_radius` is infinite.
+
+        Raises:
+            ConfigError: The model has no calibration, or too few calibration frames for the level.
+
+        Example:
+            ```python
+            print(f"+/- {result.rotation_radius(0.9):.1f} degrees")
+            ```
+        """
+        return min(180.0, math.degrees(self._radius(ROTATION, level)))
+
+    @property
+    def verdict(self) -> str:
+        """Whether the pose is trusted, and if not why, as a sentence."""
+        return "Trusted." if self.trusted else f"{'NOT TRUSTED' if self._is_found else 'NOT LOCALISED'}. {self.reason}"
+
+    @property
+    def _is_found(self) -> bool:
+        """Whether the pose is more than a guess."""
+        raise NotImplementedError
+
+    @property
+    def _has_error_bars(self) -> bool:
+        return self._is_found
+
+    def _required_calibration(self) -> PoseCalibration:
+        if self.calibration is None:
+            raise ConfigError("The model holds no calibration, so it has no error bars. Call its calibrate(frames).")
+        return self.calibration
+
+    def _radius(self, block: slice, level: float) -> float:
+        calibration = self._required_calibration()
+        part = calibration.position if block == POSITION else calibration.rotation
+        radius = part.radius(self.covariance[block, block], level) / (part.factor or 1)
+        return radius if self._has_error_bars else math.inf
+
+
 @dataclass(frozen=True, eq=False)
 class LocalisationBatch(_Pose[Tensor]):
     """The fields of `Localisation` as tensors with the batch first, on the model's device if that has float64.
@@ -91,7 +190,7 @@ class LocalisationBatch(_Pose[Tensor]):
 
 
 @dataclass(frozen=True, eq=False)
-class Localisation(PoseWithCovariance):
+class Localisation(CalibratedPose):
     """One photo's pose, in float64. Lengths are in the model's `units`.
 
     Attributes:
@@ -123,71 +222,6 @@ class Localisation(PoseWithCovariance):
     focal: float | None = None
     _picture: MatchPicture | None = field(default=None, repr=False)
 
-    def probability_within(self, length: float, degrees: float) -> float:
-        """The probability that the true pose is within both limits of this one.
-
-        Args:
-            length: The limit on the distance, in the model's units.
-            degrees: The limit on the angle.
-
-        Returns:
-            A probability, which is 0 if the photo was not `localised`.
-
-        Raises:
-            ConfigError: The model has no calibration, or a limit is negative.
-
-        Example:
-            ```python
-            if result.probability_within(0.1, 3.0) > 0.95:
-                print(result.position)
-            ```
-        """
-        trust = self._required_calibration().trust
-        if not (length >= 0 and degrees >= 0):
-            raise ConfigError(f"The limits are a length and degrees of 0 or more, not {length} and {degrees}.")
-        if not self._has_error_bars:
-            return 0.0
-        return float(trust.probability(torch.tensor(self.covariance), length, degrees))
-
-    def position_radius(self, level: float = 0.9) -> float:
-        """The distance within which the true centre lies, on average over photos like the held-out ones.
-
-        Args:
-            level: The probability that it does.
-
-        Returns:
-            The radius in the model's units. It is infinite for a failed localisation, and for one sample of a model
-            that was calibrated on more.
-
-        Raises:
-            ConfigError: The model has no calibration, or too few calibration frames for the level.
-
-        Example:
-            ```python
-            print(f"{result.position} +/- {result.position_radius(0.9):.2f} m")
-            ```
-        """
-        return self._radius(POSITION, level)
-
-    def rotation_radius(self, level: float = 0.9) -> float:
-        """The angle within which the true rotation lies, on average over photos like the held-out ones.
-
-        Args:
-            level: The probability that it does.
-
-        Returns:
-            The angle in degrees. It is 180 where `position_radius` is infinite.
-
-        Raises:
-            ConfigError: The model has no calibration, or too few calibration frames for the level.
-
-        Example:
-            ```python
-            print(f"+/- {result.rotation_radius(0.9):.1f} degrees")
-            ```
-        """
-        return min(180.0, math.degrees(self._radius(ROTATION, level)))
-
     def draw_matches(self) -> np.ndarray:
         """Draw the photo's keypoints as inliers, outliers and unmatched ones, with the verdict below.
 
@@ -204,33 +238,21 @@ class Localisation(PoseWithCovariance):
         """
         if self._picture is None:
             raise ConfigError("Only a geometric model's predict gives matches to draw. Train experiment=geometric.")
-        return self.drawn([])
+        return self.drawn(self.verdict, [])
 
-    def drawn(self, lines: list[str], photo: np.ndarray | None = None) -> np.ndarray:
-        """The matches, or else the `photo`, above the verdict and these lines. Its size is the same for any verdict."""
-        verdict = textwrap.wrap(self.verdict, 44, max_lines=3, placeholder=" ...")
-        wrapped = [*verdict, *[""] * (3 - len(verdict)), *lines]
+    def drawn(self, verdict: str, lines: list[str], photo: np.ndarray | None = None) -> np.ndarray:
+        """The matches, or else the `photo`, above a verdict and these lines. Its size is the same for any verdict."""
+        heading = textwrap.wrap(verdict, 44, max_lines=3, placeholder=" ...")
+        wrapped = [*heading, *[""] * (3 - len(heading)), *lines]
         if self._picture:
             return self._picture.draw(wrapped)
         assert photo is not None
         return captioned(photo, wrapped)
 
     @property
-    def verdict(self) -> str:
-        """Whether the pose is trusted, and if not why, as a sentence."""
-        return "Trusted." if self.trusted else f"{'NOT TRUSTED' if self.localised else 'NOT LOCALISED'}. {self.reason}"
+    def _is_found(self) -> bool:
+        return self.localised
 
     @property
     def _has_error_bars(self) -> bool:
         return self.localised and self.calibration is not None and self.calibration.holds_for(self.samples)
-
-    def _required_calibration(self) -> PoseCalibration:
-        if self.calibration is None:
-            raise ConfigError("The model holds no calibration, so it has no error bars. Call its calibrate(frames).")
-        return self.calibration
-
-    def _radius(self, block: slice, level: float) -> float:
-        calibration = self._required_calibration()
-        part = calibration.position if block == POSITION else calibration.rotation
-        radius = part.radius(self.covariance[block, block], level) / (part.factor or 1)
-        return radius if self._has_error_bars else math.inf

@@ -49,7 +49,7 @@ class PoseRecord:
     def radii(self, part: str, level: float) -> np.ndarray:
         """(N,), in the error's units; NaN where the model has too few calibration frames for the level."""
         calibration = self.results[0].calibration
-        if not (calibration and calibration.position.supports(level)):
+        if not (calibration and calibration.supports(level)):
             return np.full(len(self.results), np.nan)
         return np.array([getattr(result, f"{part}_radius")(level) for result in self.results])
 

@@ -3,13 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
+from scipy import stats
+
 from vision_uq.relocalisation.evaluation.record import PARTS
-from vision_uq.report.verdict import Finding, Verdict
+from vision_uq.report.verdict import LEAST_FRAMES, Finding, Verdict
 
 Metrics = Mapping[str, Any]
 # Of the 90% radii. Neighbouring frames err together, so a test strays farther from 90% than its size suggests.
 LEAST_COVERAGE = 0.8
 MOST_TRUSTED_BAD = 0.1
+# A few frames prove a fault if a promise of 90% would fail so often with a smaller chance than this.
+BEYOND_CHANCE = 0.005
 GOOD_SPEARMAN, POOR_SPEARMAN = 0.4, 0.1
 _CALIBRATE = "Run vision-uq calibrate on posed frames like these, from a walk that the model has not used."
 
@@ -17,7 +21,18 @@ _CALIBRATE = "Run vision-uq calibrate on posed frames like these, from a walk th
 def verdict(metrics: Metrics) -> Verdict:
     use = "Act on the poses that are trusted, and give the covariance to a filter such as Tracker."
     uncertainty = [_radii(metrics), _trust(metrics), _ranking(metrics)]
-    return Verdict.of(metrics["frames"], _accuracy(metrics), uncertainty, _sampling(metrics), use)
+    # Too few frames cannot confirm a promise, but they can break it.
+    frames = max(metrics["frames"], LEAST_FRAMES) if _breaks_a_promise(metrics) else metrics["frames"]
+    return Verdict.of(frames, _accuracy(metrics), uncertainty, _sampling(metrics), use)
+
+
+def _breaks_a_promise(metrics: Metrics) -> bool:
+    """Whether the radii, or the trusted poses, fail more often than chance explains."""
+    kept = [(metrics["localised"], metrics[f"coverage_90_{part}_localised"]) for part in PARTS]
+    if metrics["trusted_bad"] is not None:
+        kept.append((metrics["trusted"], 1 - metrics["trusted_bad"]))
+    counts = [(round(metrics["frames"] * promised), share) for promised, share in kept if share is not None]
+    return any(stats.binom.cdf(round(count * share), count, 0.9) < BEYOND_CHANCE for count, share in counts)
 
 
 def _distance(figures: Metrics) -> float | None:
@@ -53,7 +68,7 @@ def _radii(metrics: Metrics) -> Finding:
     if not metrics["localised"]:
         return Finding(question, "No frame was localised.")
     if None in shares:
-        answer = "It has none at 90%, which needs 9 calibration frames."
+        answer = "It has none at 90%, which needs 9 calibration frames, and more if neighbours err alike."
         return Finding(question, answer, "bad", "it has no radii", _CALIBRATE)
     answer = f"The 90% radii hold {shares[0]:.0%} of the localised positions and {shares[1]:.0%} of the rotations."
     if min(shares) >= LEAST_COVERAGE:

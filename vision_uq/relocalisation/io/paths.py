@@ -37,8 +37,7 @@ def conclude_prediction(
 
 def _numbers(time: float, row: dict[str, Any]) -> Sequence[float]:
     placed = row.get("tracking", row["localised"])
-    trusted = row["trusted"] and row.get("used", True)
-    return [time, placed, trusted, *(row[key] for key in (*POSE_COLUMNS, *COVARIANCE_COLUMNS))]
+    return [time, placed, row["trusted"], *(row[key] for key in (*POSE_COLUMNS, *COVARIANCE_COLUMNS))]
 
 
 def _write_path(model: Relocaliser, settings: PredictSettings, numbers: np.ndarray, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """A relocaliser on unlabelled photos."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,7 @@ from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.inference import localisation_job
 from vision_uq.relocalisation.intrinsics import NO_TRAINING_CAMERA
 from vision_uq.relocalisation.relocaliser import Relocaliser
-from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
+from vision_uq.relocalisation.results import CalibratedPose, Localisation
 from vision_uq.relocalisation.ros import AXES, require_rosbags
 from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
 from vision_uq.runtime.errors import ConfigError
@@ -64,13 +65,14 @@ def _tracking_job(model: Relocaliser, settings: PredictSettings, camera: Camera 
     def finish(sample: Sample, _: Arrays) -> Prediction:
         state = states.pop(sample)
         found = _prediction(sample, state, state.result, model.units, settings)
-        return replace(found, row=found.row | {"used": state.used, "tracking": state.tracking})
+        of_track = {"used": state.used, "tracking": state.tracking, "photo_reason": state.result.reason}
+        return replace(found, row=found.row | of_track)
 
     return Job(compute, finish, batch_size=1)
 
 
 def _prediction(
-    sample: Sample, pose: PoseWithCovariance, result: Localisation, units: str, settings: PredictSettings
+    sample: Sample, pose: CalibratedPose, result: Localisation, units: str, settings: PredictSettings
 ) -> Prediction:
     """The `pose` is the result's own, or a tracker's."""
     numbers = [*pose.position.tolist(), *Rotation.from_matrix(pose.camera_to_world[:3, :3]).as_quat().tolist()]
@@ -79,7 +81,12 @@ def _prediction(
         **{field: getattr(result, field) for field in RESULT_COLUMNS},
         **dict(zip(COVARIANCE_COLUMNS, pose.covariance.ravel().tolist(), strict=True)),
         **{field: getattr(result, field) for field in TRUST_COLUMNS},
+        # These keep their places in the row, and describe the pose that it holds.
+        **{field: getattr(pose, field) for field in ("trusted", "probability", "reason")},
     }
+    has_radii = pose.calibration and pose.calibration.supports(0.9)
+    row["position_radius_90"] = pose.position_radius(0.9) if has_radii else math.nan
+    row["rotation_radius_90_deg"] = pose.rotation_radius(0.9) if has_radii else math.nan
     position, rotation = (np.trace(x) ** 0.5 for x in (pose.position_covariance, pose.rotation_covariance))
     lines = [
         f"at {', '.join(f'{x:.3f}' for x in pose.position)} {units}",
@@ -90,5 +97,5 @@ def _prediction(
         "covariance": pose.covariance,
         "raw_covariance": result.raw_covariance,
     }
-    overlay = result.drawn(lines, sample.image) if settings.overlays else None
+    overlay = result.drawn(pose.verdict, lines, sample.image) if settings.overlays else None
     return Prediction(row, overlay, raw=raw if settings.raw else {})

@@ -8,15 +8,18 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
 
 from vision_uq.data.photos import ImageSource
 from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.relocaliser import Relocaliser
-from vision_uq.relocalisation.results import Localisation, PoseWithCovariance
+from vision_uq.relocalisation.results import CalibratedPose, Localisation
 from vision_uq.relocalisation.tracking.filter import INDEPENDENT, PoseFilter, offset
 from vision_uq.relocalisation.tracking.motion import Motion
+from vision_uq.relocalisation.uncertainty.calibration import PoseCalibration
+from vision_uq.relocalisation.uncertainty.trust import UNSURE, unsure_reason
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import check_samples
 
@@ -24,15 +27,22 @@ from vision_uq.runtime.limits import check_samples
 GATE = 30.0
 # The camera was carried elsewhere once this many refused poses agree with each other. A trusted one counts twice.
 VOTES_TO_JUMP = 3
+# A fused pose stays within this squared distance of a trusted photo's own: in its 99% ellipsoid.
+NEAR_PHOTO = 16.8
+# However steady a camera has been, it may start to move or turn. These are standard deviations of what it may do,
+# in scene sizes and in radians: of its speed a second, and of its acceleration while no photo is used.
+SUDDEN_SPEEDS = (0.5, 1.0)
+SUDDEN_ACCELERATIONS = (0.1, 0.5)
 DEFAULT_SECONDS = 1 / 30
 # Without a covariance, odometry is taken to err by this share of its step, and a little even at rest.
 ODOMETRY_SHARE = 0.1
 ODOMETRY_AT_REST = 0.001
+CONTRADICTED = "The last photo that was localised does not agree with the track."
 
 
 @dataclass(frozen=True, eq=False)
-class TrackState(PoseWithCovariance):
-    """A tracker's belief after one photo.
+class TrackState(CalibratedPose):
+    """A tracker's belief after one photo. Its radii and probabilities are those of the fused pose.
 
     Attributes:
         camera_to_world: The fused pose (4, 4), as in a `Localisation`.
@@ -41,12 +51,23 @@ class TrackState(PoseWithCovariance):
         used: Whether the photo's own pose agreed with the track, and went into it.
         tracking: False until some photo has localised. The pose is then a guess, with a very wide covariance.
         result: The photo's own result.
+        trusted: Whether `probability` is high enough, and the last photo that localised gave no cause for doubt.
+        probability: That the true pose is within the model's tolerance of the fused one.
+        reason: Why the fused pose is not trusted, or None.
     """
 
     time: float
     used: bool
     tracking: bool
     result: Localisation = field(repr=False)
+    trusted: bool
+    probability: float
+    reason: str | None
+    calibration: PoseCalibration | None = field(repr=False)
+
+    @property
+    def _is_found(self) -> bool:
+        return self.tracking
 
 
 class Tracker:
@@ -104,6 +125,10 @@ class Tracker:
             self._motions = (Motion(self._scene_size), Motion(1.0))
             self._time: float | None = None
             self._last_used: tuple[np.ndarray, float] | None = None
+            # How long the track has gone on by its velocity alone, with neither a photo nor odometry.
+            self._coasted_seconds = 0.0
+            # What the last photo that localised gives as a reason to distrust the track.
+            self._doubt: str | None = None
 
     def update(
         self,
@@ -131,7 +156,7 @@ class Tracker:
         Example:
             ```python
             state = tracker.update(photo, time=0.1, odometry=step)
-            state.camera_to_world, state.covariance, state.used
+            state.camera_to_world, state.trusted, state.position_radius(0.9)
             ```
         """
         step = self._checked_odometry(odometry, odometry_covariance)
@@ -145,12 +170,30 @@ class Tracker:
             self._advance(step, seconds)
             self._time = time
             used = result.localised and self._take(result, time)
-            pose = self._filter.pose if self._filter else result.camera_to_world
-            covariance = (self._filter or result).covariance
-            return TrackState(pose.copy(), covariance.copy(), time, used, self._filter is not None, result)
+            return self._state(result, time, used)
+
+    def _state(self, result: Localisation, time: float, used: bool) -> TrackState:
+        description = self.model.description
+        calibration, tolerance = description.calibration, description.tolerance
+        assert calibration and tolerance
+        if self._filter:
+            pose = self._filter.pose.copy()
+            covariance = self._filter.covariance + self._unforeseen(SUDDEN_ACCELERATIONS, self._coasted_seconds**2 / 2)
+            probability = float(calibration.trust.probability(torch.from_numpy(covariance), *tolerance))
+            reason = self._doubt
+            if not reason and probability < calibration.trust.least_probability:
+                reason = unsure_reason(probability, tolerance, description.units)
+        else:
+            pose = result.camera_to_world.copy()
+            covariance = result.covariance.copy()
+            probability = 0.0
+            reason = result.reason
+        tracking = self._filter is not None
+        return TrackState(pose, covariance, time, used, tracking, result, not reason, probability, reason, calibration)
 
     def _advance(self, odometry: tuple[np.ndarray, np.ndarray] | None, seconds: float) -> None:
         """The filters' prediction step: by the odometry and its covariance, or else by the velocity."""
+        self._coasted_seconds += seconds if odometry is None else 0
         for track in filter(None, (self._filter, self._candidate)):
             if odometry is None:
                 transitions, noises = zip(*(motion.step(seconds) for motion in self._motions), strict=True)
@@ -159,24 +202,59 @@ class Tracker:
                 track.follow(*odometry, seconds, self._rate_variances())
 
     def _take(self, result: Localisation, time: float) -> bool:
-        """Whether the result passed the gate, or began the track anew."""
-        pose, covariance = result.camera_to_world.copy(), result.covariance
-        if self._filter and self._filter.squared_distance(pose, covariance) < GATE:
-            self._filter.correct(pose, covariance)
-        else:
-            if self._candidate and self._candidate.squared_distance(pose, covariance) < GATE:
-                self._candidate.correct(pose, covariance)
-            else:
-                self._candidate = PoseFilter(pose, covariance, self._rate_variances())
-                self._votes = 0
-            self._votes += 2 if result.trusted else 1
-            if self._filter and self._votes < VOTES_TO_JUMP:
-                return False
-            self._filter = self._candidate
-            self._last_used = None
+        """Whether the result went into the track, or began it anew."""
+        if not (self._follow(result) or self._jump(result)):
+            self._doubt = CONTRADICTED
+            return False
         self._candidate = None
+        self._coasted_seconds = 0.0
+        # A wide covariance is weighed by the filter. Any other doubt, such as of the camera, passes to the track.
+        self._doubt = None if result.trusted or str(result.reason).startswith(UNSURE) else result.reason
         self._learn_motion(result, time)
         return True
+
+    def _follow(self, result: Localisation) -> bool:
+        """Whether the track went on to the result: as it predicted, or by a turn or a start that it did not foresee."""
+        if not self._filter:
+            return False
+        pose, covariance = result.camera_to_world.copy(), result.covariance
+        if self._filter.squared_distance(pose, covariance) < GATE:
+            self._filter.correct(pose, covariance)
+            left = offset(self._filter.pose, pose)
+            if not (result.trusted and self._coasted_seconds) or left @ np.linalg.solve(covariance, left) < NEAR_PHOTO:
+                return True
+        else:
+            # A pose that is not trusted overrules the prediction only once that has had time to go stale.
+            seconds = self._coasted_seconds
+            sudden = (SUDDEN_SPEEDS, seconds) if result.trusted else (SUDDEN_ACCELERATIONS, seconds**2 / 2)
+            if self._filter.squared_distance(pose, covariance + self._unforeseen(*sudden)) >= GATE:
+                return False
+        self._filter = self._new_filter(result)
+        return True
+
+    def _jump(self, result: Localisation) -> bool:
+        """Give the result to the second track, and say whether that took over."""
+        pose, covariance = result.camera_to_world.copy(), result.covariance
+        if self._candidate and self._candidate.squared_distance(pose, covariance) < GATE:
+            self._candidate.correct(pose, covariance)
+        else:
+            self._candidate = self._new_filter(result)
+            self._votes = 0
+        self._votes += 2 if result.trusted else 1
+        if self._filter and self._votes < VOTES_TO_JUMP:
+            return False
+        self._filter = self._candidate
+        self._last_used = None
+        return True
+
+    def _new_filter(self, result: Localisation) -> PoseFilter:
+        """It knows nothing of the velocity, which may be far from those that were learnt."""
+        rate_variances = np.maximum(self._rate_variances(), self._unforeseen(SUDDEN_SPEEDS, 1).diagonal())
+        return PoseFilter(result.camera_to_world.copy(), result.covariance, rate_variances)
+
+    def _unforeseen(self, deviations: tuple[float, float], factor: float) -> np.ndarray:
+        """The covariance (6, 6) of `factor` times these deviations, which are in scene sizes and in radians."""
+        return np.diag(np.repeat(factor * np.multiply(deviations, (self._scene_size, 1)), 3) ** 2)
 
     def _learn_motion(self, result: Localisation, time: float) -> None:
         variances = INDEPENDENT * result.covariance.diagonal().reshape(2, 3).mean(axis=1)

@@ -76,18 +76,19 @@ class SpreadCalibration:
     def radius(self, covariance: np.ndarray, level: float) -> float:
         """The conformal radius for a spread (3, 3), in the units of its standard deviations."""
         if not self.supports(level):
+            needed = math.ceil(self.frames_per_observation * level / (1 - level) - 1e-9)
+            alike = ", since its neighbouring frames err alike" if self.frames_per_observation > 1 else ""
             raise ConfigError(
-                f"A radius at level {level} needs {math.ceil(level / (1 - level) - 1e-9)} calibration frames, and the "
-                f"model has {len(self.ratios)}. Ask for a lower level, or hold out more frames."
+                f"A radius at level {level} needs {needed} calibration frames{alike}, and the model has "
+                f"{len(self.ratios)}. Ask for a lower level, or hold out more frames."
             )
-        # Conformal prediction allows for one more observation, and in a video that is a stretch of frames.
-        rank = min(self._rank(level, self.frames_per_observation), len(self.ratios))
-        return self.ratios[rank - 1] * math.sqrt(np.trace(covariance))
+        return self.ratios[self._rank(level) - 1] * math.sqrt(np.trace(covariance))
 
-    def _rank(self, level: float, unseen: float = 1) -> int:
+    def _rank(self, level: float) -> int:
+        """Conformal prediction allows for one more observation, and in a video that is a stretch of frames."""
         if not 0 < level < 1:
             raise ConfigError(f"A level is a probability between 0 and 1, such as 0.9, not {level}.")
-        return max(1, math.ceil((len(self.ratios) + unseen) * level - 1e-9))
+        return max(1, math.ceil((len(self.ratios) + self.frames_per_observation) * level - 1e-9))
 
 
 def correlation_time(series: np.ndarray) -> float:
@@ -152,6 +153,10 @@ class PoseCalibration:
         ratios = held_out.errors.view(-1, 2, 3).norm(dim=2) / deviations
         trust = TrustModel(tuple(map(tuple, ratios.tolist())), settings.trusted_probability)
         return cls(position, rotation, held_out.samples, error_model, trust, FitLimits.fit(held_out.evidence))
+
+    def supports(self, level: float) -> bool:
+        """Whether there were enough held-out frames for both radii at this level."""
+        return self.position.supports(level) and self.rotation.supports(level)
 
     def holds_for(self, samples: int) -> bool:
         """Whether an estimate from this many samples gets error bars. One sample does only if it was calibrated so."""

@@ -49,6 +49,12 @@ REASONS = {
 UNSURE = "The chance of being within"
 
 
+def unsure_reason(probability: float, tolerance: tuple[float, float], units: str) -> str:
+    """The reason for `Doubt.UNSURE`."""
+    length, degrees = tolerance
+    return f"{UNSURE} {length:g} {units} and {degrees:g} degrees is only {math.floor(100 * probability)}%."
+
+
 def default_tolerance(size: float, units: str) -> tuple[float, float]:
     """For a scene of this size: 25 cm from a room to a courtyard, and otherwise a share of the size."""
     length = min(max(DEFAULT_METRES, 0.01 * size), 0.5 * size) if units == "metres" else 0.1 * size
