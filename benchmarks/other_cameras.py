@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections import Counter
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -74,6 +75,7 @@ def variants(sample):
     }
     found = {name: (photo, pose, None) for name, photo in photos.items()}
     found["turned by EXIF"] = (tagged(image, orientation=6), turn_camera(pose, None, 6)[0], None)
+    found["fisheye, camera given"] = (photos["fisheye"], pose, replace(camera, distortion=(), model="fisheye"))
     return found
 
 

@@ -104,6 +104,23 @@ def test_a_field_of_view_gives_the_focal_length(tmp_path):
     np.testing.assert_allclose(open_dataset(tmp_path)[0].camera.matrix, [[4, 0, 3.5], [0, 4, 2.5], [0, 0, 1]])
 
 
+def test_a_fisheye_is_read_as_one(tmp_path):
+    expected = Camera(8, 6, 4, 5, 3.5, 2.5, (0.1, 0.2, 0.3, 0.4), "fisheye")
+    colmap, nerfstudio, table = (tmp_path / name for name in ("colmap", "nerfstudio", "csv"))
+    write(making.colmap(colmap).with_name("cameras.txt"), "7 OPENCV_FISHEYE 8 6 4 5 4 3 0.1 0.2 0.3 0.4")
+    path = making.nerfstudio(nerfstudio)
+    intrinsics = {"w": 8, "h": 6, "fl_x": 4, "fl_y": 5, "cx": 4, "cy": 3, "k1": 0.1, "k2": 0.2, "k3": 0.3, "k4": 0.4}
+    frame = {"file_path": "images/a", "transform_matrix": np.eye(4).tolist()}
+    write(path, json.dumps({"camera_model": "OPENCV_FISHEYE", **intrinsics, "frames": [frame]}))
+    photo(table / "a.png")
+    text = "image,x,y,z,qw,qx,qy,qz,fx,fy,cx,cy,k1,k2,k3,k4,Camera Model\na.png,0,0,0,1,0,0,0,4,5,3.5,2.5,.1,.2,.3,.4,"
+    write(table / "poses.csv", f"{text}Fisheye")
+    assert [open_dataset(root, None)[0].camera for root in (colmap, nerfstudio, table)] == [expected] * 3
+    write(table / "poses.csv", text)
+    with pytest.raises(DataError, match="set camera_model to fisheye"):
+        open_dataset(table, None)
+
+
 def test_a_photo_with_no_pose_near_its_time_is_left_out(tmp_path):
     making.tum(tmp_path)
     photo(tmp_path / "rgb/b.png")

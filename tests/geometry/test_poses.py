@@ -47,3 +47,14 @@ def test_rays_undo_radial_distortion():
     camera, ray = Camera(640, 480, 500, 500, 320, 240, (0.1, 0, 0, 0)), np.array([[0.3, -0.2]])
     pixel = ray * (1 + 0.1 * 0.13) * 500 + (320, 240)
     np.testing.assert_allclose(camera.rays(pixel), ray, atol=1e-6)
+
+
+def test_a_fisheyes_rays_undo_opencvs_projection_and_keep_their_direction_at_the_rim():
+    matrix, coefficients = np.array([[200, 0, 320], [0, 210, 240], [0, 0, 1.0]]), np.array([0.05, -0.01, 0.003, -0.001])
+    camera = Camera.from_matrix(matrix, 640, 480, coefficients, model="fisheye")
+    points = np.c_[np.random.default_rng(0).uniform(-2, 2, (50, 2)), np.ones(50)]
+    pixels = cv2.fisheye.projectPoints(points[None], np.zeros(3), np.zeros(3), matrix, coefficients)[0][0]
+    np.testing.assert_allclose(camera.rays(pixels), points[:, :2], atol=1e-5)
+    np.testing.assert_allclose(camera.pixels(points[:, :2]), pixels, atol=1e-8)
+    assert (camera.rays(np.array([[639, 0]])) * (1, -1) > 10).all()
+    assert not camera.is_like(Camera.from_matrix(matrix, 640, 480, coefficients))

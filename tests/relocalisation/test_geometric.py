@@ -13,6 +13,7 @@ from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
 import vision_uq
+from tests.relocalisation.tiny_map import render_fisheye
 from vision_uq import ConfigError, DataError
 from vision_uq.cli.main import main
 from vision_uq.core.predictor import model_to_score
@@ -228,6 +229,15 @@ def test_another_camera_and_its_distortion_are_honoured(model):
     where = (plain.sampling_grid(bent) + 1) / 2 * np.float32([300, 220]) - 0.5
     photos = [cv2.remap(render(pose, plain), where, None, cv2.INTER_CUBIC) for pose in POSES]
     told, untold = (model.predict(photos, samples=10, camera=camera) for camera in (bent, plain))
+    assert np.median(errors(told).position) < 0.05
+    assert any(result.trusted for result in told)
+    assert not any(result.trusted for result in untold)
+
+
+def test_a_fisheye_is_solved_with_its_camera_and_not_trusted_without(model):
+    fisheye = vision_uq.Camera(256, 192, 200, 200, 127.5, 95.5, (0.02, 0, -0.01, 0), "fisheye")
+    photos = [render_fisheye(RENDERER, fisheye, pose) for pose in POSES]
+    told, untold = (model.predict(photos, samples=10, camera=camera) for camera in (fisheye, None))
     assert np.median(errors(told).position) < 0.05
     assert any(result.trusted for result in told)
     assert not any(result.trusted for result in untold)

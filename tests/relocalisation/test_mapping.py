@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import vision_uq
+from tests.relocalisation import tiny_map
 from vision_uq import ConfigError, DataError
 from vision_uq.data.images import write_image
 from vision_uq.data.street.renderer import Renderer
@@ -67,6 +68,19 @@ def test_a_video_becomes_a_calibrated_model_in_metres(mapped, render):
     assert 0 < model.predict(render(pose)).position_radius(0.8) < 0.5
     with (mapped.parent / "left_out.csv").open() as file:
         assert list(csv.reader(file))[1:] == [[f"{FILMED:06d}.jpg", BLANK]]
+
+
+def test_a_fisheyes_photos_become_a_map_and_a_data_set_that_keep_its_camera(tmp_path):
+    numbers, renderer = [256, 192, 200, 200, 127.5, 95.5, 0.02, 0, -0.01, 0], Renderer(build_street())
+    camera = vision_uq.Camera(*numbers[:6], numbers[6:], "fisheye")
+    for number, pose in enumerate(tiny_map.POSES):
+        write_image(tmp_path / "in" / f"{number}.png", tiny_map.render_fisheye(renderer, camera, pose))
+    overrides = [*tiny_map.OVERRIDES[:-1], f"camera=[{','.join(map(str, numbers))},fisheye]"]
+    path = vision_uq.make_map(tmp_path / "in", tmp_path / "map", overrides=overrides)
+    frames = vision_uq.open_dataset(path.parent)
+    assert frames[0].camera == vision_uq.load(path, "cpu").description.camera == camera
+    truth = np.array(tiny_map.POSES)
+    assert np.abs(Similarity.between_poses(frames.poses, truth).poses(frames.poses) - truth).max() < 0.05
 
 
 def test_a_given_camera_places_photos_that_show_mostly_one_wall(render, tmp_path):

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -24,3 +25,12 @@ def write_photos(folder: Path, **options) -> Path:
     for number, pose in enumerate(POSES):
         Image.fromarray(renderer.render(CAMERA, pose).image).save(folder / f"{number}.jpg", quality=95, **options)
     return folder
+
+
+def render_fisheye(renderer: Renderer, camera: vision_uq.Camera, pose: np.ndarray) -> np.ndarray:
+    """A larger pinhole view, bent by OpenCV's own fisheye model."""
+    wide = vision_uq.Camera.centred(3 * camera.width // 2, 3 * camera.height // 2, camera.fx)
+    pixels = np.indices((camera.height, camera.width), np.float32)[::-1].reshape(2, -1, 1).transpose(1, 2, 0).copy()
+    source = cv2.fisheye.undistortPoints(pixels, camera.matrix, np.array(camera.distortion), P=wide.matrix)
+    source = source.reshape(camera.height, camera.width, 2)
+    return cv2.remap(renderer.render(wide, pose).image, source, None, cv2.INTER_CUBIC)

@@ -17,7 +17,7 @@ from vision_uq.data.crops import crop, random_centre
 from vision_uq.data.dataset import Sample
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.data.redrawing import redraw_sample
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import FISHEYE, Camera
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.importing import call_named
 from vision_uq.settings.training import AugmentationSettings
@@ -143,14 +143,21 @@ def _moves_pixels(transform: object) -> bool:
 
 
 def _turn_camera(sample: Sample, turn: np.ndarray) -> Sample:
-    """A turn on the spot moves pixels by a homography, whatever their depth. It needs the intrinsics."""
+    """A turn on the spot moves pixels in the same way, whatever their depth. It needs the intrinsics."""
     if sample.camera is None or sample.camera_to_world is None or not turn.any():
         return sample
     rotation = Rotation.from_rotvec(turn).as_matrix()
-    intrinsics = sample.camera.matrix
-    homography = intrinsics @ rotation.T @ np.linalg.inv(intrinsics)
-    size = (sample.camera.width, sample.camera.height)
+    camera = sample.camera
     pose = sample.camera_to_world.copy()
     pose[:3, :3] = pose[:3, :3] @ rotation
-    image = cv2.warpPerspective(sample.image, homography, size, borderMode=cv2.BORDER_REFLECT)
+    if camera.model == FISHEYE:
+        rays = camera.rays(np.indices((camera.height, camera.width))[::-1].reshape(2, -1).T)
+        before = np.c_[rays, np.ones(len(rays))] @ rotation.T
+        source = camera.pixels(before[:, :2] / before[:, 2:].clip(min=1e-6)).astype(np.float32)
+        x, y = source.T.reshape(2, camera.height, camera.width)
+        image = cv2.remap(sample.image, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+    else:
+        homography = camera.matrix @ rotation.T @ np.linalg.inv(camera.matrix)
+        size = (camera.width, camera.height)
+        image = cv2.warpPerspective(sample.image, homography, size, borderMode=cv2.BORDER_REFLECT)
     return replace(sample, image=image, camera_to_world=pose)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import PINHOLE, Camera
 from vision_uq.runtime.errors import DataError
 
 UPRIGHT = 1
@@ -67,11 +67,13 @@ def camera_for(camera: Camera, size: tuple[int, int], orientation: int = UPRIGHT
         return camera
     k = camera.distortion
     centre = ((camera.height - 1) / 2, (camera.width - 1) / 2)
-    radial = (*k[:2], 0.0, 0.0, *k[4:]) if k else ()
-    return Camera(camera.height, camera.width, camera.fy, camera.fx, *centre, radial)
+    radial = (*k[:2], 0.0, 0.0, *k[4:]) if k and camera.model == PINHOLE else k
+    return Camera(camera.height, camera.width, camera.fy, camera.fx, *centre, radial, camera.model)
 
 
 def _quarter_turn(camera: Camera) -> Camera:
     k = camera.distortion
     turned = Camera(camera.height, camera.width, camera.fy, camera.fx, camera.height - 1 - camera.cy, camera.cx)
-    return replace(turned, distortion=(*k[:2], k[3], -k[2], *k[4:]) if k else ())
+    # Only a pinhole has tangential coefficients, which turn with it.
+    distortion = (*k[:2], k[3], -k[2], *k[4:]) if k and camera.model == PINHOLE else k
+    return replace(turned, distortion=distortion, model=camera.model)

@@ -1,4 +1,4 @@
-"""Pinhole cameras."""
+"""Pinhole and fisheye cameras."""
 
 from dataclasses import dataclass, replace
 
@@ -8,10 +8,14 @@ from numpy.typing import ArrayLike
 
 from vision_uq.runtime.errors import ConfigError
 
+PINHOLE, FISHEYE = "pinhole", "fisheye"
+# The ray of a fisheye's pixel that looks sideways or back is taken to be this far from the axis, in radians.
+_WIDEST_ANGLE = np.radians(89)
+
 
 @dataclass(frozen=True)
 class Camera:
-    """The intrinsics of a pinhole camera, in pixels. The centre of the top left pixel is (0, 0).
+    """The intrinsics of a camera, in pixels. The centre of the top left pixel is (0, 0).
 
     Attributes:
         width: Of the image that the other numbers are for. They are scaled for photos of another size.
@@ -20,10 +24,12 @@ class Camera:
         fy: The focal length along y.
         cx: The principal point's x.
         cy: The principal point's y.
-        distortion: OpenCV's coefficients (k1, k2, p1, p2[, k3[, k4, k5, k6]]), or nothing.
+        distortion: OpenCV's coefficients (k1, k2, p1, p2[, k3[, k4, k5, k6]]), or nothing. A fisheye's are
+            (k1, k2, k3, k4).
+        model: `pinhole`, or `fisheye` for the equidistant model of `cv2.fisheye`.
 
     Raises:
-        ConfigError: The size or a focal length is not positive, or there is another number of coefficients.
+        ConfigError: The size or a focal length is not positive, or the model or the number of coefficients is unknown.
 
     Example:
         ```python
@@ -38,11 +44,16 @@ class Camera:
     cx: float
     cy: float
     distortion: tuple[float, ...] = ()
+    model: str = PINHOLE
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "distortion", tuple(self.distortion))  # a list could not be hashed
         if not (min(self.width, self.height, self.fx, self.fy) > 0 and np.isfinite(self.matrix).all()):
             raise ConfigError(f"A camera needs a positive size and positive, finite focal lengths: {self}.")
+        if self.model not in (PINHOLE, FISHEYE):
+            raise ConfigError(f"A camera's model is {PINHOLE} or {FISHEYE}, not '{self.model}'.")
+        if self.model == FISHEYE and len(self.distortion) not in (0, 4):
+            raise ConfigError("A fisheye has 4 distortion coefficients, as in cv2.fisheye: k1, k2, k3, k4.")
         if len(self.distortion) not in (0, 4, 5, 8):
             raise ConfigError("Give 4, 5 or 8 distortion coefficients, in OpenCV's order: k1, k2, p1, p2, k3, ...")
 
@@ -52,20 +63,23 @@ class Camera:
         return cls(width, height, focal, focal, (width - 1) / 2, (height - 1) / 2)
 
     @classmethod
-    def from_matrix(cls, matrix: ArrayLike, width: int, height: int, distortion: ArrayLike = ()) -> "Camera":
-        """Make a camera from what `cv2.calibrateCamera` returns.
+    def from_matrix(
+        cls, matrix: ArrayLike, width: int, height: int, distortion: ArrayLike = (), model: str = PINHOLE
+    ) -> "Camera":
+        """Make a camera from what `cv2.calibrateCamera` or `cv2.fisheye.calibrate` returns.
 
         Args:
             matrix: K (3, 3), in pixels.
             width: Of the images that K was calibrated on.
             height: Likewise.
-            distortion: 4, 5 or 8 coefficients in OpenCV's order, in an array of any shape.
+            distortion: 4, 5 or 8 coefficients in OpenCV's order, in an array of any shape. A fisheye has 4.
+            model: `pinhole` or `fisheye`.
 
         Returns:
             The camera.
 
         Raises:
-            ConfigError: `matrix` is not [[fx, 0, cx], [0, fy, cy], [0, 0, 1]].
+            ConfigError: `matrix` is not [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], or the model has other coefficients.
 
         Example:
             ```python
@@ -76,7 +90,7 @@ class Camera:
         if k.shape != (3, 3) or not np.allclose([k[0, 1], k[1, 0], *k[2]], [0, 0, 0, 0, 1]):
             raise ConfigError("A camera matrix must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]].")
         fx, fy, cx, cy = k[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
-        return cls(width, height, fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()))
+        return cls(width, height, fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()), model)
 
     @property
     def matrix(self) -> np.ndarray:
@@ -92,23 +106,41 @@ class Camera:
     def is_like(self, other: "Camera") -> bool:
         """Whether both see the same picture, apart from its size, to within a pixel of `other`."""
         matrix = self.resized(other.width, other.height).matrix
-        return tuple(self.distortion) == tuple(other.distortion) and np.allclose(matrix, other.matrix, rtol=0, atol=1)
+        is_same_lens = (self.model, self.distortion) == (other.model, other.distortion)
+        return is_same_lens and np.allclose(matrix, other.matrix, rtol=0, atol=1)
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """Where the rays of pixels (N, 2) meet the plane z = 1, (N, 2): distortion and intrinsics are taken out."""
         if not len(pixels):
             return np.zeros((0, 2))
         points = np.asarray(pixels, np.float64).reshape(-1, 1, 2)
-        return cv2.undistortPoints(points, self.matrix, np.array(self.distortion, np.float64)).reshape(-1, 2)
+        if self.model == PINHOLE:
+            return cv2.undistortPoints(points, self.matrix, np.array(self.distortion, np.float64)).reshape(-1, 2)
+        # OpenCV gives no direction for the pixels beyond a right angle, so the angle is read from a table.
+        centred = (points[:, 0] - (self.cx, self.cy)) / (self.fx, self.fy)
+        radii = np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12)
+        angles = np.linspace(0, _WIDEST_ANGLE, 4000)
+        table = np.maximum.accumulate(angles * np.polynomial.polynomial.polyval(angles**2, (1, *self.distortion)))
+        return centred / radii * np.tan(np.interp(radii, table, angles))
+
+    def pixels(self, rays: np.ndarray) -> np.ndarray:
+        """The reverse of `rays`."""
+        rays = np.asarray(rays, np.float64)
+        if not len(rays):
+            return np.zeros((0, 2))
+        distortion = np.array(self.distortion or [0.0] * 4, np.float64)
+        if self.model == FISHEYE:
+            return cv2.fisheye.distortPoints(rays[:, None], self.matrix, distortion)[:, 0]
+        no_motion = np.zeros(3)
+        return cv2.projectPoints(np.c_[rays, np.ones(len(rays))], no_motion, no_motion, self.matrix, distortion)[0][
+            :, 0
+        ]
 
     def sampling_grid(self, other: "Camera") -> np.ndarray:
         """For each pixel of `other`, where this camera sees the same ray: (H, W, 2) float32, from -1 to 1."""
         grid = np.empty((other.height, other.width, 2), np.float32)
-        no_motion = np.zeros(3)
         # Row by row, since OpenCV also returns 30 derivatives for every point.
         for row in range(other.height):
-            pixels = np.c_[np.arange(other.width), np.full(other.width, row)]
-            rays = np.c_[other.rays(pixels), np.ones(other.width)]
-            seen = cv2.projectPoints(rays, no_motion, no_motion, self.matrix, np.array(self.distortion, np.float64))[0]
-            grid[row] = (seen[:, 0] + 0.5) / (self.width, self.height) * 2 - 1
+            seen = self.pixels(other.rays(np.c_[np.arange(other.width), np.full(other.width, row)]))
+            grid[row] = (seen + 0.5) / (self.width, self.height) * 2 - 1
         return grid

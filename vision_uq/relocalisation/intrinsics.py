@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from vision_uq.data.exif import Exif
 from vision_uq.data.orientation import camera_for
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import FISHEYE, Camera
 from vision_uq.runtime.errors import ConfigError
 
 # EXIF rounds focal lengths to millimetres, and makers differ on what a 35 mm equivalent is. As a share.
@@ -52,7 +52,8 @@ def choose_intrinsics(width: int, height: int, given: Camera | None, exif: Exif,
     if not known:
         return Intrinsics()
     own = _turned_to_fit(known, width, height, exif.orientation)
-    if exif.focal:
+    # A fisheye's 35 mm equivalent says little of its focal length in pixels.
+    if exif.focal and not (own and known.model == FISHEYE):
         own = _by_exif(exif.focal * math.hypot(width, height), width, height, own)
     if own and own.camera and exif.digital_zoom > 1:
         # The focal length may include the zoom already, so the prior spans both.

@@ -1,6 +1,7 @@
 """The settings of the commands that use a trained model or a data set."""
 
 from dataclasses import dataclass, field, fields
+from typing import Any
 
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import check_samples
@@ -163,7 +164,7 @@ class TilingSettings(ForSegmentation):
 @dataclass(kw_only=True)
 class PoseStreamSettings(ForRelocalisation):
     # Relocalisation: as data.camera, where it is not the training camera.
-    camera: list[float] | None = None
+    camera: list[Any] | None = None
     # Relocalisation: fuse each video's poses over time.
     track: bool = False
     # Relocalisation: write each video's poses as a ROS 2 bag too, with the camera in these axes: body or optical.

@@ -1,8 +1,9 @@
 """The `data.*` settings: how a data set is read and split."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import FISHEYE, PINHOLE, Camera
 from vision_uq.runtime.errors import ConfigError
 
 HOLDOUT_SHARE = 0.12
@@ -17,8 +18,9 @@ class DataSettings:
     format: str | None = None
     # The mask value that is void, where it is not the format's own.
     ignore_index: int | None = None
-    # [width, height, fx, fy, cx, cy], then any distortion coefficients, where the format's own do not hold.
-    camera: list[float] | None = None
+    # [width, height, fx, fy, cx, cy], then any distortion coefficients, where the format's own do not hold. For a
+    # fisheye, the list ends with the word fisheye.
+    camera: list[Any] | None = None
     # The classes' names, from that of value 0 on, where the data gives none or others.
     classes: list[str] | None = None
     # The folder that holds the masks, where its name does not tell. A pattern such as *_masks gives one for each class.
@@ -36,10 +38,16 @@ class DataSettings:
     def parsed_camera(self) -> Camera | None:
         if self.camera is None:
             return None
-        if len(self.camera) < 6:
-            raise ConfigError("data.camera is [width,height,fx,fy,cx,cy], followed by any distortion coefficients.")
-        width, height, fx, fy, cx, cy, *distortion = self.camera
-        return Camera(int(width), int(height), fx, fy, cx, cy, tuple(distortion))
+        *numbers, model = self.camera if self.camera[-1:] in ([PINHOLE], [FISHEYE]) else [*self.camera, PINHOLE]
+        try:
+            width, height, fx, fy, cx, cy, *distortion = map(float, numbers)
+            size = int(width), int(height)
+        except (TypeError, ValueError, OverflowError):
+            raise ConfigError(
+                "data.camera is [width,height,fx,fy,cx,cy], followed by any distortion coefficients, and for a fisheye "
+                "by the word fisheye."
+            ) from None
+        return Camera(*size, fx, fy, cx, cy, tuple(distortion), model)
 
 
 @dataclass

@@ -50,6 +50,6 @@ def _as_in_training(source: DataSettings, trained_on: Provenance, is_training_fo
         stored["classes"] = trained_on.classes and list(trained_on.classes)
         stored["masks"] = trained_on.masks
         if trained_on.camera:
-            *intrinsics, distortion = astuple(trained_on.camera)
-            stored["camera"] = [*intrinsics, *distortion]
+            *intrinsics, distortion, model = astuple(trained_on.camera)
+            stored["camera"] = [*intrinsics, *distortion, model]
     return replace(source, **{key: value for key, value in stored.items() if getattr(source, key) is None})

@@ -16,7 +16,7 @@ from vision_uq.data.readers.paths import IMAGE_FOLDERS, ImageFinder, child, run_
 from vision_uq.data.readers.poses import UNSCALED, as_camera, as_pose, rotation_from_wxyz
 from vision_uq.data.readers.reading import Reading
 from vision_uq.data.readers.text import Line
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import FISHEYE, PINHOLE, Camera
 from vision_uq.runtime.errors import DataError, warn
 
 # Each camera model's parameters. Those past the principal point are in OpenCV's order.
@@ -27,6 +27,11 @@ _MODELS = {
     "RADIAL": "f cx cy k1 k2",
     "OPENCV": "fx fy cx cy k1 k2 p1 p2",
     "FULL_OPENCV": "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6",
+    "SIMPLE_FISHEYE": "f cx cy",
+    "FISHEYE": "fx fy cx cy",
+    "SIMPLE_RADIAL_FISHEYE": "f cx cy k",
+    "RADIAL_FISHEYE": "f cx cy k1 k2",
+    "OPENCV_FISHEYE": "fx fy cx cy k1 k2 k3 k4",
 }
 _MODEL_FOLDERS = ("colmap", "sparse", "reconstruction", "model", "text")
 _POSE_COLUMNS = ("QW", "QX", "QY", "QZ", "TX", "TY", "TZ")
@@ -104,7 +109,8 @@ def _camera(line: Line) -> tuple[str, Camera | None]:
         raise DataError(f"{line}: a {model} camera has a width, a height and then {_MODELS[model]}.")
     fx, fy, cx, cy, *distortion = [values[0], *values] if _MODELS[model].startswith("f ") else values
     distortion += [0.0] * (4 - len(distortion))
-    return fields[0], as_camera(line, (width, height), (fx, fy, cx - 0.5, cy - 0.5), distortion)
+    kind = FISHEYE if model.endswith("FISHEYE") else PINHOLE
+    return fields[0], as_camera(line, (width, height), (fx, fy, cx - 0.5, cy - 0.5), distortion, kind)
 
 
 def _transform(line: Line, fields: list[str]) -> np.ndarray:

@@ -19,7 +19,7 @@ from vision_uq.data.readers.paths import ImageFinder, child, files, frame_name, 
 from vision_uq.data.readers.poses import UNSCALED, as_camera, pose_from_matrix
 from vision_uq.data.readers.reading import Reading, split_called
 from vision_uq.data.readers.text import read_json
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import FISHEYE, Camera
 from vision_uq.runtime.errors import warn
 
 # The order of `distortion_params`, which is not OpenCV's.
@@ -133,9 +133,13 @@ def _frame(path: Path, file: _Transforms, find: ImageFinder, listed: dict[str, s
 
 
 def _camera(given: _Intrinsics, image: Path, path: Path) -> Camera | None:
-    # nerfstudio's k4 is a term in r^8, which OpenCV's model lacks.
-    if given.is_fisheye or given.k4 or given.camera_model not in _PINHOLE_MODELS:
-        warn(f"{path}: fisheye and panoramic cameras, and k4, are not supported. The intrinsics count as unknown.")
+    is_fisheye = given.is_fisheye or given.camera_model == "OPENCV_FISHEYE"
+    # A fisheye has no tangential terms. A pinhole's k4 is a term in r^8, which OpenCV's model lacks.
+    if (given.p1 or given.p2) if is_fisheye else (given.k4 or given.camera_model not in _PINHOLE_MODELS):
+        warn(
+            f"{path}: panoramic cameras, a pinhole's k4 and a fisheye's p1 and p2 are not supported. The intrinsics "
+            "count as unknown."
+        )
         return None
     width, height = (given.w, given.h) if given.w and given.h else read_header(image)[0]
     fx = given.fl_x or (given.camera_angle_x and width / 2 / math.tan(given.camera_angle_x / 2))
@@ -143,5 +147,8 @@ def _camera(given: _Intrinsics, image: Path, path: Path) -> Camera | None:
         return None
     cx, cy = (size / 2 if centre is None else centre for centre, size in ((given.cx, width), (given.cy, height)))
     fy = given.fl_y or (given.camera_angle_y and height / 2 / math.tan(given.camera_angle_y / 2)) or fx
+    if is_fisheye:
+        radial = (given.k1, given.k2, given.k3, given.k4)
+        return as_camera(path, (width, height), (fx, fy, cx - 0.5, cy - 0.5), radial, FISHEYE)
     distortion = (given.k1, given.k2, given.p1, given.p2, *([given.k3] if given.k3 else []))
     return as_camera(path, (width, height), (fx, fy, cx - 0.5, cy - 0.5), distortion)

@@ -1,7 +1,8 @@
 """A CSV file with the columns `image`, `x`, `y`, `z`, `qw`, `qx`, `qy` and `qz`, in any order.
 
 Poses are camera to world, in OpenCV axes and metres. `split`, `run`, `units`, `fx`, `fy`, `cx`, `cy`, and with
-those OpenCV's `k1`, `k2`, `p1`, `p2`, `k3` are optional.
+those OpenCV's `k1`, `k2`, `p1`, `p2`, `k3` are optional. Where `camera_model` is `fisheye`, the coefficients are
+`k1` to `k4`.
 """
 
 import re
@@ -16,18 +17,20 @@ from vision_uq.data.readers.poses import UNSCALED, as_camera, as_pose, rotation_
 from vision_uq.data.readers.reading import Reading, split_called, split_within
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import Line, mentions, read_lines
+from vision_uq.geometry.cameras import FISHEYE, PINHOLE
 from vision_uq.geometry.geodesy import look_like_degrees
 from vision_uq.runtime.errors import DataError
 
 _POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
 _INTRINSICS = ("fx", "fy", "cx", "cy")
-_DISTORTION = ("k1", "k2", "p1", "p2", "k3")
+_DISTORTION = ("k1", "k2", "p1", "p2", "k3", "k4")
 _UNITS = {**dict.fromkeys(("", "m", "metre", "metres", "meter", "meters"), "metres"), UNSCALED: UNSCALED}
 _NAMES = [
     ("image", "imagepath", "imagefile", "imagename", "file", "filename", "filepath", "path", "name"),
     *((axis, f"t{axis}") for axis in "xyz"),
     *((name,) for name in (*_POSE[3:], *_INTRINSICS, *_DISTORTION, "width", "height", "split", "units")),
     ("run", "sequence"),
+    ("cameramodel",),
 ]
 
 
@@ -123,6 +126,12 @@ def _frame(header: Header, find: ImageFinder, split: str, line: Line) -> Frame:
     if cells.get("fx") and image.is_file():
         sized = cells.get("width") and cells.get("height")
         size = numbers("width", "height") if sized else size_around(image, *numbers("cx", "cy"))
-        distortion = [numbers(name)[0] if cells.get(name) else 0.0 for name in _DISTORTION]
-        camera = as_camera(line, size, numbers(*_INTRINSICS), distortion if distortion[4] else distortion[:4])
+        k1, k2, p1, p2, k3, k4 = (numbers(name)[0] if cells.get(name) else 0.0 for name in _DISTORTION)
+        model = cells.get("cameramodel", "").lower() or PINHOLE
+        if (p1 or p2) if model == FISHEYE else k4:
+            raise DataError(
+                f"{line}: a {PINHOLE} has k1, k2, p1, p2 and k3. With k1 to k4, set camera_model to {FISHEYE}."
+            )
+        distortion = [k1, k2, k3, k4] if model == FISHEYE else [k1, k2, p1, p2, *([k3] if k3 else [])]
+        camera = as_camera(line, size, numbers(*_INTRINSICS), distortion, model)
     return Frame(name, split, image, (), pose, cells.get("run") or run_of(name), camera=camera, source=str(line))

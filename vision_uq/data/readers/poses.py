@@ -12,7 +12,7 @@ from vision_uq.data.dataset import Frame
 from vision_uq.data.images import read_header
 from vision_uq.data.orientation import QUARTER_TURNS, UPRIGHT, camera_for, lies_across, made_on_stored, turn_camera
 from vision_uq.data.readers.reading import Problems
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import PINHOLE, Camera
 from vision_uq.runtime.errors import ConfigError, DataError
 
 UNSCALED = "scene units"
@@ -61,14 +61,18 @@ def rotation_from_wxyz(quaternion: Sequence[float], where: object) -> np.ndarray
 
 
 def as_camera(
-    where: object, size: Sequence[float], focal_and_centre: Sequence[float], distortion: Sequence[float] = ()
+    where: object,
+    size: Sequence[float],
+    focal_and_centre: Sequence[float],
+    distortion: Sequence[float] = (),
+    model: str = PINHOLE,
 ) -> Camera:
     """From (width, height) and (fx, fy, cx, cy). Coefficients that are all 0 are no distortion."""
     try:
         if not np.isfinite([*size, *distortion]).all():
             raise ConfigError("A camera's numbers must be finite.")
         fx, fy, cx, cy = focal_and_centre
-        return Camera(int(size[0]), int(size[1]), fx, fy, cx, cy, tuple(distortion) if any(distortion) else ())
+        return Camera(int(size[0]), int(size[1]), fx, fy, cx, cy, tuple(distortion) if any(distortion) else (), model)
     except ConfigError as error:
         raise DataError(f"{where}: {error}") from None
 

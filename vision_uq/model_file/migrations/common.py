@@ -38,6 +38,8 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     header["data_folder"] = Path(root) if root else None
     trained_on["folder_digest"] = root and folder_digest(Path(root))
     trained_on["masks"] = None
+    for camera in filter(None, (header.get("camera"), trained_on.get("camera"))):
+        camera["model"] = "pinhole"
     trained_on["binary"] = False if header["task"] == "segmentation" else None
     # Frames were recorded by digest or by name, and which digest belongs to which name is not known.
     record = trained_on.pop("record")

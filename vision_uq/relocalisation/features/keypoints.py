@@ -7,6 +7,9 @@ import numpy as np
 
 from vision_uq.geometry.cameras import Camera
 
+# Keypoints farther from the axis are dropped, since their errors on the plane z = 1 grow without bound.
+WIDEST_DEGREES = 70
+
 
 class Extractor(Protocol):
     """Finds and describes keypoints. One extractor may be called from several threads."""
@@ -54,7 +57,9 @@ class Keypoints:
         size = working_size(image.shape[1], image.shape[0], short_side)
         pixels, descriptors = extractor.extract(image, size, count)
         camera = camera.resized(*size)
-        return cls(camera.rays(pixels), (pixels + 0.5) / size, descriptors, camera)
+        rays = camera.rays(pixels)
+        kept = np.linalg.norm(rays, axis=1) < np.tan(np.radians(WIDEST_DEGREES))
+        return cls(rays[kept], (pixels[kept] + 0.5) / size, descriptors[kept], camera)
 
     @property
     def pixel_size(self) -> float:

@@ -145,8 +145,7 @@ class GeometricEstimator(PoseEstimator):
         size = working_size(self.camera.width, self.camera.height, self.options.short_side)
         camera = replace(self.camera, distortion=()).resized(*size)
         rays = (view.points[:, :2] / view.points[:, 2:]).astype(np.float64)
-        pixels = rays * (camera.fx, camera.fy) + (camera.cx, camera.cy)
-        return Keypoints(rays, (pixels + 0.5) / size, view.descriptors, camera)
+        return Keypoints(rays, (camera.pixels(rays) + 0.5) / size, view.descriptors, camera)
 
     def _locate(self, photo: Keypoints, views: list[int], intrinsics: Intrinsics, samples: int, seed: int) -> Solution:
         patterns = self.held_out_errors.evidence.pattern if self.held_out_errors else None

@@ -38,6 +38,7 @@ def write_ply(path: Path, estimator: PoseEstimator) -> None:
     poses = estimator.references.poses.numpy()
     depth = PYRAMID_DEPTH * (estimator.scene_size or 1)
     corners = camera.rays(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (camera.width, camera.height) - 0.5)
+    corners = corners.clip(-2, 2)  # a fisheye's may point sideways
     pyramid = np.r_[np.zeros((1, 3)), depth * np.c_[corners, np.ones(4)]]
     cameras = (pyramid @ poses[:, :3, :3].swapaxes(1, 2) + poses[:, None, :3, 3]).reshape(-1, 3)
     vertices = np.zeros(len(points) + len(cameras), _VERTEX)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pycolmap
 
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import FISHEYE, Camera
 from vision_uq.relocalisation.mapping.records import (
     LEAST_PHOTOS,
     PLACING,
@@ -122,8 +122,12 @@ def _colmap_camera(photo: UnposedPhoto, number: int) -> Any:
     own = photo.keypoints.camera
     centre = [own.cx + 0.5, own.cy + 0.5]
     distortion = [*own.distortion, *[0] * 8]
-    model = "FULL_OPENCV" if photo.exact else "SIMPLE_RADIAL"
-    params = [own.fx, own.fy, *centre, *distortion[:8]] if photo.exact else [own.fx, *centre, distortion[0]]
+    if own.model == FISHEYE:
+        model, params = "OPENCV_FISHEYE", [own.fx, own.fy, *centre, *distortion[:4]]
+    elif photo.exact:
+        model, params = "FULL_OPENCV", [own.fx, own.fy, *centre, *distortion[:8]]
+    else:
+        model, params = "SIMPLE_RADIAL", [own.fx, *centre, distortion[0]]
     camera = pycolmap.Camera(model=model, params=params, camera_id=number, width=own.width, height=own.height)
     camera.has_prior_focal_length = not photo.guessed
     return camera

@@ -9,7 +9,7 @@ import numpy as np
 from vision_uq.data.exif import read_exif
 from vision_uq.data.images import AS_STORED, read_image
 from vision_uq.data.intensity import IntensityMapping
-from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.cameras import FISHEYE, Camera
 from vision_uq.relocalisation.features.keypoints import Extractor, Keypoints, Matcher
 from vision_uq.relocalisation.intrinsics import choose_intrinsics
 from vision_uq.relocalisation.mapping.pairs import FEW, choose_pairs
@@ -45,7 +45,8 @@ def read_photos(
         focal = exif.focal * math.hypot(width, height) if exif.focal else USUAL_FOCAL * max(width, height)
         camera = known.resized(width, height) if known else Camera.centred(width, height, focal * exif.digital_zoom)
         keypoints = Keypoints.find(extractor, image, camera, SHORT_SIDE, count)
-        return UnposedPhoto(name, keypoints, camera, exact=bool(given), guessed=not (known or exif.focal))
+        exact = bool(given) or camera.model == FISHEYE  # only a pinhole is estimated
+        return UnposedPhoto(name, keypoints, camera, exact=exact, guessed=not (known or exif.focal))
 
     photos = in_threads(read, paths, pixels=lambda _, photo: photo.camera.width * photo.camera.height)
     return list(track(photos, "Finding keypoints", len(paths)))

@@ -13,7 +13,7 @@ class CaptureSettings:
     out: str | None = None
     overwrite: bool = False
     # As data.camera, where it is known. Otherwise structure from motion finds it.
-    camera: list[float] | None = None
+    camera: list[Any] | None = None
     # A frame is kept each time that the picture has moved by this share of its long side.
     spacing: float = 0.04
     seed: int = 0

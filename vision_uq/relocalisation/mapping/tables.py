@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from vision_uq.geometry.cameras import FISHEYE, PINHOLE
 from vision_uq.relocalisation.mapping.records import Piece
 from vision_uq.runtime.files import write_csv, write_text
 
@@ -19,6 +20,7 @@ HOW_TO_FILM = (
 )
 UNPLACED = "too few of its keypoints match those of the placed photos"
 OTHER_PIECE = "it is in a smaller piece, which does not connect with the map"
+_COEFFICIENTS = {PINHOLE: ("k1", "k2", "p1", "p2", "k3"), FISHEYE: ("k1", "k2", "k3", "k4")}
 
 
 def write_poses(path: Path, piece: Piece, units: str) -> None:
@@ -33,8 +35,9 @@ def write_poses(path: Path, piece: Piece, units: str) -> None:
             {"image": name if name[0] not in "=+-@" else f"./{name}"}
             | dict(zip(("x", "y", "z", "qw", "qx", "qy", "qz"), numbers, strict=True))
             | {key: getattr(camera, key) for key in ("fx", "fy", "cx", "cy", "width", "height")}
-            | dict(zip(("k1", "k2", "p1", "p2", "k3"), (*camera.distortion, *[0.0] * 5), strict=False))
-            | {"split": "train", "units": units}
+            | dict.fromkeys(_COEFFICIENTS[PINHOLE], 0.0)
+            | {"split": "train", "units": units, "k4": 0.0, "camera_model": camera.model}
+            | dict(zip(_COEFFICIENTS[camera.model], camera.distortion, strict=False))
         )
     write_csv(path, rows)
 
