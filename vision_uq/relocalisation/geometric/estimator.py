@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -37,7 +38,7 @@ NEAR_VIEWS = 8
 # They were the wrong views if they give fewer inliers than this many times `least_inliers`.
 NEAR_INLIERS = 3
 # A photo is also tried in a mirror if a smaller share of its keypoints are inliers, or its camera is in doubt.
-GOOD_INLIER_SHARE = 0.15
+GOOD_INLIER_SHARE = 1 / 3
 # It is mirrored if that gives this many times the inliers.
 MIRRORED_INLIERS = 1.25
 
@@ -159,7 +160,7 @@ class GeometricEstimator(PoseEstimator):
         fits_well = found.doubt == Doubt.NONE and found.pattern < LEAST_PATTERN / 2
         if fits_well and found.inliers > GOOD_INLIER_SHARE * len(found.matches.photo.rays):
             return found
-        matches = self._match(self.keypoints(np.ascontiguousarray(photo[:, ::-1]), intrinsics.camera), views)
+        matches = self._match(self.keypoints(cv2.flip(photo, 1), intrinsics.camera), views)
         # A second try raises the chance of a false pose, so it needs twice the inliers.
         enough = math.ceil(max(MIRRORED_INLIERS * found.inliers, 2 * self.options.least_inliers))
         is_mirrored = matches.solve(self.options.inlier_pixels, enough) is not None
