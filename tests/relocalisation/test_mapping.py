@@ -1,5 +1,6 @@
 import csv
 import shutil
+from dataclasses import replace
 from unittest.mock import patch
 
 import cv2
@@ -68,6 +69,19 @@ def test_a_video_becomes_a_calibrated_model_in_metres(mapped, render):
     assert 0 < model.predict(render(pose)).position_radius(0.8) < 0.5
     with (mapped.parent / "left_out.csv").open() as file:
         assert list(csv.reader(file))[1:] == [[f"{FILMED:06d}.jpg", BLANK]]
+
+
+def test_rough_positions_widen_every_pose_and_track_but_move_neither(mapped, render):
+    exact, rough = (vision_uq.load(mapped, "cpu") for _ in range(2))
+    error = exact.description.map_error
+    wider = tuple(map(tuple, error.similarity_covariance + np.diag([1.0, 1, 1, 0, 0, 0, 0])))
+    rough.description = replace(rough.description, map_error=replace(error, similarity_covariance=wider))
+    photos = [render(pose) for pose in WALK[4:6]]
+    first, second = ([*map(vision_uq.Tracker(model, samples=10).update, photos)][-1] for model in (exact, rough))
+    np.testing.assert_allclose(second.position, first.position, atol=1e-6)
+    for narrow, wide in ((first, second), (first.result, second.result)):
+        np.testing.assert_allclose(wide.position_covariance - narrow.position_covariance, np.eye(3), atol=1e-6)
+        assert not wide.trusted
 
 
 def test_a_fisheyes_photos_become_a_map_and_a_data_set_that_keep_its_camera(tmp_path):

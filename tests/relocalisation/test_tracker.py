@@ -28,7 +28,7 @@ CALIBRATION = PoseCalibration.fit(HeldOutErrors(ERRORS, EVIDENCE, 40), PoseCalib
 class Echo(Relocaliser):
     """A photo is the pose to give, or None for a failure."""
 
-    description = SimpleNamespace(calibration=CALIBRATION, tolerance=(0.25, 5.0), units="metres")
+    description = SimpleNamespace(calibration=CALIBRATION, tolerance=(0.25, 5.0), units="metres", map_error=None)
 
     def __init__(self, size=2.0, reason=None):
         self.reason = reason

@@ -11,6 +11,7 @@ from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import POSE_MODELS, PoseModelSettings
 from vision_uq.relocalisation.uncertainty.calibration import PoseCalibration
+from vision_uq.relocalisation.uncertainty.map_error import MapError
 from vision_uq.splits.provenance import Provenance
 
 
@@ -23,7 +24,10 @@ def _read_model_settings(stored: dict[str, Any]) -> object:
 
 @dataclass(frozen=True)
 class RelocaliserDescription:
-    """`camera` took the training photos. `tolerance` is a length in `units`, and degrees."""
+    """`camera` took the training photos. `tolerance` is a length in `units`, and degrees.
+
+    Only a map that was fitted to known positions has a `map_error`.
+    """
 
     model: Annotated[PoseModelSettings | WrappedSettings, pydantic.PlainValidator(_read_model_settings)]
     preprocessing: Preprocessing
@@ -33,3 +37,4 @@ class RelocaliserDescription:
     camera: Camera | None = None
     calibration: PoseCalibration | None = None
     tolerance: tuple[float, float] | None = None
+    map_error: MapError | None = None

@@ -60,6 +60,8 @@ def finalise(estimate: Estimate, appearance: Appearance, description: Relocalise
         score = torch.where(localised, calibration.score(spread), score) if estimate.samples > 1 else score
     if estimate.intrinsics_covariances is not None:
         covariance = covariance + estimate.intrinsics_covariances
+    if description.map_error:
+        covariance = covariance + description.map_error.covariance(estimate.poses)
     covariance = torch.where(localised[:, None, None], covariance, lost)
 
     probability = torch.full_like(novelty, math.nan)

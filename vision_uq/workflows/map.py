@@ -55,7 +55,7 @@ def map(settings: MapSettings) -> Path:
     features = LocalFeatures.named(*feature_names)
     camera = DataSettings(camera=settings.camera).parsed_camera()
     capture = Capture(source, out)
-    control = GroundControl.read(settings.positions, settings.distance, capture.frame_called)
+    control = GroundControl.read(settings.positions, settings.distance, capture.frame_called, settings.accuracy)
     frames_digest = _digest(capture.fingerprint, settings.spacing, camera, settings.seed, feature_names)
     result_digest = _digest(frames_digest, settings.model, settings.calibration, control)
     with claimed(out, "map", settings.overwrite) as outputs:
@@ -72,6 +72,9 @@ def map(settings: MapSettings) -> Path:
             capture.copy_photos(list(piece), folder / IMAGES)
             write_poses(folder / POSES, {copy_name(name): placed for name, placed in piece.items()}, control.units)
             model = _build_model(settings, folder, out, device)
+            poses = {name: np.array(placed.pose) for name, placed in piece.items()}
+            map_error = control.map_error(poses, model.estimator.scene_size or 0.0, camera_given=bool(camera))
+            model.description = replace(model.description, map_error=map_error)
             write_ply(folder / POINTS, model.estimator)
             model.save(folder / MODEL)
             replace(stages, result=result_digest).write(folder)

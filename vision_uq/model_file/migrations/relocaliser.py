@@ -21,7 +21,7 @@ def from_version_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     architecture = header["model"]["architecture"]
-    fill(header, camera=None, calibration=None, tolerance=None)
+    fill(header, camera=None, calibration=None, tolerance=None, map_error=None)
     if architecture == "geometric":
         fill(header["model"], refit=False, most_points=None, extractor="sift", matcher="mutual_nearest")
         fill(tensors, **{"map.holdout_scales": torch.ones(len(tensors["map.points"]), dtype=torch.float16)})

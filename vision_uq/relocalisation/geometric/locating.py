@@ -136,11 +136,8 @@ def _first_fit(matches: Matches, camera: Camera, options: GeometryOptions, any_f
 def _ransac_fit(matches: Matches, options: GeometryOptions, zoom: float) -> PoseFit | None:
     # Trying several focal lengths raises the chance of a false pose, so those need twice the inliers.
     pose = matches.solve(options.inlier_pixels, options.least_inliers * (1 if zoom == 1 else 2), zoom=zoom)
-    return (
-        None
-        if pose is None
-        else PoseFit(matches, pose, options.inlier_pixels, math.log(zoom) * np.eye(LENS_SIZE)[ZOOM])
-    )
+    lens = math.log(zoom) * np.eye(LENS_SIZE)[ZOOM]
+    return None if pose is None else PoseFit(matches, pose, options.inlier_pixels, lens)
 
 
 def _with_likeliest_lens(
@@ -171,9 +168,8 @@ def _with_likeliest_lens(
     if fit.inliers < options.least_inliers * (1 if doubt == Doubt.NONE else 2):
         return Solution(first.matches)
     added = pose_per_lens @ belief.second_moment @ pose_per_lens.T
-    return Solution(
-        first.matches, fit, doubt, intrinsics_covariance=added, pattern=pattern_of(fitted, covariance, intrinsics)
-    )
+    pattern = pattern_of(fitted, covariance, intrinsics)
+    return Solution(first.matches, fit, doubt, intrinsics_covariance=added, pattern=pattern)
 
 
 def _lens_covariance(free: PoseFit, options: GeometryOptions) -> np.ndarray:

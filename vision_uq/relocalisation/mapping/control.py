@@ -13,14 +13,14 @@ from vision_uq.data.readers.text import read_lines
 from vision_uq.geometry.geodesy import east_north_up, look_like_degrees
 from vision_uq.geometry.ground import ground_plane
 from vision_uq.geometry.similarity import Similarity
+from vision_uq.relocalisation.mapping.anchoring import error_left, extent, fit_positions
+from vision_uq.relocalisation.uncertainty.map_error import MapError
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 
 logger = logging.getLogger(__name__)
 
 # Positions that stray from one line by less than this share of their extent leave the roll about it open.
 LEAST_WIDTH = 0.02
-# Positions contradict the photos if one is missed by more than this share of their extent.
-MOST_MISS = 0.1
 # What each column of a table of positions may be called.
 _IMAGE = ("image", "file", "filename", "sourcefile", "name", "path", "photo", "frame")
 _METRES = [("x",), ("y",), ("z",)]
@@ -33,18 +33,26 @@ _DEGREES = [
 
 @dataclass(frozen=True)
 class GroundControl:
-    """Either the `positions` (x, y, z) of some photos by name, or the `distance` between two. All are in metres."""
+    """Either the `positions` (x, y, z) of some photos by name, or the `distance` between two. All are in metres.
+
+    `accuracy` is the standard deviation of each coordinate of the positions, if it is stated.
+    """
 
     positions: Mapping[str, list[float]] = field(default_factory=dict)
     distance: tuple[str, str, float] | None = None
+    accuracy: float | None = None
 
     @classmethod
     def read(
-        cls, table: str | None, distance: Sequence[str] | None, frame_called: Callable[[str], str]
+        cls,
+        table: str | None,
+        distance: Sequence[str] | None,
+        frame_called: Callable[[str], str],
+        accuracy: float | None = None,
     ) -> "GroundControl":
         """From the settings `positions` and `distance`. `frame_called` finds the frame that a user's name means."""
         if table:
-            return cls(_read_positions(Path(table).expanduser(), frame_called))
+            return cls(_read_positions(Path(table).expanduser(), frame_called), accuracy=accuracy)
         if distance is None:
             return cls()
         try:
@@ -77,32 +85,28 @@ class GroundControl:
         if lost:
             warn(f"{len(lost)} photo(s) with a known position could not be placed, such as {lost[0]}.")
         if self.positions:
-            return _fit_positions(centres, self.positions)
+            known = np.array([self.positions[name] for name in centres])
+            _require_width(known, "The known positions of the placed photos")
+            return fit_positions(list(centres), np.array(list(centres.values())), known, self.accuracy)
         every = np.array(list(poses.values()))
         scale = 1.0
         if self.distance:
             apart = float(np.linalg.norm(np.subtract(*centres.values())))
-            if apart < LEAST_WIDTH * _extent(every[:, :3, 3]):
+            if apart < LEAST_WIDTH * extent(every[:, :3, 3]):
                 raise DataError("The two photos of distance= were taken from nearly one place. Name two far apart.")
             scale = self.distance[2] / apart
         plane = ground_plane(every)
         rotation = np.r_[plane, np.cross(*plane)[None]]
         return Similarity(scale, rotation, -scale * rotation @ every[0, :3, 3])
 
-
-def _fit_positions(centres: Mapping[str, np.ndarray], positions: Mapping[str, list[float]]) -> Similarity:
-    found = np.array(list(centres.values()))
-    known = np.array([positions[name] for name in centres])
-    _require_width(known, "The known positions of the placed photos")
-    similarity = Similarity.between(found, known)
-    misses = np.linalg.norm(similarity.points(found) - known, axis=1)
-    if misses.max() > MOST_MISS * _extent(known):
-        raise DataError(
-            f"The known positions contradict the photos: {list(centres)[misses.argmax()]} is missed by "
-            f"{misses.max():.2f} m. Check their rows, units and axes, or set the scale with distance=."
-        )
-    logger.info("The %d known positions are met to within %.3f m.", len(known), misses.max())
-    return similarity
+    def map_error(self, poses: Mapping[str, np.ndarray], scene_size: float, camera_given: bool) -> MapError | None:
+        """Of poses that are in the world frame already. Without positions, the map is its own frame."""
+        names = [name for name in self.positions if name in poses]
+        if not names:
+            return None
+        fitted = np.array([poses[name][:3, 3] for name in names])
+        known = np.array([self.positions[name] for name in names])
+        return error_left(fitted, known, self.accuracy, scene_size, camera_given)
 
 
 def _read_positions(path: Path, frame_called: Callable[[str], str]) -> dict[str, list[float]]:
@@ -142,7 +146,3 @@ def _require_width(positions: np.ndarray, what: str) -> None:
     length, width, _ = np.linalg.svd(positions - positions.mean(axis=0), compute_uv=False)
     if width <= LEAST_WIDTH * length:
         raise DataError(f"{what} lie on a line, which leaves the roll open. Add one to the side, or use distance=.")
-
-
-def _extent(points: np.ndarray) -> float:
-    return float(np.linalg.norm(np.ptp(points, axis=0)))

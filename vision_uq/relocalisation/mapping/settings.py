@@ -1,5 +1,6 @@
 """The settings of `vision-uq map` and `vision-uq extend`."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +30,8 @@ class MapSettings(CaptureSettings):
     # A table of image,x,y,z in metres, or of image,latitude,longitude,altitude, for three or more photos. A video's
     # frames go by number, from 0.
     positions: str | None = None
+    # The standard deviation of each of their coordinates, in metres. By default their misses give it.
+    accuracy: float | None = None
     # Or [IMAGE, IMAGE, METRES]: how far apart two photos were taken.
     distance: list[str] | None = None
     # The settings of a geometric model, and of its calibration.
@@ -39,6 +42,8 @@ class MapSettings(CaptureSettings):
         super().__post_init__()
         if self.positions and self.distance:
             raise ConfigError("positions= and distance= both set the scale. Give one.")
+        if self.accuracy is not None and not (self.positions and 0 < self.accuracy < math.inf):
+            raise ConfigError("accuracy= is a positive number of metres, by which the table of positions= may be off.")
 
 
 @dataclass

@@ -3,7 +3,7 @@
 import copy
 import math
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
@@ -169,8 +169,20 @@ class Tracker:
                 result = self.model.predict(photo, *self._options)
             self._advance(step, seconds)
             self._time = time
-            used = result.localised and self._take(result, time)
+            used = result.localised and self._take(self._within_map(result), time)
             return self._state(result, time, used)
+
+    def _within_map(self, result: Localisation) -> Localisation:
+        """The result without the map's own error, which is the same for every photo and is added to the track's."""
+        description = self.model.description
+        if not (description.map_error and description.calibration and description.tolerance):
+            return result
+        pose, covariance = torch.from_numpy(result.camera_to_world), torch.from_numpy(result.covariance)
+        covariance = covariance - description.map_error.covariance(pose)
+        trust = description.calibration.trust
+        is_sure = trust.probability(covariance, *description.tolerance).item() >= trust.least_probability
+        trusted = result.trusted or (is_sure and str(result.reason).startswith(UNSURE))
+        return replace(result, covariance=covariance.numpy(), trusted=trusted)
 
     def _state(self, result: Localisation, time: float, used: bool) -> TrackState:
         description = self.model.description
@@ -179,6 +191,8 @@ class Tracker:
         if self._filter:
             pose = self._filter.pose.copy()
             covariance = self._filter.covariance + self._unforeseen(SUDDEN_ACCELERATIONS, self._coasted_seconds**2 / 2)
+            if description.map_error:
+                covariance += description.map_error.covariance(torch.from_numpy(pose)).numpy()
             probability = float(calibration.trust.probability(torch.from_numpy(covariance), *tolerance))
             reason = self._doubt
             if not reason and probability < calibration.trust.least_probability:
