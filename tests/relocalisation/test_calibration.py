@@ -36,7 +36,10 @@ def test_frames_that_repeat_each_other_count_as_one():
     rng, covered = np.random.default_rng(2), []
     for _ in range(100):
         fitted = SpreadCalibration.fit(*(x.repeat(10, axis=0) for x in frames(rng, 19)))
-        covered += [np.linalg.norm(e) <= fitted.radius(c, 0.9) for e, c in zip(*frames(rng, 40), strict=True)]
+        new = frames(rng, 40)
+        if fitted.supports(0.9):
+            covered += [np.linalg.norm(e) <= fitted.radius(c, 0.9) for e, c in zip(*new, strict=True)]
+    assert len(covered) > 90 * 40
     assert fitted.frames_per_observation > 5
     assert np.mean(covered) == pytest.approx(0.9, abs=0.02)  # 0.855 if each counted
 

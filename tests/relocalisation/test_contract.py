@@ -75,7 +75,7 @@ def test_a_result_is_a_rigid_pose_with_error_bars_that_agree(model, expected):
         np.testing.assert_allclose(rotation @ rotation.T, np.eye(3), atol=1e-9)
         np.testing.assert_allclose(result.covariance, result.covariance.T, atol=1e-12)
         assert np.linalg.eigvalsh(result.covariance).min() > 0
-        assert 0 < result.position_radius(0.5) <= result.position_radius(0.9) < math.inf
+        assert 0 < result.position_radius(0.5) <= result.position_radius(0.7) < math.inf
         assert result.probability == pytest.approx(result.probability_within(*model.tolerance))
         assert result.trusted == (result.probability >= 0.9) == (result.reason is None)
         assert 0 <= result.score <= 1
@@ -104,7 +104,7 @@ def test_a_blank_photo_and_one_sample_get_no_error_bars(model, photos):
     assert (blank.localised, blank.reason) == (False, "The photo is blank.")
     assert (single.localised, single.reason) == (True, "One sample has no spread.")
     for result in (blank, single):
-        assert (result.trusted, result.probability, result.position_radius()) == (False, 0, math.inf)
+        assert (result.trusted, result.probability, result.position_radius(0.7)) == (False, 0, math.inf)
         assert result.position_covariance.diagonal().min() >= 100
 
 
@@ -123,8 +123,10 @@ def test_it_is_calibrated_on_pairs_but_not_on_photos_that_it_cannot_localise(loa
         model.calibrate([(photo * 0 + index, pose) for index, (photo, pose) in enumerate(pairs[:2])])
     model.calibrate(pairs[:9])
     results = model.predict([photo for photo, _ in pairs[:9]])
-    shares = [np.linalg.norm(x.position - y[:3, 3]) / x.position_radius(0.9) for x, (_, y) in zip(results, pairs)]  # noqa: B905
-    assert max(shares) == pytest.approx(1)  # of nine frames, the conformal rank for 90% is the last
+    # At the highest level that nine frames support, the conformal rank is the last.
+    level = 9 / (9 + model.description.calibration.position.frames_per_observation)
+    misses = np.linalg.norm([x.position - pose[:3, 3] for x, (_, pose) in zip(results, pairs[:9], strict=True)], axis=1)
+    assert max(misses / [result.position_radius(level) for result in results]) == pytest.approx(1)
 
 
 def test_threads_that_share_a_new_model_get_what_one_thread_gets(load, photos, expected):
