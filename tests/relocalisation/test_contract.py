@@ -126,7 +126,13 @@ def test_it_is_calibrated_on_pairs_but_not_on_photos_that_it_cannot_localise(loa
     # At the highest level that nine frames support, the conformal rank is the last.
     level = 9 / (9 + model.description.calibration.position.frames_per_observation)
     misses = np.linalg.norm([x.position - pose[:3, 3] for x, (_, pose) in zip(results, pairs[:9], strict=True)], axis=1)
-    assert max(misses / [result.position_radius(level) for result in results]) == pytest.approx(1)
+    calibration = model.description.calibration
+    spreads = calibration.spread(model.estimator.held_out_errors.evidence, calibration.samples)[:, :3, :3].numpy()
+    radii = np.array([calibration.position.radius(spread, level) for spread in spreads])
+    assert max(misses / radii) == pytest.approx(1)
+    # A result's radius differs only by the doubt about the camera, which a geometric model adds.
+    widening = [result.position_radius(level) for result in results] / radii
+    assert widening.min() >= 1 if results[0].inliers else widening == pytest.approx(1)
 
 
 def test_threads_that_share_a_new_model_get_what_one_thread_gets(load, photos, expected):
