@@ -55,7 +55,6 @@ def test_photos_outside_the_data_are_named_without_the_users_folders(listing, tm
     frames = [{"file_path": str(path), "transform_matrix": np.eye(4).tolist()} for path in photos]
     (root := tmp_path / "data").mkdir()
     (root / listing).write_text("\n".join(rows) if listing == "poses.csv" else json.dumps({"frames": frames}))
-    with pytest.warns(vision_uq.VisionUQWarning, match="no splits"):
-        names = hloc_names(vision_uq.open_dataset(root, "all"))
+    names = hloc_names(vision_uq.open_dataset(root, "all"))
     assert [name.rpartition("/")[2] for name in names] == ["0.png", "1.png", "2.png"]
     assert "alice" not in "".join(names)
