@@ -60,8 +60,11 @@ def _export(plan: ExportPlan, samples: int, seed: int, sizes: Sequence[Size], fr
     from vision_uq.exporting.graph import build_graph
     from vision_uq.exporting.tensorrt import check_for_tensorrt
 
-    model, batch_first = plan.model, 0 in free_axes or plan.model.description.preprocessing.tiled
-    example = _photos(2 if 0 in free_axes else 1, sizes[0])
+    model = plan.model
+    takes_batches = 0 in free_axes
+    batch_first = takes_batches or model.description.preprocessing.tiled
+    batch = 2 if takes_batches else 1
+    example = _photos(batch, sizes[0])
     with Progress("Exporting", 3) as progress:
         try:
             images = example.permute(0, 3, 1, 2)
@@ -80,8 +83,8 @@ def _export(plan: ExportPlan, samples: int, seed: int, sizes: Sequence[Size], fr
         if not free_axes:
             check_for_tensorrt(onnx_model)
         content = onnx_model.SerializeToString()
-        counts = [2 if 0 in free_axes and not index else 1 for index in range(len(sizes) - 1)]
-        if not _check(content, plan, seed, list(map(_photos, counts, sizes[1:]))):
+        others = [_photos(batch, sizes[1]), *(_photos(1, size) for size in sizes[2:])]
+        if not _check(content, plan, seed, others):
             _check(content, plan, seed, [example])
         progress.advance()
     return content

@@ -124,9 +124,10 @@ class ClassMoments(Moments):
 
     def _fold(self, outputs: Tensor) -> None:
         size = None if outputs.shape[3:] == self.size else self.size
-        take = fused.class_statistics if fused.is_usable(outputs, self._activation, size) else class_statistics
+        is_fused = fused.is_usable(outputs, self._activation, size)
+        take = fused.class_statistics if is_fused else class_statistics
         at_once = len(outputs)
-        if take is class_statistics and not outputs.is_cpu:
+        if not (is_fused or outputs.is_cpu):
             # Here samples exist at full size, so only as many are taken at once as fit the scratch space.
             sample_bytes = 4 * math.prod((*outputs.shape[1:3], *(size or outputs.shape[3:])))
             at_once = max(1, self._scratch_bytes // sample_bytes)

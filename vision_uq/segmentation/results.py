@@ -16,7 +16,12 @@ from vision_uq.runtime.devices import fetch, to_device
 from vision_uq.runtime.errors import ConfigError, DataError, SamplingError
 from vision_uq.runtime.limits import MOST_PROBABILITIES
 from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
-from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, not_calibrated, temper
+from vision_uq.segmentation.calibration.thresholds import (
+    SegmentationCalibration,
+    not_calibrated,
+    not_calibrated_for,
+    temper,
+)
 from vision_uq.segmentation.inference.estimates import MEAN, Estimate, HeldEstimate, Window, assemble
 from vision_uq.segmentation.maps.mutual_information import regional
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
@@ -204,7 +209,7 @@ class SegmentationBatch(_WithMaps[Tensor]):
 
     def _calibration(self) -> SegmentationCalibration:
         if self.calibration is None:
-            raise not_calibrated(f"for as few as {self.samples} samples, only for more" if self.temperature else "")
+            raise not_calibrated_for(self.samples) if self.temperature else not_calibrated()
         return self.calibration
 
 

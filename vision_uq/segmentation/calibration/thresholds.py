@@ -219,6 +219,11 @@ def is_too_few(samples: int, calibrated_with: int) -> bool:
     return samples < calibrated_with / 4
 
 
+def not_calibrated_for(samples: int) -> ConfigError:
+    """For a model whose calibration holds only for more samples."""
+    return not_calibrated(f"for as few as {samples} samples, only for more")
+
+
 def not_calibrated(purpose: str = "") -> ConfigError:
     lack = f"The model holds no calibration {purpose}".strip()
     return ConfigError(f"{lack}. Run vision-uq calibrate, or call its calibrate().")

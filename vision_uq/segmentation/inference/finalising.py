@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
+from vision_uq.segmentation.inference.engine import SINGLE_PASS
 from vision_uq.segmentation.inference.estimates import MEAN, WHOLE, Estimate, HeldEstimate, Tensors, Window, assemble
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.maps.kinds import ProbabilityMap
@@ -37,7 +38,7 @@ def finalise(
             yield window, maps
 
     maps = assemble(maps_by_window(), estimate.size)
-    samples = 0 if single_pass else estimate.samples
+    samples = SINGLE_PASS if single_pass else estimate.samples
     return SegmentationBatch(
         labels=maps["labels"],
         maps={entry.name: maps[entry.name] for entry in MAPS if entry.name in maps},

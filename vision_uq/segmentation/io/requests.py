@@ -8,7 +8,7 @@ from torch import Tensor
 
 from vision_uq.runtime.errors import warn
 from vision_uq.segmentation.calibration.levels import USUAL_LEVEL, frames_needed
-from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, not_calibrated
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, not_calibrated, not_calibrated_for
 from vision_uq.segmentation.quality.scoring import foreground
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter
@@ -32,7 +32,7 @@ class Requests:
         calibration = model.calibration and model.calibration.for_samples(samples)
         if calibration is None:
             if settings.decisions():
-                raise not_calibrated(f"for as few as {samples} samples, only for more" if model.calibration else "")
+                raise not_calibrated_for(samples) if model.calibration else not_calibrated()
             return cls()
         sets = None if settings.sets is None else calibration.set_thresholds(settings.sets, model.classes)
         if settings.abstain is not None:
