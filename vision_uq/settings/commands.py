@@ -1,12 +1,12 @@
 """The settings of the commands that use a trained model or a data set."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
 
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import check_samples
 from vision_uq.settings.by_task import ForRelocalisation, ForSegmentation
 from vision_uq.settings.data import DataSettings
+from vision_uq.settings.pose_stream import PoseStreamSettings
 from vision_uq.settings.values import require_positive
 
 # Thumbnails that correlate this well show nearly the same view.
@@ -159,16 +159,6 @@ class TilingSettings(ForSegmentation):
     tiled: bool | None = None
     # The share of a side that neighbouring tiles have in common.
     overlap: float = OVERLAP
-
-
-@dataclass(kw_only=True)
-class PoseStreamSettings(ForRelocalisation):
-    # Relocalisation: as data.camera, where it is not the training camera.
-    camera: list[Any] | None = None
-    # Relocalisation: fuse each video's poses over time.
-    track: bool = False
-    # Relocalisation: write each video's poses as a ROS 2 bag too, with the camera in these axes: body or optical.
-    bag: str | None = None
 
 
 @dataclass

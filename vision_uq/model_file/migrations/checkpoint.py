@@ -41,6 +41,10 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         recipe[key] = PureWindowsPath(recipe[key]).name
 
 
+def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """This part is unchanged."""
+
+
 def readings_of(data: Dataset, recipe: dict[str, Any]) -> Iterator[Dataset]:
     """The data in each way that the run with this recipe may have read it. Its splits follow from the frames' order."""
     if recipe.get(_TOP_BITS) and data.window:

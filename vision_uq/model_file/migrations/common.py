@@ -51,3 +51,7 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     for role in ("validated", "calibrated"):
         manifest = manifest.adding(role, record[role])
     trained_on["manifest"] = asdict(manifest)
+
+
+def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """This part is unchanged."""

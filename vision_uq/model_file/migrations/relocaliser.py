@@ -44,6 +44,10 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         _replace_thumbnails(tensors, calibration)
 
 
+def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """This part is unchanged."""
+
+
 def _error_model(calibration: dict[str, Any], is_geometric: bool) -> dict[str, Any]:
     """The one that gives the same covariances as version 1: the samples' own, times novelty over its typical value."""
     components, features = (6, 3) if is_geometric else (3, 1)

@@ -26,3 +26,7 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         fill(header["model"], dropout_levels=None, coarse_statistics=False)
     for calibration in filter(None, (header["calibration"], header["fast_calibration"])):
         fill(calibration, one_sample=None)
+
+
+def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """This part is unchanged."""
