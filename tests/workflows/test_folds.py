@@ -14,7 +14,7 @@ from vision_uq.training.views import FoldSchedule
 
 @pytest.mark.parametrize("frames", [2, 7, 30, 750])
 def test_no_head_is_shown_its_own_fold(frames):
-    folds = deal_folds(frames, 5, 0.12, 30)
+    folds = deal_folds(np.arange(frames), 5, 0.12, 30)
     heads = folds.max() + 1
     assert set(folds) == set(range(min(5, heads)))
     schedule = FoldSchedule(lambda frame, _: frame, _frames_of_members(folds, heads + 1), 3, frames, seed=0)

@@ -309,6 +309,8 @@ def as_dataset(model: Predictor, frames: Frames) -> Dataset:
     data = frames if isinstance(frames, Dataset) else model._from_pairs(frames)
     if data.task != model.task:
         raise DataError(f"{data.root} is {data.task} data, but the model is for {model.task}.")
+    if data.group_pattern is None and (pattern := model.description.trained_on.groups):
+        data = data.grouped_by(pattern)
     return model._adapted(with_model_intensity(model, data))
 
 

@@ -44,9 +44,8 @@ def read_data(source: DataSettings, problems: Problems) -> Dataset:
     if source.root is None:
         raise ConfigError("Say where the data is, with data.root=DIR.")
     classes = tuple(source.classes) if source.classes else None
-    reading = Reading(
-        Path(source.root).expanduser(), classes, source.ignore_index, problems, source.masks, source.binary
-    )
+    root = Path(source.root).expanduser()
+    reading = Reading(root, classes, source.ignore_index, problems, source.masks, source.binary, source.groups)
     intensity = IntensityMapping.checked(source.window, source.bands)
     return read_folder(reading, source.format, source.parsed_camera(), source.labels_on, intensity)
 
@@ -80,6 +79,18 @@ def report_duplicates(digests: Mapping[Frame, str]) -> None:
         warn(
             f"{len(shared)} photo(s) are duplicates of one in another split, such as {a.image_path} ({a.split}) and "
             f"{b.image_path} ({b.split}). Calibration and tests leave out those that trained the model."
+        )
+
+
+def report_shared_groups(data: Dataset) -> None:
+    """Warn of groups that stand in two splits."""
+    first: dict[str, Frame] = {}
+    pairs = [(first.setdefault(frame.group, frame), frame) for frame in data.frames if frame.group]
+    if shared := {a.group: (a, b) for a, b in pairs if a.split != b.split}:
+        a, b = next(iter(shared.values()))
+        warn(
+            f"{len(shared)} group(s) are in two splits, such as that of {a.image_path} ({a.split}) and {b.image_path} "
+            f"({b.split}). Calibration and tests leave out the groups that trained the model."
         )
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from pathlib import Path
 from typing import overload
 
 import numpy as np
 
+from vision_uq.data.groups import group_numbers, groups_named_by
 from vision_uq.data.images import read_header, read_image, upright_size
 from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.masks import VOID, MaskCoding, MaskPixels
@@ -49,6 +51,8 @@ class Frame:
     draw_mask: Callable[[], np.ndarray] | None = None
     # The file and line that list the frame, for messages.
     source: str = ""
+    # Frames of one group show the same thing, such as one part. None is a group of its own.
+    group: str | None = None
 
     @property
     def mask_path(self) -> Path | None:
@@ -111,6 +115,8 @@ class Dataset(Sequence[Sample]):
     bands: tuple[int, ...] | None = None
     # The user gave the window, so a model's own does not replace it.
     window_given: bool = False
+    # The regular expression that named the frames' groups. An empty one names none; None lets a model use its own.
+    group_pattern: str | None = None
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -154,6 +160,30 @@ class Dataset(Sequence[Sample]):
 
     def with_frames(self, frames: Iterable[Frame]) -> "Dataset":
         return replace(self, frames=tuple(frames))
+
+    def where(self, chosen: Iterable[bool]) -> "Dataset":
+        """The frames whose flag in `chosen` (N,) is true."""
+        return self.with_frames(compress(self.frames, chosen))
+
+    @property
+    def groups(self) -> np.ndarray:
+        """Each frame's group (N,), numbered from 0 in order of appearance. A frame without a group is its own."""
+        return group_numbers([frame.group for frame in self.frames])
+
+    @property
+    def group_count(self) -> int:
+        return int(self.groups.max(initial=-1)) + 1
+
+    def evenly(self, most: int) -> "Dataset":
+        """All the frames of at most this many groups, which are spread evenly over the data."""
+        count = self.group_count
+        return self.where(np.isin(self.groups, np.linspace(0, count - 1, min(count, most)).round()))
+
+    def grouped_by(self, pattern: str) -> "Dataset":
+        """With the groups that this regular expression finds in the frames' names."""
+        groups = groups_named_by(pattern, [frame.name for frame in self.frames])
+        frames = (replace(x, group=group) if group else x for x, group in zip(self.frames, groups, strict=True))
+        return replace(self.with_frames(frames), group_pattern=pattern)
 
     def split(self, name: str) -> "Dataset":
         """The frames of one split, which may be none."""

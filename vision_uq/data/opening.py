@@ -38,6 +38,7 @@ def open_dataset(
     bands: Sequence[int] | None = None,
     masks: str | None = None,
     binary: bool | None = None,
+    groups: str | None = None,
 ) -> Dataset:
     """Open a folder of photos with masks or with poses. Pixels are read later, a frame at a time.
 
@@ -59,6 +60,8 @@ def open_dataset(
         masks: The name of the folder that holds the masks, or a pattern such as `*_masks` for one folder a class.
         binary: True makes all that a mask marks one class, as where each object has its own number. False makes each
             number a class. By default, masks that could be either are refused.
+        groups: A regular expression, such as `(part[0-9]+)`, whose bracket names the group of each frame in its name.
+            Made splits keep a group whole, and a calibration counts it once.
 
     Returns:
         A sequence of samples. Each has a `name`, an RGB uint8 `image` (H, W, 3), and either a `mask` (H, W) of class
@@ -74,7 +77,8 @@ def open_dataset(
         print(frames.classes, frames[0].mask.shape)
         ```
     """
-    reading = Reading(Path(root).expanduser(), tuple(classes or ()) or None, ignore_index, masks=masks, binary=binary)
+    names = tuple(classes or ()) or None
+    reading = Reading(Path(root).expanduser(), names, ignore_index, masks=masks, binary=binary, groups=groups)
     data = read_folder(reading, format, camera, labels_on, IntensityMapping.checked(window, bands))
     reading.problems.raise_first()
     if data.made_splits and split != "all":
@@ -152,11 +156,24 @@ def _read_frames(reading: Reading, format: str | None, camera: Camera | None, la
         raise DataError(f"{folder} holds no frames in the {data.format} layout.{reasons}")
     frames = _without_repeats(frames, problems)
     frames = _in_natural_order(frames)
+    if reading.groups is not None:
+        data = _grouped(data.with_frames(frames), reading.groups)
+        frames = list(data.frames)
     if not any(frame.split for frame in frames):
         return make_splits(data.with_frames(frames))
     for frame in (frame for frame in frames if not frame.split):
         problems.left_out["that are in no split"].append(frame.source)
     return data.with_frames(frame for frame in frames if frame.split)
+
+
+def _grouped(data: Dataset, pattern: str) -> Dataset:
+    grouped = data.grouped_by(pattern)
+    if pattern and data and not any(frame.group for frame in grouped.frames):
+        raise ConfigError(
+            f"data.groups='{pattern}' matches no frame's name, such as {data.frames[0].name}. Write a regular "
+            "expression whose bracket matches the part of a name that a group shares."
+        )
+    return grouped
 
 
 def describe_made_splits(data: Dataset) -> str:

@@ -90,6 +90,11 @@ class _PairedFrames(Dataset):
     def photo(self, frame: Frame) -> np.ndarray:
         return any_photo(self.pairs[frame.name][0], self.intensity)
 
+    def grouped_by(self, pattern: str) -> Dataset:
+        """Photos that were only numbered have no name to find a group in."""
+        is_numbered = any(self.pairs.label(frame.name) == str(self.pairs.places[frame.name]) for frame in self.frames)
+        return super().grouped_by("" if is_numbered else pattern)
+
     def photo_size(self, frame: Frame) -> tuple[int, int]:
         height, width = self.photo(frame).shape[:2]
         return width, height

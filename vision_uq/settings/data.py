@@ -34,6 +34,9 @@ class DataSettings:
     window: tuple[float, float] | None = None
     # The one or three channels to use of photos that have more, counted from 0.
     bands: list[int] | None = None
+    # A regular expression whose bracket names each frame's group, such as '(part[0-9]+)'. A group lies in one split
+    # and one fold, and counts once in a calibration. A trained model uses its own pattern, unless this is ''.
+    groups: str | None = None
 
     def parsed_camera(self) -> Camera | None:
         if self.camera is None:

@@ -28,6 +28,8 @@ def without_folders(value: Any, key: str = "") -> Any:
     """A dict of settings, nested or flat, with each path cut to its last part, so that it can be handed on."""
     if isinstance(value, dict):
         return {name: without_folders(inner, f"{key}.{name}".lstrip(".")) for name, inner in value.items()}
+    if key == "data.groups":  # a regular expression may begin with a backslash
+        return value
     # This kind of path takes either slash.
     if isinstance(value, str) and (key in PATH_KEYS or PureWindowsPath(value).root or key.endswith("dir")):
         return PureWindowsPath(value).name
@@ -47,6 +49,8 @@ def with_values(settings: Any, values: Mapping[str, Any]) -> Any:
 
 def as_override(key: str, value: Any) -> str:
     """As it is typed on the command line."""
+    if key == "data.groups" and value is not None:
+        return f"\"{key}='{value}'\""
     return f"{key}=" + json.dumps(value, separators=(",", ":")).replace('"', "")
 
 

@@ -30,6 +30,7 @@ class Provenance:
     binary: bool | None = None
     window: tuple[float, float] | None = None
     bands: tuple[int, ...] | None = None
+    groups: str | None = None
 
     @property
     def intensity(self) -> IntensityMapping:

@@ -2,44 +2,39 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from vision_uq.data.dataset import Dataset
 
-# The calibration frames that sets at 95% need, those with which the sets are no longer large, and those for 99%.
+# The calibration groups that sets at 95% need, those with which the sets are no longer large, and those for 99%.
 FEWEST = 19
 PLENTY = 2 * FEWEST
 FOR_99 = 99
-# Fewer frames than this would pick the weights by chance.
+# Fewer groups than this would pick the weights by chance.
 FEWEST_TO_PICK = 5
 FOLDS = 4
 
 
 @dataclass(frozen=True)
 class Roles:
-    """At most `calibrating` frames calibrate. With `cheap_heads`, folds cost only their heads."""
+    """At most `calibrating` groups calibrate. With `cheap_heads`, folds cost only their heads."""
 
     calibrating: int
     cheap_heads: bool
 
     def folds(self, held_out: int) -> int:
-        """How many to cross-validate in, where so many frames would be held out instead."""
+        """How many to cross-validate in, where so many groups would be held out instead."""
         return FOLDS if self.cheap_heads and held_out < FEWEST else 0
 
     def divide(self, held_out: Dataset) -> tuple[Dataset, Dataset]:
         """The frames that pick the weights, which may be none, and those that calibrate.
 
-        Frames that are too few for sets at 95% in any case do both.
+        Groups that are too few for sets at 95% in any case do both.
         """
-        total = len(held_out)
+        total = held_out.group_count
         if total < FEWEST:
             return held_out, held_out
         count = min(total, self.calibrating, max(PLENTY, total * 2 // 3, FOR_99 if total >= FOR_99 else 0))
         if total - count < FEWEST_TO_PICK:
             return held_out[:0], held_out
-        calibrates = np.isin(np.arange(total), np.linspace(0, total - 1, count).round())
-        picking, calibrating = (
-            held_out.with_frames(held_out.frames[index] for index in np.flatnonzero(chosen))
-            for chosen in (~calibrates, calibrates)
-        )
-        return picking, calibrating
+        calibrating = held_out.evenly(count)
+        chosen = set(calibrating.frames)
+        return held_out.where(frame not in chosen for frame in held_out.frames), calibrating

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from vision_uq.data.checks import check_frames, read_data, report_duplicates
+from vision_uq.data.checks import check_frames, read_data, report_duplicates, report_shared_groups
 from vision_uq.data.dataset import Dataset, Frame
 from vision_uq.data.hiding import hide_classes
 from vision_uq.data.holdout import deal_folds, hold_out_runs
@@ -13,7 +13,7 @@ from vision_uq.data.opening import describe_made_splits, require_split
 from vision_uq.data.readers.reading import Problems
 from vision_uq.runtime.errors import DataError, warn
 from vision_uq.settings.data import TrainingDataSettings
-from vision_uq.splits.manifest import Entry, Manifest
+from vision_uq.splits.manifest import Entry, Manifest, group_digest
 from vision_uq.splits.provenance import Provenance, folder_digest
 from vision_uq.splits.roles import Roles
 
@@ -54,13 +54,15 @@ def training_splits(data: Dataset, source: TrainingDataSettings, roles: Roles | 
         frames = data.with_frames(frame for frame in data.frames if frame.split != "test")
     if data.made_splits or not source.use_val:
         val = val[:0]
+    training_groups = {frame.group for frame in frames.frames if frame.group}
+    val = val.where(frame.group not in training_groups for frame in val.frames)
     fold_count = _fold_count(source, frames, val, roles)
     held_out = val
     set_aside = val[:0]
     folds = dict[Frame, int]()
     if fold_count:
         set_aside = hold_out_runs(frames, source.holdout, source.holdout_run)[1]
-        dealt = deal_folds(len(frames), fold_count, source.holdout, source.holdout_run).tolist()
+        dealt = deal_folds(frames.groups, fold_count, source.holdout, source.holdout_run).tolist()
         folds = dict(zip(frames.frames, dealt, strict=True))
         if source.use_all and data.made_splits:
             frames = data
@@ -89,6 +91,7 @@ def training_splits(data: Dataset, source: TrainingDataSettings, roles: Roles | 
         binary=source.binary,
         window=data.window,
         bands=data.bands,
+        groups=source.groups,
     )
     return TrainingSplits(frames, held_out, provenance, picking, calibrating)
 
@@ -97,8 +100,8 @@ def _fold_count(source: TrainingDataSettings, frames: Dataset, val: Dataset, rol
     """Unless the settings say, a segmenter is cross-validated where too few frames would be held out."""
     if source.folds is not None or roles is None:
         return source.folds or 0
-    held_out = len(val or hold_out_runs(frames, source.holdout, source.holdout_run)[1])
-    if count := roles.folds(held_out) if len(frames) > held_out else 0:
+    held_out = (val or hold_out_runs(frames, source.holdout, source.holdout_run)[1]).group_count
+    if count := roles.folds(held_out) if frames.group_count > held_out else 0:
         logger.info("%d held-out frames are too few, so all frames will calibrate. data.folds=0 is quicker.", held_out)
     return count
 
@@ -110,12 +113,11 @@ def _manifest(
     roles: dict[Frame, tuple[str, ...]] = {}
     for role, frames in members.items():
         roles |= {frame: (*roles.get(frame, ()), role) for frame in frames}
-    return Manifest(
-        tuple(
-            Entry(digests.get(frame), frame.name if {"holdout", "test"} & {*own} else None, own, folds.get(frame))
-            for frame, own in roles.items()
-        )
-    )
+    entries = []
+    for frame, own in roles.items():
+        name = frame.name if {"holdout", "test"} & {*own} else None
+        entries.append(Entry(digests.get(frame), name, own, folds.get(frame), group_digest(frame)))
+    return Manifest(tuple(entries))
 
 
 def _checked_digests(data: Dataset, source: TrainingDataSettings) -> dict[Frame, str]:
@@ -127,6 +129,7 @@ def _checked_digests(data: Dataset, source: TrainingDataSettings) -> dict[Frame,
     found.require_two_classes(data)
     digests = found.digests | check_frames(unused, for_later).digests
     report_duplicates(digests)
+    report_shared_groups(data)
     if for_later.errors:
         warn(f"{len(for_later.errors)} test frame(s) will stop an evaluation. {for_later.errors[0]}")
     return digests

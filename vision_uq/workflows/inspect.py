@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from vision_uq.data.checks import check_frames, read_data, report_duplicates
+from vision_uq.data.checks import check_frames, read_data, report_duplicates, report_shared_groups
 from vision_uq.data.readers.reading import Problems
 from vision_uq.report.inspection import describe_data, picture_of_data
 from vision_uq.runtime.errors import VisionUQWarning
@@ -34,6 +34,7 @@ def inspect(settings: InspectSettings) -> Inspection:
         data = read_data(settings.data, problems)
         findings = check_frames(data, problems)
         report_duplicates(findings.digests)
+        report_shared_groups(data)
         data = data.with_frames(findings.frames)
         picture = out / _PICTURE if data else None
         if picture:

@@ -30,6 +30,8 @@ def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
     problems = Problems()
     data = read_data(_as_in_training(replace(source, root=str(root)), trained_on, is_own), problems)
     problems.raise_first()
+    if source.groups is None and trained_on.groups:
+        data = data.grouped_by(trained_on.groups)
     return choose_frames(TASKS[model.task].adapt_data(model, data), split, trained_on.manifest, is_own)
 
 

@@ -63,6 +63,7 @@ class Reading:
     problems: Problems = field(default_factory=Problems)
     masks: str | None = None
     binary: bool | None = None
+    groups: str | None = None
 
 
 def split_called(name: str) -> str | None:

@@ -54,4 +54,8 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """This part is unchanged."""
+    """No frame has a group."""
+    trained_on = header["trained_on"]
+    trained_on["groups"] = None
+    for entry in trained_on["manifest"]["entries"]:
+        entry["group"] = None
