@@ -207,6 +207,7 @@ class Localisation(CalibratedPose):
         reason: Why the pose is not trusted, or None.
         inliers: Of a geometric model: how many keypoints agree with the pose.
         focal: Of a geometric model: the focal length that it used, in the photo's pixels.
+        units: The model's.
     """
 
     raw_covariance: np.ndarray = field(repr=False)
@@ -220,6 +221,7 @@ class Localisation(CalibratedPose):
     reason: str | None = None
     inliers: int | None = None
     focal: float | None = None
+    units: str = "metres"
     _picture: MatchPicture | None = field(default=None, repr=False)
 
     def draw_matches(self) -> np.ndarray:

@@ -17,7 +17,8 @@ LONG_SIDE = 800
 class MatchPicture:
     """The photo is kept small and as JPEG, since users keep results by the thousand.
 
-    Each row of `table` (N, 3) is a keypoint: its x and y as shares of the photo, and its kind.
+    Each row of `table` (N, 4) is a keypoint: its x and y as shares of the photo, its kind and, for an inlier, the
+    depth of its point in the map's units.
     """
 
     jpeg: np.ndarray
@@ -36,7 +37,7 @@ class MatchPicture:
         assert photo is not None
         scale = max(1, 640 / max(photo.shape))
         canvas = cv2.resize(photo, None, fx=scale, fy=scale)
-        for x, y, kind in self.table[self.table[:, 2] > NONE].tolist():
+        for x, y, kind in self.table[self.table[:, 2] > NONE, :3].tolist():
             centre = (int(x * canvas.shape[1]), int(y * canvas.shape[0]))
             cv2.circle(canvas, centre, 1 if kind == UNMATCHED else 3, COLOURS[int(kind)], 1, cv2.LINE_AA)
         unmatched, outliers, inliers = (int((self.table[:, 2] == kind).sum()) for kind in COLOURS)
