@@ -35,15 +35,15 @@ class Backbone:
 
 
 @contextmanager
-def downloading(weights: str) -> Iterator[None]:
-    """Turn a failure to fetch pretrained weights into a message with the cure."""
+def downloading(weights: str, offline: str = "train from scratch with model.pretrained=false") -> Iterator[None]:
+    """Turn a failure to fetch pretrained weights into a message with the cure, and with the `offline` one."""
     try:
         yield
     except Exception as error:  # the hub's HTTP library has errors of its own, and differs between its releases
         cause = textwrap.shorten(f"{type(error).__name__}: {error}", 160)
         raise ConfigError(
             f"Could not get the pretrained weights of {weights} ({cause}). Connect to the internet once, through a "
-            "proxy that allows the download if you use one, or train from scratch with model.pretrained=false."
+            f"proxy that allows the download if you use one, or {offline}."
         ) from error
 
 

@@ -1,5 +1,6 @@
 """Putting a `Relocaliser` together from its description."""
 
+from dataclasses import replace
 from functools import partial
 
 from vision_uq.core.network import build_network
@@ -7,6 +8,8 @@ from vision_uq.core.sources import NetworkSource
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.relocalisation.description import RelocaliserDescription
+from vision_uq.relocalisation.features.registry import LocalFeatures
+from vision_uq.relocalisation.geometric.estimator import GeometricEstimator
 from vision_uq.relocalisation.geometric.relocaliser import GeometricRelocaliser
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.scene import SceneFrame
@@ -25,10 +28,24 @@ def build_relocaliser(description: RelocaliserDescription, pretrained: bool = Fa
 
 
 def new_relocaliser(
-    settings: PoseModelSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
+    settings: PoseModelSettings,
+    frames: Dataset,
+    preprocessing: Preprocessing,
+    provenance: Provenance,
+    features: LocalFeatures | None = None,
 ) -> Relocaliser:
-    """An untrained model for the scene and the camera of these training frames."""
+    """An untrained model for the scene and the camera of these training frames.
+
+    A geometric model uses the `features`, or else those that its settings name.
+    """
+    if isinstance(settings, GeometricSettings):
+        features = features or LocalFeatures.chosen(None, settings, settings.pretrained)
+        extractor, matcher = features.names
+        settings = replace(settings, extractor=extractor, matcher=matcher)
     scene = SceneFrame.fit(frames.poses)
     camera = frames.typical().camera
     description = RelocaliserDescription(settings, preprocessing, provenance, scene, frames.units, camera)
-    return build_relocaliser(description, settings.pretrained)
+    model = build_relocaliser(description, settings.pretrained)
+    if features and isinstance(model.estimator, GeometricEstimator):
+        model.estimator.features = features
+    return model

@@ -150,6 +150,9 @@ class PoseEstimator(ABC):
         reduced.references = self.references.take(~removed)
         return reduced
 
+    def to(self, device: torch.device) -> None:  # noqa: B027 (most estimators have nothing to move)
+        """Move any network of the estimator's own to the model's device."""
+
     def tensors(self) -> dict[str, Tensor]:
         """What the model file holds of the estimator, by name."""
         errors = self.held_out_errors.tensors() if self.held_out_errors else {}

@@ -103,4 +103,5 @@ def as_localisation(
     if doubt == Doubt.UNSURE and description.tolerance:
         reason = unsure_reason(fields["probability"], description.tolerance, description.units)
     picture = MatchPicture.of(photo, found["keypoints"]) if photo is not None and "keypoints" in found else None
+    fields["units"] = description.units
     return Localisation(**fields, calibration=description.calibration, reason=reason, _picture=picture)

@@ -50,8 +50,8 @@ class Relocaliser(Predictor):
     description: RelocaliserDescription
 
     def __init__(self, description: RelocaliserDescription, source: SampleSource, estimator: PoseEstimator) -> None:
-        super().__init__(source, description, device_of(source.module))
         self.estimator = estimator
+        super().__init__(source, description, device_of(source.module))
 
     @property
     def units(self) -> str:
@@ -69,6 +69,29 @@ class Relocaliser(Predictor):
     @tolerance.setter
     def tolerance(self, tolerance: tuple[float, float]) -> None:
         self.description = replace(self.description, tolerance=checked_tolerance(tolerance))
+
+    def to(self, device: str | torch.device, **options: Any) -> Self:
+        """Move the model to a device, with its keypoint extractor if that is a network.
+
+        Args:
+            device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+            **options: `precision`, `memory_budget`, `chunk_size` and `fast`, as for `vision_uq.load`. Each that is not
+                given stays as it was.
+
+        Returns:
+            The model itself.
+
+        Raises:
+            ConfigError: There is no such device or precision.
+
+        Example:
+            ```python
+            model.to("cuda", precision="bf16")
+            ```
+        """
+        super().to(device, **options)
+        self.estimator.to(self.device)
+        return self
 
     @overload
     def predict(  # type: ignore[overload-overlap]

@@ -11,7 +11,7 @@ from vision_uq.runtime.files import undefined_as_none
 
 # The settings whose values are paths, or may hold one.
 PATH_KEYS = frozenset({
-    "out", "checkpoint", "init", "input", "unknowns", "positions", "url", "module",
+    "out", "checkpoint", "init", "input", "unknowns", "positions", "url", "module", "features",
     "data.root", "data.masks", "cache.folder", "stress.occluders", "augment.pipeline",
 })  # fmt: skip
 

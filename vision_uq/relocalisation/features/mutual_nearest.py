@@ -6,12 +6,17 @@ import torch.nn.functional as F
 
 # The best match must be closer than this share of the distance to the second best.
 RATIO = 0.85
+# The same for learned descriptors, whose mutual neighbours are mostly right even where the second best is close.
+LENIENT_RATIO = 0.92
 # Similarities are computed for this many descriptors at a time, so that they stay in the processor's cache.
 BLOCK_ROWS = 256
 
 
 class MutualNearest:
     """A `Matcher` for any descriptors that are compared by their direction."""
+
+    def __init__(self, ratio: float = RATIO) -> None:
+        self.ratio = ratio
 
     def match(self, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(first) < 1 or len(second) < 2:
@@ -28,5 +33,5 @@ class MutualNearest:
             blocks.append((nearest, best, similarity.max(axis=1)))
         nearest, best, second_best = map(np.concatenate, zip(*blocks, strict=True))
         # For unit vectors, the squared distance is 2 - 2 similarity.
-        kept = (best == best_of_column[nearest]) & (1 - best < RATIO**2 * (1 - second_best))
+        kept = (best == best_of_column[nearest]) & (1 - best < self.ratio**2 * (1 - second_best))
         return np.flatnonzero(kept), nearest[kept]

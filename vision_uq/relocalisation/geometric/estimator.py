@@ -46,8 +46,8 @@ MIRRORED_INLIERS = 1.25
 class GeometricEstimator(PoseEstimator):
     """The pose comes from all matches, and its spread from samples that each leave some out.
 
-    The network only finds similar views, and it alone runs on a GPU. Where no pose is found, the guess is the pose of
-    the most similar view.
+    The network only finds similar views. It and a learned extractor are all that runs on a GPU. Where no pose is
+    found, the guess is the pose of the most similar view.
     """
 
     cross_validates = True
@@ -128,12 +128,18 @@ class GeometricEstimator(PoseEstimator):
         reduced.map = SceneMap.of(self.map.view(view).without_holdout() for view in np.flatnonzero(~removed).tolist())
         return reduced
 
+    def to(self, device: torch.device) -> None:
+        self.features.to(device)
+
     def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | {f"map.{name}": torch.from_numpy(x) for name, x in vars(self.map).items()}
+        points = {f"map.{name}": torch.from_numpy(x) for name, x in vars(self.map).items()}
+        weights = {f"extractor.{name}": x for name, x in self.features.tensors().items()}
+        return super().tensors() | points | weights
 
     def load_tensors(self, tensors: dict[str, Tensor]) -> None:
         super().load_tensors(tensors)
         self.map = SceneMap(**{name: x.numpy() for name, x in take_group(tensors, "map").items()})
+        self.features.load_tensors(take_group(tensors, "extractor"))
 
     def keypoints(self, image: np.ndarray, camera: Camera | None = None) -> Keypoints:
         """Those of an RGB uint8 photo (H, W, 3), by default from the training camera."""

@@ -88,13 +88,16 @@ class Solution:
         }
 
     def keypoint_table(self, rows: int) -> np.ndarray:
-        """The table (rows, 3) that `MatchPicture` draws. Spare rows are zero."""
+        """(rows, 4): a keypoint's two fractions, its kind for `MatchPicture`, and an inlier's depth. The rest is 0."""
         fractions = self.matches.photo.fractions
         kinds = np.full(len(fractions), UNMATCHED)
         kinds[self.matches.keypoint] = OUTLIER
+        depths = np.zeros(len(fractions))
         if self.fit:
-            kinds[self.matches.keypoint[self.fit.inlier_rows]] = INLIER
-        table = np.c_[fractions, kinds][np.argsort(kinds)][-rows:].astype(np.float32)
+            inliers = self.matches.keypoint[self.fit.inlier_rows]
+            kinds[inliers] = INLIER
+            depths[inliers] = self.fit.in_camera[self.fit.inlier_rows, 2]
+        table = np.c_[fractions, kinds, depths][np.argsort(kinds)][-rows:].astype(np.float32)
         return np.pad(table, [(rows - len(table), 0), (0, 0)])
 
 

@@ -7,9 +7,9 @@ from vision_uq.runtime.errors import ConfigError
 
 @dataclass
 class GeometryOptions:
-    # How keypoints are found and matched: names from `features/registry.py`.
+    # How keypoints are found and matched: names from `features/registry.py`. The default matcher suits the extractor.
     extractor: str = "sift"
-    matcher: str = "mutual_nearest"
+    matcher: str | None = None
     # Keypoints are found on the photo scaled down to this short side. Thresholds are in pixels of that size.
     short_side: int = 480
     keypoints: int = 1500
