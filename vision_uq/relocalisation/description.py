@@ -26,7 +26,8 @@ def _read_model_settings(stored: dict[str, Any]) -> object:
 class RelocaliserDescription:
     """`camera` took the training photos. `tolerance` is a length in `units`, and degrees.
 
-    Only a map that was fitted to known positions has a `map_error`.
+    A model has a `map_error` if `map` or `extend` found some of its poses. `up` is the world direction that points
+    up, where `map` chose the frame or could tell.
     """
 
     model: Annotated[PoseModelSettings | WrappedSettings, pydantic.PlainValidator(_read_model_settings)]
@@ -38,3 +39,4 @@ class RelocaliserDescription:
     calibration: PoseCalibration | None = None
     tolerance: tuple[float, float] | None = None
     map_error: MapError | None = None
+    up: tuple[float, float, float] | None = None

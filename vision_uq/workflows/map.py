@@ -74,7 +74,8 @@ def map(settings: MapSettings) -> Path:
             model = _build_model(settings, folder, out, device)
             poses = {name: np.array(placed.pose) for name, placed in piece.items()}
             map_error = control.map_error(poses, model.estimator.scene_size or 0.0, camera_given=bool(camera))
-            model.description = replace(model.description, map_error=map_error)
+            up = control.up(np.array(list(poses.values())))
+            model.description = replace(model.description, map_error=map_error, up=up)
             write_ply(folder / POINTS, model.estimator)
             model.save(folder / MODEL)
             replace(stages, result=result_digest).write(folder)

@@ -11,7 +11,7 @@ from vision_uq.data.readers.poses import UNSCALED
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import read_lines
 from vision_uq.geometry.geodesy import east_north_up, look_like_degrees
-from vision_uq.geometry.ground import ground_plane
+from vision_uq.geometry.ground import ground_plane, up_direction
 from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.mapping.anchoring import error_left, extent, fit_positions
 from vision_uq.relocalisation.uncertainty.map_error import MapError
@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 # Positions that stray from one line by less than this share of their extent leave the roll about it open.
 LEAST_WIDTH = 0.02
+# An axis of the user's frame is taken to be vertical if it is within 15 degrees of the cameras' own up.
+LEVEL_COSINE = np.cos(np.radians(15))
 # What each column of a table of positions may be called.
 _IMAGE = ("image", "file", "filename", "sourcefile", "name", "path", "photo", "frame")
 _METRES = [("x",), ("y",), ("z",)]
@@ -41,6 +43,7 @@ class GroundControl:
     positions: Mapping[str, list[float]] = field(default_factory=dict)
     distance: tuple[str, str, float] | None = None
     accuracy: float | None = None
+    is_geodetic: bool = False
 
     @classmethod
     def read(
@@ -52,7 +55,8 @@ class GroundControl:
     ) -> "GroundControl":
         """From the settings `positions` and `distance`. `frame_called` finds the frame that a user's name means."""
         if table:
-            return cls(_read_positions(Path(table).expanduser(), frame_called), accuracy=accuracy)
+            positions, is_geodetic = _read_positions(Path(table).expanduser(), frame_called)
+            return cls(positions, accuracy=accuracy, is_geodetic=is_geodetic)
         if distance is None:
             return cls()
         try:
@@ -99,6 +103,14 @@ class GroundControl:
         rotation = np.r_[plane, np.cross(*plane)[None]]
         return Similarity(scale, rotation, -scale * rotation @ every[0, :3, 3])
 
+    def up(self, poses: np.ndarray) -> tuple[float, float, float] | None:
+        """Which way is up, given poses (N, 4, 4) in the world frame. In the user's own frame, it must be an axis."""
+        if self.is_geodetic or not self.positions:
+            return (0.0, 0.0, 1.0)
+        up = up_direction(poses)
+        x, y, z = (np.round(up) + 0.0).tolist()
+        return (x, y, z) if np.abs(up).max() > LEVEL_COSINE else None
+
     def map_error(self, poses: Mapping[str, np.ndarray], scene_size: float, camera_given: bool) -> MapError | None:
         """Of poses that are in the world frame already. Without positions, the map is its own frame."""
         names = [name for name in self.positions if name in poses]
@@ -109,7 +121,7 @@ class GroundControl:
         return error_left(fitted, known, self.accuracy, scene_size, camera_given)
 
 
-def _read_positions(path: Path, frame_called: Callable[[str], str]) -> dict[str, list[float]]:
+def _read_positions(path: Path, frame_called: Callable[[str], str]) -> tuple[dict[str, list[float]], bool]:
     lines = read_lines(path, comments=True)
     for columns in (_METRES, _DEGREES):
         if header := Header.find(lines, [_IMAGE, *columns], lambda found: len(found) == 4):
@@ -139,7 +151,7 @@ def _read_positions(path: Path, frame_called: Callable[[str], str]) -> dict[str,
             "metres, move their origin near the photos."
         )
     _require_width(positions, f"The positions in {path}")
-    return dict(zip(rows, positions.tolist(), strict=True))
+    return dict(zip(rows, positions.tolist(), strict=True)), columns is _DEGREES
 
 
 def _require_width(positions: np.ndarray, what: str) -> None:
