@@ -1,6 +1,8 @@
 """Pinhole and fisheye cameras."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -11,6 +13,14 @@ from vision_uq.runtime.errors import ConfigError
 PINHOLE, FISHEYE = "pinhole", "fisheye"
 # The ray of a fisheye's pixel that looks sideways or back is taken to be this far from the axis, in radians.
 _WIDEST_ANGLE = np.radians(89)
+# ROS's names for lens models. A camera without distortion may name none.
+_ROS_MODELS = {
+    "": PINHOLE,
+    "plumb_bob": PINHOLE,
+    "rational_polynomial": PINHOLE,
+    "equidistant": FISHEYE,
+    "fisheye": FISHEYE,
+}
 
 
 @dataclass(frozen=True)
@@ -92,6 +102,56 @@ class Camera:
         fx, fy, cx, cy = k[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
         return cls(width, height, fx, fy, cx, cy, tuple(np.ravel(distortion).tolist()), model)
 
+    @classmethod
+    def from_camera_info(cls, message: Any, rectified: bool = False) -> "Camera":
+        """Make a camera from ROS's `sensor_msgs/CameraInfo`, with its binning and its region of interest applied.
+
+        Args:
+            message: The message of ROS 1 or 2 as an object or a dict, or the content of a calibration's YAML file.
+            rectified: Whether the camera is for the `image_rect` topics, which have the projection P and no distortion.
+
+        Returns:
+            The camera of the images as they are published.
+
+        Raises:
+            ConfigError: The message is no `CameraInfo`, its camera is not calibrated, or its lens model is unknown.
+
+        Example:
+            ```python
+            tracker = vision_uq.Tracker(model, camera=vision_uq.Camera.from_camera_info(info))
+            ```
+        """
+        width = _field(message, "width", "image_width")
+        height = _field(message, "height", "image_height")
+        matrix = (
+            _numbers(message, "p", "P", "projection_matrix")
+            if rectified
+            else _numbers(message, "k", "K", "camera_matrix")
+        )
+        if width is None or height is None or matrix.size != (12 if rectified else 9):
+            raise ConfigError(f"A CameraInfo has a width, a height and the matrix {'p' if rectified else 'k'}.")
+        if not matrix[0]:
+            raise ConfigError(
+                "The CameraInfo is that of a camera that is not calibrated. Calibrate it, or leave it out."
+            )
+        name = "" if rectified else _field(message, "distortion_model") or ""
+        distortion = () if rectified else _numbers(message, "d", "D", "distortion_coefficients")
+        if name not in _ROS_MODELS and np.any(distortion):
+            raise ConfigError(f"The distortion model '{name}' is not plumb_bob, rational_polynomial or equidistant.")
+        model = _ROS_MODELS.get(name, PINHOLE)
+        if model == FISHEYE and not np.any(distortion[4:]):
+            distortion = distortion[:4]  # some drivers always send five
+        camera = cls.from_matrix(
+            matrix.reshape(3, -1)[:, :3], width, height, distortion if np.any(distortion) else (), model
+        )
+        region = _field(message, "roi")
+        if _field(region, "width") and _field(region, "height"):
+            cx = camera.cx - (_field(region, "x_offset") or 0)
+            cy = camera.cy - (_field(region, "y_offset") or 0)
+            camera = replace(camera, width=_field(region, "width"), height=_field(region, "height"), cx=cx, cy=cy)
+        binning = (_field(message, "binning_x") or 1, _field(message, "binning_y") or 1)
+        return camera if binning == (1, 1) else camera.resized(camera.width // binning[0], camera.height // binning[1])
+
     @property
     def matrix(self) -> np.ndarray:
         """K, (3, 3)."""
@@ -144,3 +204,16 @@ class Camera:
             seen = self.pixels(other.rays(np.c_[np.arange(other.width), np.full(other.width, row)]))
             grid[row] = (seen + 0.5) / (self.width, self.height) * 2 - 1
         return grid
+
+
+def _field(message: Any, *names: str) -> Any:
+    """The first of these that an object or a dict has, or None."""
+    values = (message.get(name) if isinstance(message, Mapping) else getattr(message, name, None) for name in names)
+    return next((value for value in values if value is not None), None)
+
+
+def _numbers(message: Any, *names: str) -> np.ndarray:
+    """A field as a flat array, which is empty if it is missing. A YAML file holds its matrices under `data`."""
+    value = _field(message, *names)
+    value = value.get("data") if isinstance(value, Mapping) else value
+    return np.ravel(np.asarray(() if value is None else value, np.float64))
