@@ -102,8 +102,8 @@ def _predict(
         raise DataError(f"No input could be read. The first: {next(iter(failed.values()))}")
     drift = DriftColumn(model)
     if processes.is_first():
-        write_csv(out / TABLE, drift.follow(_rows(finished)))
-        TASKS[model.task].conclude_prediction(model, settings, _rows(finished), out)
+        write_csv(out / TABLE, map(_cells, drift.follow(_rows(finished))))
+        TASKS[model.task].conclude_prediction(model, settings, DriftColumn(model).follow(_rows(finished)), out)
     damage = [message for journal in finished for message in journal.read("damage")]
     done = len({*wanted} - {*failed})
     skipped = len(journals) - len(wanted)
@@ -127,6 +127,11 @@ def _open_journals(
 
 def _rows(journals: Iterable[Journal]) -> Iterator[dict[str, Any]]:
     return (row for journal in journals for row in journal.read("row"))
+
+
+def _cells(row: dict[str, Any]) -> dict[str, Any]:
+    """A row's lists, such as a photo's objects, are only for the task's own files."""
+    return {key: value for key, value in row.items() if not isinstance(value, list)}
 
 
 def _writing(job: Job[Prediction], out: Path, photo_journals: dict[str, Journal]) -> Job[_Written]:
