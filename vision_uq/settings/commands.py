@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields
 
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import check_samples
+from vision_uq.settings.bags import BagSettings
 from vision_uq.settings.by_task import ForRelocalisation, ForSegmentation
 from vision_uq.settings.data import DataSettings
 from vision_uq.settings.pose_stream import PoseStreamSettings
@@ -162,7 +163,9 @@ class TilingSettings(ForSegmentation):
 
 
 @dataclass
-class PredictSettings(UnlabelledSettings, PoseStreamSettings, DecisionSettings, TilingSettings, PictureSettings):
+class PredictSettings(
+    UnlabelledSettings, PoseStreamSettings, BagSettings, DecisionSettings, TilingSettings, PictureSettings
+):
     # Start afresh, in a folder that holds the results of another model, input or settings.
     overwrite: bool = False
     overlays: bool = True
