@@ -178,7 +178,7 @@ class Predictor:
                 "Give frames that it has not seen."
             )
         if used := model._fit_calibration(new, settings):
-            self.description = replace(model.description, trained_on=trained_on)
+            self._take_calibration(model)
             self._set_manifest(trained_on.manifest.replacing("calibrated", digests_of(used)))
             self.set_window(frames.window, frames.bands)  # the calibration holds for photos that are read like these
 
@@ -248,6 +248,10 @@ class Predictor:
     def _take_weights(self, other: "Predictor") -> None:
         """Start from those of a model of the same architecture."""
         self.network.load_state_dict(other.network.state_dict())
+
+    def _take_calibration(self, other: "Predictor") -> None:
+        """From the model itself, or from a copy of it without one fold, which has just been calibrated."""
+        self.description = replace(other.description, trained_on=self.description.trained_on)
 
     def _tensors(self) -> dict[str, Tensor]:
         """Every tensor of the model file, by name."""

@@ -12,16 +12,13 @@ import torch
 from torch import Tensor
 
 from vision_uq.drawing.colours import Colour
-from vision_uq.runtime.devices import fetch, to_device
+from vision_uq.runtime.devices import fetch
 from vision_uq.runtime.errors import ConfigError, DataError, SamplingError
 from vision_uq.runtime.limits import MOST_PROBABILITIES
+from vision_uq.segmentation.calibration.curves import temper
 from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
-from vision_uq.segmentation.calibration.thresholds import (
-    SegmentationCalibration,
-    not_calibrated,
-    not_calibrated_for,
-    temper,
-)
+from vision_uq.segmentation.calibration.promises import Promises
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, not_calibrated
 from vision_uq.segmentation.inference.estimates import MEAN, Estimate, HeldEstimate, Window, assemble
 from vision_uq.segmentation.maps.mutual_information import regional
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
@@ -69,25 +66,36 @@ class _WithMaps(Generic[Array]):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SegmentationBatch(_WithMaps[Tensor]):
-    """The maps and figures of `Segmentation` as tensors on the model's device, with the batch first.
-
-    `calibration` and `temperature` are those that hold for this number of samples.
-    """
+    """The maps and figures of `Segmentation` as tensors on the model's device, with the batch first."""
 
     labels: Tensor
     maps: Mapping[str, Tensor]
     samples: int
-    calibration: SegmentationCalibration | None
-    temperature: float | None
     limits: Limits | None
+    _promises: Promises | None
     # The raw probability of each pixel's label.
     _raw_confidence: Tensor
     _estimate: Estimate
     _novelty: Tensor | None
-    # (B, 3), by which a blank frame is known.
-    _content: Tensor
     # What has been computed so far of all that is computed only when it is asked for.
     _known: dict[str, Any]
+
+    @property
+    def calibration(self) -> SegmentationCalibration | None:
+        """That which holds for this number of samples."""
+        return self._promises and self._promises.fitted.for_samples(self._promises.samples)
+
+    @property
+    def promises(self) -> Promises:
+        """Each photo's own thresholds. It is an error if the model has no calibration."""
+        if self._promises is None:
+            raise not_calibrated()
+        return self._promises
+
+    @property
+    def within_calibration(self) -> Tensor:
+        """Boolean (B,)."""
+        return self._promises.within if self._promises else torch.zeros_like(self.labels[:, 0, 0], dtype=torch.bool)
 
     @property
     def raw_probabilities(self) -> Tensor:
@@ -97,14 +105,14 @@ class SegmentationBatch(_WithMaps[Tensor]):
     @property
     def probabilities(self) -> Tensor:
         """(B, C, H, W), calibrated where the model holds a calibration."""
-        if not self.temperature:
+        if not self._promises:
             return self.raw_probabilities
-        return self._once("probabilities", lambda: self._by_class(lambda raw, _: self._calibrated(raw)))
+        return self._once("probabilities", lambda: self._by_class(lambda raw, _: self.calibrated(raw)))
 
     @property
     def confidence(self) -> Tensor:
         """(B, H, W): the largest of each pixel's `probabilities`."""
-        return self._per_pixel(lambda raw, _: self._calibrated(raw).amax(dim=1))
+        return self._per_pixel(lambda raw, _: self.calibrated(raw).amax(dim=1))
 
     @property
     def expected_dice(self) -> Tensor:
@@ -138,14 +146,20 @@ class SegmentationBatch(_WithMaps[Tensor]):
         """(B,)."""
         return self.maps["entropy"].mean(dim=2).mean(dim=1) / math.log(self._estimate.classes)
 
-    def classes_from(self, thresholds: np.ndarray) -> Tensor:
-        """Boolean (B, C, H, W): each pixel's label, and each class whose raw probability reaches its threshold (C,)."""
+    def calibrated(self, raw: Tensor) -> Tensor:
+        """Raw probabilities (B, C, h, w) of these photos, at each photo's temperature."""
+        if not self._promises:
+            return raw
+        return temper(raw, self._once("temperature", lambda: self.promises.temperature))
+
+    def classes_from(self, thresholds: Tensor) -> Tensor:
+        """Boolean (B, C, H, W): each pixel's label, and each class whose raw probability reaches thresholds (B, C)."""
         return self._by_class(lambda raw, labels: classes_reaching(thresholds, raw, labels))
 
     def abstain(self, error_rate: float = 0.02, by_class: bool | None = None) -> Tensor:
         """Boolean (B, H, W), as `Segmentation.abstain`."""
-        thresholds = torch.tensor(self._calibration().keep_thresholds(error_rate, by_class).clip(max=2).tolist())
-        return self._raw_confidence < to_device(thresholds, self.labels.device)[self.labels]
+        thresholds = self.promises.keep_thresholds(error_rate, by_class)
+        return self._raw_confidence < thresholds.gather(1, self.labels.flatten(1)).view_as(self.labels)
 
     def windows(self) -> Iterator[tuple[Window, Tensor]]:
         """The raw probabilities (B, C, h, w) of one part of the photos after another, with its rows and columns."""
@@ -167,19 +181,15 @@ class SegmentationBatch(_WithMaps[Tensor]):
 
     def assess(self, counted: Tensor | None = None) -> Assessment:
         """The `assessment` of the `counted` pixels (B, H, W) alone."""
-        if not (quality := self._calibration().quality):
-            raise not_calibrated("for expected Dice and areas")
-        return quality.assess(self.class_sums(counted), self.samples, self._content)
+        return self.promises.assess(self.class_sums(counted))
 
     def _on_host(self) -> "SegmentationBatch":
         """It keeps no probabilities at the photos' size."""
-        names = ("labels", "_raw_confidence", "_novelty", "_content")
+        names = ("labels", "_raw_confidence", "_novelty")
         fields: dict[str, Any] = fetch({name: x for name in names if (x := getattr(self, name)) is not None})()
         known = {name: ClassSums(**fetch(vars(x))()) for name, x in self._known.items() if isinstance(x, ClassSums)}
+        fields["_promises"] = self._promises and self._promises.on_host()
         return replace(self, **fields, maps=fetch(self.maps)(), _estimate=self._estimate.on_host(), _known=known)
-
-    def _calibrated(self, raw: Tensor) -> Tensor:
-        return temper(raw, self.temperature) if self.temperature else raw
 
     def _once(self, name: str, compute: Callable[[], Any]) -> Any:
         if name not in self._known:
@@ -206,11 +216,6 @@ class SegmentationBatch(_WithMaps[Tensor]):
                 "Predict again."
             )
         return raw
-
-    def _calibration(self) -> SegmentationCalibration:
-        if self.calibration is None:
-            raise not_calibrated_for(self.samples) if self.temperature else not_calibrated()
-        return self.calibration
 
 
 @dataclass(frozen=True, eq=False)
@@ -269,6 +274,15 @@ class Segmentation(_WithMaps[np.ndarray]):
         return self._batch.raw_probabilities[0].numpy()
 
     @property
+    def within_calibration(self) -> bool:
+        """Whether the calibration has seen photos as strange and as hard as this one.
+
+        If not, nothing is promised: sets and recall masks hold everything, every pixel is abstained on, area intervals
+        span the photo, and the expected Dice is 0. It is false too for a model without a calibration.
+        """
+        return bool(self._batch.within_calibration)
+
+    @property
     def novelty(self) -> float:
         """How strange the whole photo is: its patches' mean cosine distance from what was taught, from 0 to 2.
 
@@ -299,13 +313,14 @@ class Segmentation(_WithMaps[np.ndarray]):
     def expected_dice(self) -> np.ndarray:
         """The Dice that each class's mask is expected to have: (C,), in [0, 1]. A class rightly absent counts as 1.
 
-        It is an estimate, for photos that are like the calibration frames. A blank frame has 0 throughout.
+        It is an estimate. It is 0 where nothing is known: outside the calibration, and for a class that is not
+        predicted, unless the calibration frames showed that the model finds it.
         """
         return self._batch.expected_dice[0].numpy().copy()
 
     @property
     def expected_quality(self) -> float:
-        """The expected mean Dice of the classes that are present, background aside: in [0, 1], and 0 if blank.
+        """The expected mean Dice of the classes that are present, background aside: in [0, 1].
 
         Where no class is predicted, it is the probability that none was missed.
         """
@@ -319,7 +334,7 @@ class Segmentation(_WithMaps[np.ndarray]):
             level: It holds the true area for at least this share of the photos that are like the calibration frames.
 
         Returns:
-            The low and the high end, in pixels.
+            The low and the high end, in pixels. They span the photo if too few calibration frames hold the class.
 
         Raises:
             ConfigError: If the model has too few calibration frames for this level.
@@ -342,7 +357,9 @@ class Segmentation(_WithMaps[np.ndarray]):
             ConfigError: If too few calibration frames hold the class.
         """
         index = _index_of(name, self.classes)
-        threshold = self._batch._calibration().recall_threshold(level, index, self.classes[index])
+        promises = self._batch.promises
+        promises.calibration.require_examples(level, [index], self.classes, "Recall masks")
+        threshold = promises.class_thresholds(level)[0, index]
         return self._batch._per_pixel(lambda raw, labels: (raw[:, index] >= threshold) | (labels == index))[0].numpy()
 
     @property
@@ -353,13 +370,14 @@ class Segmentation(_WithMaps[np.ndarray]):
         """
         return regional(self._batch.maps["mutual_information"])[0].numpy()
 
-    def prediction_set(self, level: float = 0.95, by_class: bool = False) -> np.ndarray:
-        """The classes that each pixel may be. A set always holds the pixel's label.
+    def prediction_set(self, level: float = 0.95, by_class: bool | None = None) -> np.ndarray:
+        """The classes that each pixel may be. A set always holds the pixel's label, and grows in a harder photo.
 
         Args:
             level: On average over photos that are like the calibration frames, at least this share of a photo's pixels
                 have their true class in their set. That does not hold for each pixel, nor for each photo.
-            by_class: Hold the pixels of each class to the level, which protects rare classes.
+            by_class: Hold the pixels of each class to the level, which protects rare classes. That is the default where
+                one class dominates, and a class that too few calibration frames hold is then in every set.
 
         Returns:
             Boolean (C, H, W).
@@ -367,17 +385,17 @@ class Segmentation(_WithMaps[np.ndarray]):
         Raises:
             ConfigError: If the model has too few calibration frames for this level.
         """
-        thresholds = self._batch._calibration().set_thresholds(level, self.classes, by_class)
+        thresholds = self._batch.promises.set_thresholds(level, self.classes, by_class)
         return self._batch.classes_from(thresholds)[0].numpy()
 
     def abstain(self, error_rate: float = 0.02, by_class: bool | None = None) -> np.ndarray:
         """The pixels to distrust.
 
         Args:
-            error_rate: The share of the other pixels that was wrong over the calibration frames. For new photos it is
-                an estimate, without the guarantee that sets have.
-            by_class: Hold the pixels of each label to that rate, so that a large background hides no small class. The
-                default is the model's own, from `calibration.abstain_by_class`.
+            error_rate: The share of the other pixels that was wrong in calibration, in photos as hard as this one. It
+                is an estimate, without the guarantee that sets have.
+            by_class: Hold the pixels of each label to that rate, so that a large background hides no small class. That
+                is the default where one class dominates, or as `calibration.abstain_by_class` says.
 
         Returns:
             Boolean (H, W).
@@ -401,10 +419,10 @@ class Segmentation(_WithMaps[np.ndarray]):
         return Pictures(self.image, self.labels, {**self.maps, **marked}, self.classes, self.colours)
 
 
-def classes_reaching(thresholds: np.ndarray, raw: Tensor, labels: Tensor) -> Tensor:
-    """Boolean (B, C, H, W): each pixel's label, and each class whose raw probability reaches its threshold (C,)."""
-    least = to_device(torch.tensor(thresholds.clip(max=2).tolist()), raw.device)[:, None, None]
-    return (raw >= least) | (labels[:, None] == torch.arange(len(thresholds), device=raw.device)[:, None, None])
+def classes_reaching(thresholds: Tensor, raw: Tensor, labels: Tensor) -> Tensor:
+    """Boolean (B, C, H, W): each pixel's label, and each class whose raw probability reaches thresholds (B, C)."""
+    classes = torch.arange(raw.shape[1], device=raw.device)[:, None, None]
+    return (raw >= thresholds.to(raw.device)[:, :, None, None]) | (labels[:, None] == classes)
 
 
 def _index_of(name: str | int, classes: Sequence[str]) -> int:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, overload
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -28,7 +27,8 @@ from vision_uq.data.unlabelled import Photos
 from vision_uq.drawing.colours import Colour, class_colours
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.limits import check_samples
-from vision_uq.segmentation.calibration.fitting import Calibrator
+from vision_uq.segmentation.calibration.fitting import Calibrations, Calibrator
+from vision_uq.segmentation.calibration.premise import Reference
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Query
 from vision_uq.segmentation.inference.finalising import finalise
@@ -45,7 +45,7 @@ from vision_uq.splits.provenance import Provenance
 
 # A tiled model learns what is familiar from about this many crops.
 _FAMILIAR_CROPS = 120
-_PROTOTYPES = "unknown.prototypes"
+_PROTOTYPES, _CALIBRATION_PROTOTYPES = "unknown.prototypes", "calibration.prototypes"
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,7 @@ class Segmenter(Predictor):
             source = NetworkSource(build_network(build, model.members))
         super().__init__(source, description, device_of(source.module))
         self._prototypes: Prototypes | None = None
+        self._reference: Reference | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -192,7 +193,8 @@ class Segmenter(Predictor):
     ) -> None:
         """Learn what these photos look like, which gives results `unknown`, `novelty` and `familiar`.
 
-        Training calls this itself. The labels do not change.
+        Training calls this itself. The labels do not change, and neither do the calibration and `within_calibration`:
+        only `calibrate` extends the promises to a new site.
 
         Args:
             photos: The training photos, or those of a new site: all that they show counts as known from then on. They
@@ -220,11 +222,20 @@ class Segmenter(Predictor):
         return self.description.limits.photos
 
     def _tensors(self) -> dict[str, Tensor]:
-        return super()._tensors() | ({_PROTOTYPES: self._prototypes.vectors} if self._prototypes else {})
+        own = {_PROTOTYPES: self._prototypes, _CALIBRATION_PROTOTYPES: self._reference and self._reference.prototypes}
+        return super()._tensors() | {name: prototypes.vectors for name, prototypes in own.items() if prototypes}
 
     def _load_tensors(self, tensors: dict[str, Tensor]) -> None:
         self._prototypes = Prototypes(tensors[_PROTOTYPES]) if self.description.unknown else None
+        premise = self.description.calibration and self.description.calibration.premise
+        if premise and premise.bandwidth:
+            self._reference = Reference(Prototypes(tensors[_CALIBRATION_PROTOTYPES]), premise.bandwidth)
         super()._load_tensors(tensors)
+
+    def _take_calibration(self, other: Predictor) -> None:
+        assert isinstance(other, Segmenter)
+        self._reference = other._reference
+        super()._take_calibration(other)
 
     def _take_weights(self, other: Predictor) -> None:
         """Classes are matched by name. Those that the other model lacks keep their present weights."""
@@ -267,25 +278,31 @@ class Segmenter(Predictor):
     def _fit_calibration(self, frames: Dataset, settings: SegmentationCalibrationSettings | None) -> Dataset:
         settings = settings or SegmentationCalibrationSettings()
         description = self.description
-        if description.calibration and description.calibration.abstain_by_class:
+        if settings.abstain_by_class is None and description.calibration and description.calibration.abstain_by_class:
             settings = replace(settings, abstain_by_class=True)
-        frames = _evenly(frames, settings.frames)
-        calibrator = Calibrator(self.classes, description.coarse_statistics, settings, self.device)
+        frames = frames.evenly(settings.frames)
+        calibrator = Calibrator(self.classes, description.coarse_statistics, settings, self.device, frames.group_count)
         calibrator.add(inference_of(self), frames)
         found = calibrator.fit()
+        self._set_calibrations(found)
         unknown = description.unknown and replace(description.unknown, held_out=found.unknown)
-        self.description = replace(description, calibration=found.own, fast_calibration=found.fast, unknown=unknown)
+        self.description = replace(self.description, unknown=unknown)
         return frames
+
+    def _set_calibrations(self, found: Calibrations) -> None:
+        self.description = replace(self.description, calibration=found.own, fast_calibration=found.fast)
+        self._reference = found.reference
 
 
 def inference_of(model: Segmenter) -> Inference:
-    """The model as it is now, without its calibration."""
+    """The model as it is now, up to the step that applies its calibration."""
     preprocessing, fitted = model.description.preprocessing, model.description.unknown
     detector = None
     if model._prototypes and fitted:
         scale = (fitted.bandwidth, fitted.unit)
         detector = Detector(model._prototypes, *scale, fitted.least_content, fitted.weights, preprocessing.std)
-    return Inference(model.source, preprocessing, len(model.classes), detector, model._count)
+    reference = model._reference if model.calibration else None
+    return Inference(model.source, preprocessing, len(model.classes), detector, model._count, reference)
 
 
 def takes_coarse_statistics(model: Segmenter) -> bool:
@@ -320,20 +337,15 @@ def cross_calibrate(
     model: Segmenter, folds: Sequence[Fold[Segmenter]], settings: SegmentationCalibrationSettings
 ) -> None:
     """Fit the calibration on the training frames, each scored by the model that was trained without its fold."""
-    calibrator = Calibrator(model.classes, model.description.coarse_statistics, settings, model.device)
-    share = settings.frames / sum(len(fold.frames) for fold in folds)
+    share = settings.frames / sum(fold.frames.group_count for fold in folds)
+    chosen = [fold.frames.evenly(max(1, round(share * fold.frames.group_count))) for fold in folds]
+    groups = sum(frames.group_count for frames in chosen)
+    calibrator = Calibrator(model.classes, model.description.coarse_statistics, settings, model.device, groups)
     used: list[str] = []
-    for fold in folds:
-        frames = _evenly(fold.frames, max(1, round(share * len(fold.frames))))
+    for fold, frames in zip(folds, chosen, strict=True):
         # The prototypes know every fold, so these frames can say nothing of the unknown.
         inference = replace(inference_of(fold.model), detector=None)
         calibrator.add(inference, frames, f"Calibrating on fold {fold.number + 1} of {len(folds)}")
         used += digests_of(frames)
-    found = calibrator.fit()
-    model.description = replace(model.description, calibration=found.own, fast_calibration=found.fast)
+    model._set_calibrations(calibrator.fit())
     model._set_manifest(model.description.trained_on.manifest.replacing("calibrated", used))
-
-
-def _evenly(frames: Dataset, most: int) -> Dataset:
-    chosen = np.linspace(0, len(frames) - 1, min(len(frames), most)).round().astype(int)
-    return frames.with_frames(frames.frames[index] for index in chosen)

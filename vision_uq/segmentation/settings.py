@@ -103,8 +103,8 @@ class SegmentationCalibrationSettings:
     samples: int = 40
     # Use at most this many of the held-out frames, evenly spaced. Sets at level L need L / (1 - L) frames.
     frames: int = 500
-    # Whether `abstain` holds each predicted class to its error rate. A large background would hide a small class.
-    abstain_by_class: bool = False
+    # Whether `abstain` holds each predicted class to its error rate. None does so where one class dominates.
+    abstain_by_class: bool | None = None
 
     def __post_init__(self) -> None:
         if min(self.samples, self.frames) < 1:

@@ -29,4 +29,48 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """This part is unchanged."""
+    """A calibration gains the range of photos that it holds for: those that were familiar, and not blank."""
+    unknown = header["unknown"]
+    calibrations = list(filter(None, (header["calibration"], header["fast_calibration"])))
+    if unknown and calibrations:
+        tensors["calibration.prototypes"] = tensors["unknown.prototypes"].clone()
+    for calibration in calibrations:
+        premise = _premise(calibration["quality"], unknown)
+        for own in filter(None, (calibration, calibration["one_sample"])):
+            _add_promises_by_class(own)
+            own.update(harder=[], premise=None)
+        calibration["premise"] = premise
+
+
+def _premise(quality: dict[str, Any] | None, unknown: dict[str, Any] | None) -> dict[str, Any] | None:
+    if not (with_content := quality or unknown):
+        return None
+    limits = filter(None, (unknown["left_out"], unknown["held_out"])) if unknown else ()
+    return {
+        "bandwidth": unknown and unknown["bandwidth"],
+        "difficulty": {"distance": 0.0, "doubt": 0.0},
+        "stages": [0.0],
+        "most_distance": max((x["photos"]["threshold"] for x in limits), default=0.0),
+        "most_difficulty": 0.0,
+        "least_content": with_content["least_content"],
+    }
+
+
+def _add_promises_by_class(calibration: dict[str, Any]) -> None:
+    """They become the default where one label had two thirds of the pixels. Nine frames make a class findable."""
+    dominated = any(kept[0] >= 2 / 3 for kept in calibration["class_kept"])
+    calibration["sets_by_class"] = dominated
+    calibration["abstain_by_class"] |= dominated
+    # At the highest threshold, a class's curve gives the share of its pixels that the labels missed.
+    classes = zip(calibration["frames"][1:], calibration["missed"][1:], strict=True)
+    findable = [count >= 9 and missed[-1] <= 0.5 for count, missed in classes]
+    for quality in filter(None, (calibration["quality"], calibration["single_pass_quality"])):
+        del quality["least_content"]
+        quality.update(findable=findable, dice_gains=[1.0], area_gains=[1.0])
+        # The stored errors include those of frames where the class was only predicted, which are no examples of it.
+        areas = quality["areas"]
+        pairs = zip(areas["errors"], calibration["frames"][1:], strict=True)
+        areas["errors"] = [
+            errors if count >= min(len(errors), 9) else errors[len(errors) - count :] for errors, count in pairs
+        ]
+        areas["invented"] = [[] for _ in findable]

@@ -6,6 +6,8 @@ from vision_uq.runtime.errors import ConfigError
 
 # Of area intervals and recall masks, unless another is asked for.
 USUAL_LEVEL = 0.9
+# An estimate for one class takes this many frames that hold it, as a promise at the usual level does.
+FEWEST_EXAMPLES = 9
 
 
 def frames_needed(level: float) -> int:

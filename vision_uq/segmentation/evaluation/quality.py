@@ -15,7 +15,7 @@ from vision_uq.runtime.devices import with_float64
 from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
 from vision_uq.segmentation.evaluation.metrics import Truth, mean_of_defined, ratio
 from vision_uq.segmentation.inference.estimates import Window
-from vision_uq.segmentation.io.requests import recall_classes, recall_thresholds
+from vision_uq.segmentation.io.requests import recall_classes
 from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice
 from vision_uq.segmentation.results import SegmentationBatch, classes_reaching
 from vision_uq.segmentation.segmenter import Segmenter
@@ -50,8 +50,7 @@ class QualityScorer:
 
     def _recall(self, result: SegmentationBatch, truth: Truth, window: Window, raw: Tensor) -> Tensor:
         """(B, C, 2): the true pixels that each class's recall mask holds in this window, and all that it holds."""
-        assert result.calibration
-        thresholds = recall_thresholds(result.calibration, self._classes, USUAL_LEVEL)
+        thresholds = result.promises.recall_thresholds(USUAL_LEVEL, self._classes)
         masks = with_float64(classes_reaching(thresholds, raw, result.labels[:, *window]))
         truth = truth[:, *window]
         held = truth.class_sums(len(self._classes), truth.pick(masks))

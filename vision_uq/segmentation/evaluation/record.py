@@ -11,8 +11,15 @@ from torch import Tensor
 
 from vision_uq.core.predictor import take_group
 from vision_uq.runtime.devices import with_float64
-from vision_uq.segmentation.calibration.thresholds import temper
-from vision_uq.segmentation.evaluation.decisions import ERROR_RATES, LEVELS, Abstention, SetCoverage
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
+from vision_uq.segmentation.evaluation.decisions import (
+    ERROR_RATE,
+    ERROR_RATES,
+    SET_LEVEL,
+    Abstention,
+    SetCoverage,
+    sets_to_score,
+)
 from vision_uq.segmentation.evaluation.detection import Detection, FalseAlarms
 from vision_uq.segmentation.evaluation.metrics import PixelScores, Reliability, SegmentationMetrics, Truth, ratio
 from vision_uq.segmentation.evaluation.tally import Sum, Tally
@@ -35,14 +42,15 @@ def score_pixels(
 ) -> tuple[PixelScores, PixelScores]:
     """The scores of the calibrated and of the raw probabilities. The same reading of those counts the `sets`."""
     counts: list[Any] = [0] * len(sets)
+    thresholds = [coverage.thresholds(result.promises) for coverage in sets]
 
     def parts() -> Iterator[tuple[Window, Tensors]]:
         for window, raw in result.windows():
             labels = with_float64(result.labels[:, *window])
             own = truth[:, *window]
-            calibrated = temper(raw, result.temperature) if result.temperature else raw
-            both = {"calibrated": with_float64(calibrated), "raw": with_float64(raw)}
-            counts[:] = (total + x.count(both["raw"], labels, own) for total, x in zip(counts, sets, strict=True))
+            both = {"calibrated": with_float64(result.calibrated(raw)), "raw": with_float64(raw)}
+            for index, coverage in enumerate(sets):
+                counts[index] = counts[index] + coverage.count(both["raw"], labels, own, thresholds[index])
             scores = {kind: vars(PixelScores.of(x, own, labels)) for kind, x in both.items()}
             yield window, {f"{kind}.{name}": x for kind in both for name, x in scores[kind].items()}
 
@@ -81,54 +89,69 @@ class Estimator(Tally):
 
 
 class Overview(Tally):
-    """Accuracy beside the model's own view of it, for one level of a stress test."""
+    """Accuracy beside the model's own view of it and its promises, for one level of a stress test."""
 
-    SUMS = ("_metrics", "_frames", "_sums")
+    SUMS = ("_metrics", "_frames", "_sums", "_sets", "_abstention")
 
-    def __init__(self, classes: int, ignore_index: int) -> None:
-        self._metrics = SegmentationMetrics(classes, ignore_index)
+    def __init__(self, model: Segmenter, ignore_index: int, samples: int) -> None:
+        calibration = model.calibration and model.calibration.for_samples(samples)
+        self._metrics = SegmentationMetrics(len(model.classes), ignore_index)
         self._frames = 0
-        self._sums = Sum(2)
+        self._sums = Sum(3)
+        self._sets = []
+        if calibration and calibration.supports(SET_LEVEL):
+            self._sets.append(SetCoverage(model.classes, SET_LEVEL, calibration.sets_by_class, default=True))
+        self._abstention = [Abstention(ERROR_RATE)] if calibration else []
 
     def add(self, result: SegmentationBatch, truth: Truth, rows: slice = slice(None)) -> None:
         """Count these rows of a batch."""
-        own_view = torch.stack([result.score, result.mutual_information.mean(dim=(1, 2))], dim=1)[rows]
-        self._metrics.add(score_pixels(result, truth)[0][rows], truth[rows], {})
+        information = result.mutual_information.mean(dim=(1, 2))
+        own_view = torch.stack([result.score, information, result.within_calibration.float()], dim=1)[rows]
+        # The other rows count as void.
+        known = torch.zeros_like(truth.known)
+        known[rows] = truth.known[rows]
+        chosen = Truth(truth.labels, known)
+        self._metrics.add(score_pixels(result, chosen, self._sets)[0][rows], truth[rows], {})
+        for abstention in self._abstention:
+            abstention.add(result, chosen)
         self._frames += len(own_view)
         self._sums.add(with_float64(own_view).sum(dim=0, dtype=torch.float64))
 
     def figures(self) -> dict[str, float]:
         pixels, confidence, _ = self._metrics.reliability.sums.sum(axis=1)
-        score, information = (self._sums.value / self._frames).tolist()
-        own_view = {"confidence": float(ratio(confidence, pixels)), "score": score, "mutual_information": information}
-        return {"frames": self._frames, **self._metrics.figures(), **own_view}
+        score, information, within = (self._sums.value / self._frames).tolist()
+        figures = {"frames": self._frames, **self._metrics.figures(), "confidence": float(ratio(confidence, pixels))}
+        figures |= {"score": score, "mutual_information": information}
+        for sets in self._sets:
+            figures |= {key: sets.figures()[key] for key in ("coverage", "classes_a_pixel")}
+        for abstention in self._abstention:
+            left = abstention.figures()
+            figures |= {"within_calibration": within, "error_left": left["error_rate"], "kept": left["kept"]}
+        return figures
 
 
 class SegmentationRecord(Tally):
     """Draws each batch's samples, and scores the single pass, several numbers of samples, and all of them."""
 
-    SUMS = ("sampled", "single", "_by_samples", "_class_sums", "_sets", "_abstention", "_alarms")
+    SUMS = ("sampled", "single", "_by_samples", "_class_sums", "_sets", "_within", "_abstention", "_alarms")
 
     def __init__(self, model: Segmenter, ignore_index: int, samples: int) -> None:
         classes, maps = model.classes, inference_of(model).maps
         self.classes = classes
         calibration = self.calibration = model.calibration and model.calibration.for_samples(samples)
-        # Those of the sampled results and of the single pass.
-        self.temperatures = (
-            [*map(model.calibration.temperature_for, (samples, SINGLE_PASS))] if model.calibration else []
-        )
+        # Those of the sampled results and of the single pass, for photos like the calibration frames.
+        self.temperatures = [
+            float(model.calibration.temperatures_for(count)[0]) for count in (samples, SINGLE_PASS) if model.calibration
+        ]
         self._ignore_index = ignore_index
         self._wanted = samples
         self.sampled = Estimator(len(classes), ignore_index, [entry.name for entry in maps])
         self.single = Estimator(len(classes), ignore_index, [x.name for x in maps if isinstance(x, ProbabilityMap)])
         self._by_samples: dict[int, SegmentationMetrics] = {}
         self._class_sums = {entry.name: Sum(len(classes)) for entry in maps}
-        self._sets = [
-            SetCoverage(calibration, classes, level, by_class)
-            for by_class in (False, True)
-            for level in LEVELS
-            if calibration and calibration.supports(level, by_class)
-        ]
+        self._sets = sets_to_score(calibration, classes) if calibration else []
+        # The frames that are within the calibration, and all frames.
+        self._within = Sum(2)
         self._abstention = [Abstention(rate) for rate in ERROR_RATES if calibration]
         self._alarms = [FalseAlarms(limits, classes)] if (limits := model.description.limits) else []
 
@@ -157,6 +180,8 @@ class SegmentationRecord(Tally):
             self._add_to_curve(count, scores, truth)
         for name, sums in self._class_sums.items():
             sums.add(truth.class_sums(len(self.classes), with_float64(result.maps[name])).sum(dim=0))
+        within = result.within_calibration
+        self._within.add(torch.stack([within, torch.ones_like(within)]).sum(dim=1))
         for tally in (*self._abstention, *self._alarms):
             tally.add(result, truth)  # type: ignore[attr-defined]
         return [(result, confusion), (single, single_confusion)]
@@ -180,13 +205,22 @@ class SegmentationRecord(Tally):
             },
             "confusion": confusion.counts.tolist(),
             "accuracy_above_percentile": dict(zip(map(str, PERCENTILES), (1 - errors).tolist(), strict=True)),
-            "calibration": calibration and {"temperature": self.temperatures[0], "frames": calibration.frames[0]},
+            "calibration": calibration and self._calibration_figures(calibration),
             "prediction_sets": [sets.figures() for sets in self._sets],
             "abstention": [abstention.figures() for abstention in self._abstention],
             **({"novelty": self._alarms[0].figures()} if self._alarms else {}),
             "by_samples": [{"samples": count, **metrics.figures()} for count, metrics in self._by_samples.items()],
             "single_pass": self.single.figures(),
             "baselines": {"commonest_class": confusion.of_commonest_class().figures()},
+        }
+
+    def _calibration_figures(self, calibration: SegmentationCalibration) -> dict[str, Any]:
+        return {
+            "temperature": self.temperatures[0],
+            "frames": calibration.frames[0],
+            "class_frames": dict(zip(self.classes, calibration.frames[1:], strict=True)),
+            "by_class": calibration.sets_by_class,
+            "within": float(ratio(*self._within.value)),
         }
 
     def _by_class(self, values: np.ndarray) -> dict[str, float]:

@@ -40,7 +40,7 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
     legend = (model.classes, model.description.colours)
     record = SegmentationRecord(model, void, settings.samples)
     scorer = QualityScorer(model, settings.samples)
-    clean = Overview(len(model.classes), void)
+    clean = Overview(model, void, settings.samples)
     gallery = WorstFrames(*legend, settings.measure, void)
     indices = iter(range(len(frames))[processes.share()])
     # The frames in flight, whose maps wait on the device until it is known whether the gallery wants them.
@@ -105,7 +105,7 @@ def _stress_level(
     model: Segmenter, stress: CorruptedFrames, settings: EvalSettings, kind: str, amount: float
 ) -> dict[str, float]:
     void = stress.frames.ignore_index
-    overview = Overview(len(model.classes), void)
+    overview = Overview(model, void, settings.samples)
     for batch in batches(stress.under(kind, amount), model.device, settings.batch_size):
         overview.add(model.predict_batch(batch.images, settings.samples, settings.seed), _truth(batch, void))
     return {"amount": amount, **processes.merged(overview).figures()}

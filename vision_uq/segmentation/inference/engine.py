@@ -11,7 +11,7 @@ from vision_uq.core.sources import SampleSource
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.sampling.moments import ClassMoments
 from vision_uq.sampling.samples import EMBEDDING, Samples
-from vision_uq.segmentation.inference.estimates import MEAN, Estimate, HeldEstimate, Tensors
+from vision_uq.segmentation.inference.estimates import DISTANCE, MEAN, NOVELTY, Estimate, HeldEstimate, Tensors
 from vision_uq.segmentation.inference.tiling import TiledEstimate, Tiling
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.maps.kinds import MapInputs, SampledMap, UncertaintyMap
@@ -53,6 +53,8 @@ class Inference:
     detector: Detector | None = None
     # How many samples to draw, where a number is asked for.
     count: Callable[[Samples, int], int] = Samples.count
+    # From the photos' patches (B, N, D) to their distance (B,) from the calibration frames.
+    reference: Callable[[Tensor], Tensor] | None = None
 
     @property
     def maps(self) -> list[UncertaintyMap]:
@@ -82,8 +84,12 @@ class Inference:
         """As `estimates`, with the network seeing each image in one piece."""
         inputs = self.preprocessing(images)
         detector = self.detector if any(query.with_maps and query.with_detector for query in queries) else None
-        samples = self.source.start(inputs, embed=bool(detector))
+        reference = self.reference if any(query.with_maps for query in queries) else None
+        samples = self.source.start(inputs, embed=bool(detector or reference))
         distances = PatchDistances.of(detector, images, inputs, samples.features[EMBEDDING]) if detector else None
+        figures = {NOVELTY: distances.novelty} if distances else {}
+        if reference:
+            figures[DISTANCE] = reference(samples.features[EMBEDDING].flatten(2).transpose(1, 2))
 
         def new_moments(coarse: bool) -> ClassMoments:
             size = None if coarse else (inputs.shape[2], inputs.shape[3])
@@ -102,8 +108,7 @@ class Inference:
                 tensors = _with_maps(MapInputs(moments.result(), samples.features, distances), query.with_detector)
             else:
                 tensors = {MEAN: moments.mean}
-            novelty = distances.novelty if distances else None
-            yield HeldEstimate(tensors, (images.shape[2], images.shape[3]), moments.count, novelty)
+            yield HeldEstimate(tensors, (images.shape[2], images.shape[3]), moments.count, figures)
 
     def first_input(self, images: Tensor) -> Tensor:
         """What the network is given of the first of these images, or of its first tile."""

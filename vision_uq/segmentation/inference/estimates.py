@@ -1,7 +1,7 @@
 """What sampling has found in a batch of photos, as named tensors that are not yet calibrated or at the photos' size."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import torch
@@ -16,12 +16,14 @@ Window = tuple[slice, slice]
 WHOLE: Window = (slice(0, None), slice(0, None))
 # The name of the samples' mean probabilities (B, C, h, w). Every other tensor is a map (B, h, w).
 MEAN = "mean"
+# The names of the figures (B,) of whole photos: their distance from what was taught, and from the calibration frames.
+NOVELTY, DISTANCE = "novelty", "distance"
 # A window holds at most about this many probabilities.
 WINDOW_VALUES = 2**24
 
 
 class Estimate(Protocol):
-    """Of `samples` samples of photos of `size` (H, W). `novelty` is (B,), if the model knows what is familiar."""
+    """Of `samples` samples of photos of `size` (H, W). `figures` holds those (B,) that the model can give."""
 
     @property
     def size(self) -> tuple[int, int]: ...
@@ -33,7 +35,7 @@ class Estimate(Protocol):
     def samples(self) -> int: ...
 
     @property
-    def novelty(self) -> Tensor | None: ...
+    def figures(self) -> Tensors: ...
 
     def windows(self) -> Iterator[tuple[Window, Tensors]]:
         """The tensors at the photos' scale, a part at a time, so that memory does not grow with classes and pixels."""
@@ -52,7 +54,7 @@ class HeldEstimate:
     tensors: Tensors
     size: tuple[int, int]
     samples: int
-    novelty: Tensor | None = None
+    figures: Tensors = field(default_factory=dict)
 
     @property
     def classes(self) -> int:
@@ -73,7 +75,7 @@ class HeldEstimate:
             yield (rows, WHOLE[1]), {name: scale_rows(x, self.size, rows) for name, x in self.tensors.items()}
 
     def only_mean(self) -> "HeldEstimate":
-        return replace(self, tensors={MEAN: self.tensors[MEAN]}, novelty=None)
+        return replace(self, tensors={MEAN: self.tensors[MEAN]}, figures={})
 
     def on_host(self) -> "HeldEstimate":
         return replace(self, tensors=fetch(self.tensors)())

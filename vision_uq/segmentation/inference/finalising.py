@@ -4,9 +4,21 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from vision_uq.segmentation.calibration.premise import doubt_of
+from vision_uq.segmentation.calibration.promises import Promises
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.inference.engine import SINGLE_PASS
-from vision_uq.segmentation.inference.estimates import MEAN, WHOLE, Estimate, HeldEstimate, Tensors, Window, assemble
+from vision_uq.segmentation.inference.estimates import (
+    DISTANCE,
+    MEAN,
+    NOVELTY,
+    WHOLE,
+    Estimate,
+    HeldEstimate,
+    Tensors,
+    Window,
+    assemble,
+)
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.maps.kinds import ProbabilityMap
 from vision_uq.segmentation.quality.sums import ClassSums
@@ -39,16 +51,18 @@ def finalise(
 
     maps = assemble(maps_by_window(), estimate.size)
     samples = SINGLE_PASS if single_pass else estimate.samples
+    promises = None
+    if calibration:
+        distance = estimate.figures.get(DISTANCE)
+        promises = Promises.of(calibration, samples, distance, doubt_of(maps["confidence"]), content_of(images))
     return SegmentationBatch(
         labels=maps["labels"],
         maps={entry.name: maps[entry.name] for entry in MAPS if entry.name in maps},
         samples=estimate.samples,
-        calibration=calibration and calibration.for_samples(samples),
-        temperature=calibration.temperature_for(samples) if calibration else None,
         limits=limits,
+        _promises=promises,
         _raw_confidence=maps["confidence"],
         _estimate=estimate.only_mean(),
-        _novelty=estimate.novelty,
-        _content=content_of(images),
+        _novelty=estimate.figures.get(NOVELTY),
         _known=known,
     )

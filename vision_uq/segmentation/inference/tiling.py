@@ -60,7 +60,7 @@ class Tiling:
 class TiledEstimate:
     """An `Estimate` that holds nothing. Each reading of its `windows` blends the estimates that `tiles` gives.
 
-    `samples` and `novelty` are known after the first reading.
+    `samples` and `figures` are known after the first reading.
     """
 
     def __init__(
@@ -69,25 +69,26 @@ class TiledEstimate:
         self.size = size
         self.classes = classes
         self.samples = 0
-        self.novelty: Tensor | None = None
+        self.figures: Tensors = {}
         self._tiling = tiling
         self._tiles = tiles
 
     def windows(self) -> Iterator[tuple[Window, Tensors]]:
-        counts, novelties = list[int](), list[Tensor]()
+        counts: list[int] = []
+        figures: list[Tensors] = []
 
         def scaled(tile: HeldEstimate) -> Tensors:
             counts.append(tile.samples)
-            novelties.extend([] if tile.novelty is None else [tile.novelty])
+            figures.append(tile.figures)
             return tile.scaled()
 
         yield from self._tiling.blend(map(scaled, track(self._tiles(), "Segmenting tiles", len(self._tiling))))
         self.samples = min(counts)
-        self.novelty = median_novelty(torch.stack(novelties), dim=0) if novelties else None
+        self.figures = {name: median_of_tiles(torch.stack([x[name] for x in figures]), dim=0) for name in figures[0]}
 
     def held(self) -> HeldEstimate:
         tensors = assemble(self.windows(), self.size)
-        return HeldEstimate(tensors, self.size, self.samples, self.novelty)
+        return HeldEstimate(tensors, self.size, self.samples, self.figures)
 
     def only_mean(self) -> "TiledEstimate":
         return TiledEstimate(self._tiling, self.size, self.classes, partial(self._tiles, with_maps=False))
@@ -104,8 +105,8 @@ def fading(tile: Tensor, side: int, overlap: float) -> Tensor:
     return (from_edge / ramp).clamp(0.0, 1.0).mul(math.pi / 2).sin().square()
 
 
-def median_novelty(of_tiles: Tensor, dim: int) -> Tensor:
-    """A photo's novelty. A mean would count a tile of sky as a blank frame. ONNX has no median, so this sorts."""
+def median_of_tiles(of_tiles: Tensor, dim: int) -> Tensor:
+    """A photo's figure. A mean would count a tile of sky as a blank frame. ONNX has no median, so this sorts."""
     return of_tiles.sort(dim=dim).values.select(dim, (of_tiles.shape[dim] - 1) // 2)
 
 

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 
 from vision_uq.core.sources import SampleSource
+from vision_uq.segmentation.calibration.promises import UNREACHABLE
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.evaluation.decisions import ERROR_RATES, LEVELS
 from vision_uq.segmentation.inference.engine import Query
 from vision_uq.segmentation.inference.estimates import MEAN, HeldEstimate
 from vision_uq.segmentation.inference.finalising import finalise
-from vision_uq.segmentation.inference.tiling import median_novelty
+from vision_uq.segmentation.inference.tiling import median_of_tiles
 from vision_uq.segmentation.inference.traced_tiling import TracedTiling
-from vision_uq.segmentation.io.requests import Requests, recall_thresholds
+from vision_uq.segmentation.io.requests import Requests
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter, inference_of, takes_coarse_statistics
 from vision_uq.segmentation.unknown.limits import USUAL_RATES
@@ -28,7 +29,7 @@ class SegmenterExport:
         self.model = model
         self._samples = settings.samples
         self._requests = replace(Requests.of(model, settings, settings.samples), area_level=settings.area_level)
-        self.embed = bool(model.description.limits)
+        self.embed = bool(model.description.limits or inference_of(model).reference)
         self.metadata: dict[str, Any] = {"classes": model.classes, "colours": model.description.colours}
         self.metadata |= settings.decisions()
         if limits := model.description.limits:
@@ -56,7 +57,20 @@ class SegmenterExport:
         novelty = ["unknown", "novelty", "familiar"] if result.limits else []
         names = ["labels", "probabilities", "raw_probabilities", *maps, "score", *novelty]
         own = {name: getattr(result, name) for name in names}
+        if result.calibration:
+            own |= {"within_calibration": result.within_calibration, **self._photo_thresholds(result)}
         return own | self._requests.figures(result) | self._requests.masks(result)
+
+    def _photo_thresholds(self, result: SegmentationBatch) -> dict[str, Tensor]:
+        """(B, levels, C): each photo's own, at the levels that the metadata list under the same names."""
+        promises, classes = result.promises, self.model.classes
+        levels = [level for level in LEVELS if promises.calibration.supports(level)]
+        found = {
+            "set_thresholds": [promises.set_thresholds(level, classes) for level in levels],
+            "recall_thresholds": [promises.recall_thresholds(level, classes) for level in levels],
+            "abstain_thresholds": [promises.keep_thresholds(rate) for rate in ERROR_RATES],
+        }
+        return {name: torch.stack(own, dim=1) for name, own in found.items() if own}
 
     def _tiling(self, images: Tensor) -> TracedTiling:
         return TracedTiling((images.shape[2], images.shape[3]), self.model.description.preprocessing.scaled_size)
@@ -67,19 +81,18 @@ class SegmenterExport:
         channels = torch.cat([maps.pop(MEAN), *(x[:, None] for x in maps.values())], dim=1)
         mean, others = tiling.blend(channels, photos).split([of_tiles.classes, len(maps)], dim=1)
         tensors = {MEAN: mean} | {name: others[:, index] for index, name in enumerate(maps)}
-        novelty = of_tiles.novelty
-        if novelty is not None:
-            novelty = median_novelty(tiling.by_photo(novelty, photos).flatten(1), dim=1)
-        return HeldEstimate(tensors, (images.shape[2], images.shape[3]), of_tiles.samples, novelty)
+        figures = {
+            name: median_of_tiles(tiling.by_photo(x, photos).flatten(1), dim=1) for name, x in of_tiles.figures.items()
+        }
+        return HeldEstimate(tensors, (images.shape[2], images.shape[3]), of_tiles.samples, figures)
 
 
 def _thresholds(calibration: SegmentationCalibration, classes: tuple[str, ...]) -> dict[str, Any]:
-    """For `raw_probabilities`, by level and then by class, so that a program can decide at several levels."""
+    """Those of the calibration frames themselves, by level and then by class."""
     levels = [level for level in LEVELS if calibration.supports(level)]
     found = {
         "set_thresholds": {level: calibration.set_thresholds(level, classes) for level in levels},
-        "recall_thresholds": {level: recall_thresholds(calibration, classes, level) for level in levels},
+        "recall_thresholds": {level: calibration.recall_thresholds(level, classes) for level in levels},
         "abstain_thresholds": {rate: calibration.keep_thresholds(rate) for rate in ERROR_RATES},
     }
-    # JSON has no infinity, and no probability reaches 2.
-    return {name: {str(key): x.clip(max=2).tolist() for key, x in own.items()} for name, own in found.items()}
+    return {name: {str(key): x.clip(max=UNREACHABLE).tolist() for key, x in own.items()} for name, own in found.items()}

@@ -98,6 +98,8 @@ def drawn_maps(result: SegmentationBatch, measure: str, false_alarms: float) -> 
 def frame_figures(result: SegmentationBatch, false_alarms: float) -> dict[str, Tensor]:
     """The numbers (B,) that `row_of` reads."""
     figures = {**{f"mean_{name}": x.mean(dim=(1, 2)) for name, x in result.maps.items()}, "score": result.score}
+    if result.calibration:
+        figures["within_calibration"] = result.within_calibration
     if result.limits:
         flagged = result.unknown_mask(false_alarms).float().mean(dim=(1, 2))
         figures |= {"novelty": result.novelty, "familiar": result.familiar, "unknown_share": flagged}
@@ -116,6 +118,9 @@ def conclude_prediction(model: Segmenter, settings: PredictSettings, rows: Itera
             "There is no review queue. %s", not_calibrated(f"for expected Dice from {settings.samples} samples")
         )
         return
+    rows = list(rows)
+    if outside := sum(not row["within_calibration"] for row in rows):
+        logger.info("Nothing is promised for %d of %d frames, which are outside the calibration.", outside, len(rows))
     level = Requests.of(model, DecisionSettings(area_level=settings.area_level), settings.samples).area_level
     write_review(rows, model.classes, model.description.colours, quality, level, out)
     logger.info("Review queue: %s", Path(settings.out or "", "review.html"))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -53,6 +54,9 @@ class ClassSums:
             deviation=total(variance.sqrt()),
             peak=raw.amax(dim=(2, 3)),
         )
+
+    def __getitem__(self, rows: np.ndarray) -> "ClassSums":
+        return ClassSums(**{name: x[torch.from_numpy(rows)] for name, x in vars(self).items()})
 
     def __add__(self, other: "ClassSums") -> "ClassSums":
         """Of two parts of the same images."""

@@ -90,7 +90,9 @@ def _belief(record: SegmentationRecord, metrics: Metrics) -> Section:
         tables.append(Table(["prediction sets", "mean coverage", "classes a pixel", "frames under the level"], sets))
     text = (
         f"Calibrated on {calibration.frames[0]} frames. A set's level is an average over images like those, not a "
-        "promise for each pixel or image. Levels that need more calibration frames are left out."
+        "promise for each pixel or image. Harder photos get a higher temperature and larger sets. "
+        f"{metrics['calibration']['within']:.0%} of these are within the calibration, and the sets of any others hold "
+        "every class. Levels that need more calibration frames are left out."
     )
     return Section(title, text, tables, pictures)
 
@@ -130,4 +132,4 @@ def _classes(record: SegmentationRecord, metrics: Metrics) -> Section:
 
 
 def _set_name(found: Metrics) -> str:
-    return f"{found['level']:.0%}" + (" by class" if found["by_class"] else "")
+    return f"{found['level']:.0%}" + (" by class" if found["by_class"] else "") + (", default" * found["default"])

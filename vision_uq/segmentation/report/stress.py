@@ -6,6 +6,7 @@ from typing import Any
 from vision_uq.data.corruptions import LEVELS
 from vision_uq.report.page import Picture, Section, new_plot
 from vision_uq.report.stress import TITLE, level_table
+from vision_uq.segmentation.evaluation.decisions import ERROR_RATE, SET_LEVEL
 
 _COLUMNS = {
     "amount": "amount",
@@ -16,6 +17,11 @@ _COLUMNS = {
     "error_auroc": "error AUROC",
     "score": "image score",
     "mutual_information": "mutual information",
+    "within_calibration": "within the calibration",
+    "coverage": f"coverage of {SET_LEVEL:.0%} sets",
+    "classes_a_pixel": "classes a pixel",
+    "error_left": f"error after abstaining for {ERROR_RATE:.0%}",
+    "kept": "pixels kept",
 }
 
 
@@ -30,4 +36,9 @@ def segmentation_stress_section(figures: Mapping[str, Any]) -> Section:
         axes.set(title=kind, xlabel=LEVELS[kind][0], ylim=(0, 1))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     caption = "Solid lines are measured, and dashed ones are the model's own view. Confidence should follow accuracy."
-    return Section(TITLE, "", [level_table(figures, _COLUMNS)], [Picture.of_plot(figure, caption)])
+    measured = next(iter(figures.values()))["levels"][0]
+    columns = {key: title for key, title in _COLUMNS.items() if key in measured}
+    text = "Calibration has seen spoilt copies of these kinds, so the promises may hold less well under other kinds."
+    return Section(
+        TITLE, text if "kept" in columns else "", [level_table(figures, columns)], [Picture.of_plot(figure, caption)]
+    )

@@ -1,15 +1,26 @@
 """The verdict on a segmenter, from the content of `metrics.json`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from vision_uq.report.verdict import Finding, Verdict
+from vision_uq.segmentation.calibration.levels import frames_needed
+from vision_uq.segmentation.calibration.thresholds import DOMINANT_SHARE
+from vision_uq.segmentation.evaluation.decisions import SET_LEVEL
 
 Metrics = Mapping[str, Any]
 MOST_ECE = 0.03
 # How far the coverage of prediction sets may fall short of their level.
 MOST_SHORTFALL = 0.03
 GOOD_AUROC, POOR_AUROC = 0.8, 0.65
+# The share of the frames that must be within the calibration.
+LEAST_WITHIN = 0.8
+# A class counts as overlooked if less than this share of its pixels is found.
+_LEAST_RECALL = 0.05
+# A sentence names this many classes.
+_NAMED = 5
 _CALIBRATE = "Run vision-uq calibrate on labelled frames like these, which the model has not used."
 
 
@@ -17,8 +28,11 @@ def verdict(metrics: Metrics) -> Verdict | None:
     """None where no pixel had a class, as in a test of unknown objects alone."""
     if metrics.get("miou") is None:
         return None
-    use = "Use it on photos like these. Check result.familiar, and hand what result.abstain() marks to a fallback."
-    uncertainty = [_calibration(metrics), _ranking(metrics)]
+    use = (
+        "Use it on photos like these. Hand what result.abstain() marks to a fallback, which is the whole photo where "
+        "result.within_calibration is false."
+    )
+    uncertainty = [_calibration(metrics), *_premise(metrics), _ranking(metrics)]
     return Verdict.of(metrics["frames"], _accuracy(metrics), uncertainty, _sampling(metrics), use)
 
 
@@ -36,15 +50,73 @@ def _accuracy(metrics: Metrics) -> Finding:
 
 
 def _calibration(metrics: Metrics) -> Finding:
-    question, holds = "Do the probabilities hold?", metrics["ece"] <= MOST_ECE
+    question = "Do the probabilities hold?"
+    if unfound := _unfound_classes(metrics):
+        answer = (
+            f"No. It all but never finds {_listed(unfound)}, so its confidence in the commonest class says nothing."
+        )
+        return Finding(question, answer, "bad", f"it overlooks {_listed(unfound)}", "Train on more frames with those.")
+    holds = metrics["ece"] <= MOST_ECE
     answer = f"Confidence and accuracy differ by {100 * metrics['ece']:.1f} points on average (ECE)."
-    if sets := [x for x in metrics["prediction_sets"] if not x["by_class"] and x["level"] <= 0.95]:
+    # Evaluations from before sets could go by class do not mark the default ones.
+    sets = [x for x in metrics["prediction_sets"] if x.get("default", not x["by_class"]) and x["level"] <= SET_LEVEL]
+    if sets and sets[-1]["by_class"]:
+        return _by_class(question, answer, holds, sets[-1], metrics["calibration"]["class_frames"])
+    if sets:
         level, coverage = sets[-1]["level"], sets[-1]["coverage"]
         answer += f" The {level:.0%} prediction sets hold the true class in {coverage:.1%} of the pixels."
         holds = holds and coverage >= level - MOST_SHORTFALL
+    return _whether_they_hold(question, answer, holds)
+
+
+def _by_class(question: str, answer: str, holds: bool, sets: Metrics, examples: Mapping[str, int]) -> Finding:
+    """Where one class dominates. `examples` counts the calibration frames that hold each class."""
+    level = sets["level"]
+    too_rare = [name for name, count in examples.items() if count < frames_needed(level)]
+    measured = {name: x for name, x in sets["class_coverage"].items() if x is not None and name not in too_rare}
+    if measured:
+        worst = min(measured, key=measured.__getitem__)
+        answer += (
+            f" The {level:.0%} sets go by class, and hold the least of {worst}: {measured[worst]:.1%} of its pixels."
+        )
+    for name, coverage in measured.items():
+        # A class that few of these frames hold may fall short by one frame's worth.
+        holds = holds and coverage >= level - max(MOST_SHORTFALL, 1 / sets["class_frames"][name])
+    if not too_rare:
+        return _whether_they_hold(question, answer, holds)
+    answer += f" Under {frames_needed(level)} calibration frames hold {_listed(too_rare)}, which every set includes."
+    return Finding(question, f"Partly. {answer}") if holds else _whether_they_hold(question, answer, holds)
+
+
+def _whether_they_hold(question: str, answer: str, holds: bool) -> Finding:
     if holds:
         return Finding(question, f"Yes. {answer}", "good")
     return Finding(question, f"No. {answer}", "bad", "its probabilities do not hold", _CALIBRATE)
+
+
+def _unfound_classes(metrics: Metrics) -> list[str]:
+    """Where one class dominates these frames, the others of which next to no pixel is found."""
+    counts = np.array(metrics["confusion"])
+    sizes = counts.sum(axis=1)
+    if sizes.max() < DOMINANT_SHARE * sizes.sum():
+        return []
+    return np.compress(counts.diagonal() < _LEAST_RECALL * sizes, list(metrics["iou"])).tolist()
+
+
+def _premise(metrics: Metrics) -> list[Finding]:
+    """Nothing, if every frame is within the calibration."""
+    within = (metrics.get("calibration") or {}).get("within", 1)
+    if within == 1:
+        return []
+    question = "Does its calibration reach these photos?"
+    answer = f"{1 - within:.0%} of them are outside it. There, sets hold every class and all pixels are abstained on."
+    if within < LEAST_WITHIN:
+        return [Finding(question, f"No. {answer}", "bad", "it promises nothing for many of these photos", _CALIBRATE)]
+    return [Finding(question, f"Mostly. {answer}", "good")]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if names[_NAMED:] else "")
 
 
 def _ranking(metrics: Metrics) -> Finding:

@@ -39,7 +39,7 @@ _RUNS_A_FOLD = 2
 _LABELLED = 0.9
 _PATCHES_FOR_NOVELTY = 128
 # Distances below this are the rounding of 16-bit embeddings.
-_ROUNDING = 1e-4
+ROUNDING = 1e-4
 
 
 class NothingToFit(DataError):
@@ -85,7 +85,7 @@ class DetectorFitter:
             content = tuple(map(min, content, earlier[1].least_content))  # type: ignore[assignment]
         else:
             nearest = [others[folds[index]].distances(x.labelled.float()).amin(dim=1) for index, x in drawn.items()]
-            bandwidth, unit = max(_ROUNDING, BANDWIDTH * float(torch.cat(nearest).mean())), 1.0
+            bandwidth, unit = max(ROUNDING, BANDWIDTH * float(torch.cat(nearest).mean())), 1.0
         weights = earlier[1].weights if earlier else WEIGHTS
         detectors = {
             index: Detector(others[folds[index]], bandwidth, unit, content, weights, self.inference.preprocessing.std)
@@ -93,10 +93,10 @@ class DetectorFitter:
         }
         thresholds = self._thresholds(detectors)
         if not earlier:
-            unit = max(_ROUNDING, float(np.interp(UNIT_RATE, RATES, thresholds)))
+            unit = max(ROUNDING, float(np.interp(UNIT_RATE, RATES, thresholds)))
             thresholds = tuple(x / unit for x in thresholds)
         novelty = [float(others[folds[i]].distance(x.every.float(), bandwidth).mean()) for i, x in drawn.items()]
-        limits = Limits(thresholds, NoveltyLimit.fit(np.add(novelty, _ROUNDING))).widened(
+        limits = Limits(thresholds, NoveltyLimit.fit(np.add(novelty, ROUNDING))).widened(
             earlier[1].left_out if earlier else None
         )
         return prototypes(None), UnknownCalibration(
@@ -121,7 +121,7 @@ class DetectorFitter:
         tally, chosen = LimitsTally(), _evenly(list(detectors), SAMPLED_PHOTOS)
         for index, batch in zip(chosen, self._batches(chosen, "Finding the thresholds", 1), strict=True):
             images = batch.images
-            inference = replace(self.inference, detector=detectors[index], count=Samples.count)
+            inference = replace(self.inference, detector=detectors[index], count=Samples.count, reference=None)
             result = finalise(next(inference.estimates(images, [Query(SAMPLES, self.coarse)])), images)
             tally.add(result.maps["unknown"], to_device(self._known(batch), self.device), result.novelty)
         return tally.thresholds()

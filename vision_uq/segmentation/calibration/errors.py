@@ -1,0 +1,102 @@
+"""What calibration frames and their spoilt copies say of one kind of result, such as that of a single pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+
+from vision_uq.core.pipeline import Batch
+from vision_uq.segmentation.calibration.curves import ErrorCurves
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
+from vision_uq.segmentation.evaluation.metrics import Truth
+from vision_uq.segmentation.quality.calibration import QualityCalibration, QualityTally
+from vision_uq.segmentation.results import SegmentationBatch
+
+
+@dataclass(frozen=True)
+class Role:
+    """Of one photo. An `unspoilt` one is a calibration frame, and a `staged` one helps to fit the harder stages."""
+
+    group: int
+    unspoilt: bool
+    staged: bool
+
+
+class Errors:
+    """The frames of a group must come one after another. Only the staged photos' own curves are kept."""
+
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = classes
+        self._quality = QualityTally(len(classes))
+        self._roles: list[Role] = []
+        self._staged: dict[int, ErrorCurves] = {}
+        # The sum over the groups that are complete, and that over the frames of the latest group so far.
+        self._complete: list[ErrorCurves] = []
+        self._latest: dict[int, ErrorCurves] = {}
+        self._samples = 0
+
+    def add(self, result: SegmentationBatch, batch: Batch, truth: Truth, roles: Sequence[Role], void: int) -> None:
+        self._samples = result.samples
+        whole = result.class_sums()
+        has_void = any(void in sample.mask for sample in batch.samples if sample.mask is not None)
+        self._quality.add(result.labels, whole, result.class_sums(truth.known) if has_void else whole, truth)
+        for sample, raw, role in zip(batch.samples, result.raw_probabilities, roles, strict=True):
+            assert sample.mask is not None
+            curves = ErrorCurves.of_image(raw, sample.mask, void)
+            if role.staged:
+                self._staged[len(self._roles)] = curves
+            if role.unspoilt:
+                self._count(curves, role.group)
+            self._roles.append(role)
+
+    def fit(self) -> SegmentationCalibration:
+        """For photos like the calibration frames."""
+        self._complete_group()
+        fitted = SegmentationCalibration.fit(self._complete, self._samples)
+        frames = self._quality.frames(self._samples)
+        rows = np.array([role.unspoilt for role in self._roles]) & frames.counts.any(axis=(1, 2))
+        groups = np.array([role.group for role in self._roles])
+        return replace(fitted, quality=QualityCalibration.fit(frames[rows], groups[rows], self._classes))
+
+    def error_rates(self, by_class: bool) -> np.ndarray:
+        """(N,): each staged photo's share of wrong pixels, or its mean over the true classes. Others have NaN."""
+        rates = np.full(len(self._roles), np.nan)
+        for row, curves in self._staged.items():
+            self._staged[row] = curves = curves.on_host()
+            if curves.frames[0]:
+                # At the highest threshold, a set holds the label alone.
+                missed = curves.missed[:, -1]
+                rates[row] = missed[1:][curves.frames[1:] > 0].mean() if by_class else missed[0]
+        return rates
+
+    def with_stages(self, fitted: SegmentationCalibration, weights: np.ndarray) -> SegmentationCalibration:
+        """With the harder stages, in which the photos have these `weights` (stages, N)."""
+        staged = {row: curves.on_host() for row, curves in self._staged.items()}
+        harder = tuple(
+            replace(
+                SegmentationCalibration.fit((x * own[row] for row, x in staged.items()), self._samples),
+                # The copies are no new frames, so a stage allows for as few as the calibration has.
+                frames=fitted.frames,
+                sets_by_class=fitted.sets_by_class,
+                abstain_by_class=fitted.abstain_by_class,
+            )
+            for own in weights
+        )
+        assert fitted.quality
+        rows = weights.any(axis=0)
+        quality = fitted.quality.with_stages(self._quality.frames(self._samples)[rows], weights[:, rows])
+        return replace(fitted, harder=harder, quality=quality)
+
+    def _count(self, curves: ErrorCurves, group: int) -> None:
+        if group in self._latest:
+            curves += self._latest[group]
+        else:
+            self._complete_group()
+        self._latest = {group: curves}
+
+    def _complete_group(self) -> None:
+        if self._latest:
+            self._complete = [reduce(add, [*self._complete, *(curves.as_one() for curves in self._latest.values())])]
+        self._latest = {}
