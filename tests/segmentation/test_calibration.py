@@ -5,7 +5,8 @@ from scipy import optimize, special
 
 from tests.segmentation.made_up import result_of
 from vision_uq import ConfigError, DataError
-from vision_uq.segmentation.calibration.thresholds import SET_THRESHOLDS, ErrorCurves, SegmentationCalibration
+from vision_uq.segmentation.calibration.curves import SET_THRESHOLDS, ErrorCurves
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 
 CLASSES, VOID = ("common", "middling", "rare"), 255
 

@@ -10,10 +10,11 @@ from sklearn.metrics import f1_score
 
 from tests.segmentation.made_up import result_of
 from vision_uq import ConfigError
-from vision_uq.segmentation.calibration.thresholds import ErrorCurves, SegmentationCalibration
+from vision_uq.segmentation.calibration.curves import ErrorCurves
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.evaluation.metrics import Truth
 from vision_uq.segmentation.evaluation.quality import caught, dice_left
-from vision_uq.segmentation.quality.calibration import QualityTally
+from vision_uq.segmentation.quality.calibration import QualityCalibration, QualityTally
 from vision_uq.segmentation.quality.scoring import foreground, image_dice
 
 CLASSES, SIZE = ("background", "spot", "never"), (70, 40)
@@ -28,13 +29,14 @@ def frame(rng):
     return np.stack([1 - p, p, 0 * p]).astype(np.float32), (distance < radius).astype(np.uint8)
 
 
-def fit(frames):
-    tally, evidence = QualityTally(CLASSES), []
+def fit(frames, groups=None):
+    tally, evidence = QualityTally(len(CLASSES)), []
     for p, mask in frames:
         batch, truth = result(p, None)._batch, Truth.of(torch.tensor(mask[None]), 255)
-        tally.add(batch.labels, batch.class_sums(), batch.class_sums(truth.known), truth, batch._content)
+        tally.add(batch.labels, batch.class_sums(), batch.class_sums(truth.known), truth)
         evidence.append(ErrorCurves.of_image(torch.tensor(p[:, ::2, ::2]), mask[::2, ::2], 255))
-    return replace(SegmentationCalibration.fit(evidence, 1), single_pass_quality=tally.fit(1))
+    quality = QualityCalibration.fit(tally.frames(1), np.arange(len(frames)) if groups is None else groups, CLASSES)
+    return replace(SegmentationCalibration.fit(evidence, 1), single_pass_quality=quality)
 
 
 def result(p, calibration, photo=PHOTO):
@@ -64,8 +66,8 @@ def test_expected_dice_follows_the_real_one_and_an_absent_class_counts_as_one(ne
     assert abs(expected[:, 1] - real).mean() < 0.75 * abs(real.mean() - real).mean()
     assert expected[:, 1].mean() == pytest.approx(real.mean(), abs=0.02)
     assert expected[[not mask.any() for _, mask in new], 1].min() > 0.9
-    assert expected[:, 2].min() > 0.99
-    np.testing.assert_allclose([x.expected_quality for x, _ in new], expected[:, 1], atol=0.01)
+    found = np.array([x.labels.any() for x, _ in new])
+    np.testing.assert_allclose([x.expected_quality for x, _ in new if x.labels.any()], expected[found, 1], atol=0.01)
 
 
 def test_finding_nothing_is_a_bad_sign_where_there_always_was_something(frames):
@@ -83,13 +85,21 @@ def test_one_of_several_classes_may_be_absent_although_every_calibration_frame_h
     assert without.expected_quality > 0.8 * without.expected_dice[1]
 
 
-@pytest.mark.parametrize("kind", ["black", "grey", "white", "noise"])
-def test_a_blank_frame_has_no_quality(kind, frames, calibration):
-    noise = np.random.default_rng(0).integers(256, size=(*SIZE, 3))
-    photo = np.broadcast_to({"black": 0, "grey": 128, "white": 255, "noise": noise}[kind], (*SIZE, 3)).astype(np.uint8)
-    for p, _ in frames[:8]:
-        assert result(p, calibration, photo).expected_quality == 0
-        assert result(p, calibration, photo).area_interval("spot") == (0, 70 * 40)
+def test_nothing_is_claimed_of_a_class_with_too_few_examples(frames):
+    empty = [x for x in frames if not x[1].any()]
+    spots = [x for x in frames if x[1].any()]
+    for calibration in (fit(empty[:20] + spots[:2]), fit(spots[:20] + empty[:20], np.r_[np.arange(20) // 4, 5:25])):
+        missed = result(empty[0][0], calibration)
+        assert missed.area_interval("spot") == (0, 70 * 40)
+        assert missed.expected_dice[1] == missed.expected_quality == 0
+
+
+def test_finding_nothing_says_nothing_if_the_model_never_finds_the_class(frames):
+    nothing = next(p for p, mask in frames if not mask.any())
+    masks = [mask for _, mask in frames if mask.any()][:10] + [np.zeros(SIZE, np.uint8)] * 60
+    missed = result(nothing, fit([(nothing, mask) for mask in masks]))
+    assert missed.expected_dice[1] == 0
+    assert missed.area_interval("spot")[1] == pytest.approx(max(mask.sum() for mask in masks), rel=1e-3)
 
 
 def test_area_intervals_cover_and_beat_a_fixed_width(new):

@@ -15,7 +15,8 @@ import vision_uq
 from tests.plain_loop import plain_loop
 from vision_uq import DataError, VisionUQWarning
 from vision_uq.drawing.colours import heat_map
-from vision_uq.segmentation.calibration.thresholds import ErrorCurves, SegmentationCalibration
+from vision_uq.segmentation.calibration.curves import ErrorCurves
+from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.segmenter import takes_coarse_statistics
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 from vision_uq.settings.data import DataSettings
@@ -37,7 +38,8 @@ def test_the_result_is_that_of_a_plain_loop(model, frames):
     p = plain_loop(model.network, x, samples=6, seed=2)[:, 0].softmax(1).numpy()
     result = model.predict(frames.frames[0].image_path, samples=6, seed=2)
     np.testing.assert_allclose(result.raw_probabilities, p.mean(0), atol=1e-5)
-    tempered = p.mean(0) ** (1 / model.description.calibration.temperature)
+    temperatures = [stage.temperature for stage in model.calibration.stages]
+    tempered = p.mean(0) ** (1 / np.dot(result._batch.promises.weights[0], temperatures))
     np.testing.assert_allclose(result.probabilities, tempered / tempered.sum(0), atol=1e-4)
     assert result.score == pytest.approx(stats.entropy(p.mean(0), base=p.shape[1]).mean(), abs=1e-5)
     np.testing.assert_allclose(result.variance, p.var(0).mean(0), atol=1e-6)

@@ -67,10 +67,9 @@ def _add_promises_by_class(calibration: dict[str, Any]) -> None:
     for quality in filter(None, (calibration["quality"], calibration["single_pass_quality"])):
         del quality["least_content"]
         quality.update(findable=findable, dice_gains=[1.0], area_gains=[1.0])
-        # The stored errors include those of frames where the class was only predicted, which are no examples of it.
         areas = quality["areas"]
-        pairs = zip(areas["errors"], calibration["frames"][1:], strict=True)
-        areas["errors"] = [
-            errors if count >= min(len(errors), 9) else errors[len(errors) - count :] for errors, count in pairs
-        ]
         areas["invented"] = [[] for _ in findable]
+        for errors, count in zip(areas["errors"], calibration["frames"][1:], strict=True):
+            if count < 9:
+                # Frames where the class was only predicted would pass for examples of it.
+                del errors[: len(errors) - count]

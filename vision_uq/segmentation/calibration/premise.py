@@ -1,8 +1,8 @@
 """The test of a calibration's premise: how much harder than its frames a photo is, and whether it has seen the like.
 
 A photo's *distance* is how far its patches lie from those of the calibration frames, and its *doubt* is the mean of one
-minus its pixels' top probability. Together they give its *difficulty*: but for a constant, the logarithm of its expected
-error rate.
+minus its pixels' top probability. Together they give its *difficulty*: but for a constant, the logarithm of its
+expected error rate.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""From the calibration frames and their spoilt copies to a `Premise`: what makes a photo hard, and how hard it may be."""
+"""From calibration frames and spoilt copies to a `Premise`: what makes a photo hard, and how hard it may be."""
 
 from dataclasses import dataclass
 

@@ -52,14 +52,11 @@ def _accuracy(metrics: Metrics) -> Finding:
 def _calibration(metrics: Metrics) -> Finding:
     question = "Do the probabilities hold?"
     if unfound := _unfound_classes(metrics):
-        answer = (
-            f"No. It all but never finds {_listed(unfound)}, so its confidence in the commonest class says nothing."
-        )
+        answer = f"No. It hardly ever finds {_listed(unfound)}, so its confidence in the commonest class says little."
         return Finding(question, answer, "bad", f"it overlooks {_listed(unfound)}", "Train on more frames with those.")
     holds = metrics["ece"] <= MOST_ECE
     answer = f"Confidence and accuracy differ by {100 * metrics['ece']:.1f} points on average (ECE)."
-    # Evaluations from before sets could go by class do not mark the default ones.
-    sets = [x for x in metrics["prediction_sets"] if x.get("default", not x["by_class"]) and x["level"] <= SET_LEVEL]
+    sets = [x for x in metrics["prediction_sets"] if x["default"] and x["level"] <= SET_LEVEL]
     if sets and sets[-1]["by_class"]:
         return _by_class(question, answer, holds, sets[-1], metrics["calibration"]["class_frames"])
     if sets:
@@ -105,7 +102,7 @@ def _unfound_classes(metrics: Metrics) -> list[str]:
 
 def _premise(metrics: Metrics) -> list[Finding]:
     """Nothing, if every frame is within the calibration."""
-    within = (metrics.get("calibration") or {}).get("within", 1)
+    within = metrics["calibration"]["within"] if metrics["calibration"] else 1
     if within == 1:
         return []
     question = "Does its calibration reach these photos?"
