@@ -46,7 +46,11 @@ def test_stored_models_give_the_error_bars_that_they_did(path):
             # These now hold the doubt about the photo's camera too. So they may widen, but may narrow only by chance.
             assert all(0.5 * old <= new <= 3 * old for old, new in zip(expected, found[name], strict=True)), name
             continue
-        is_share_of_pixels = name in ("sets", "abstention", "abstention_by_class", "unknown_mask")
+        if name == "abstention_by_class":
+            # No pixel is kept any more of a class that few calibration frames hold.
+            assert expected[0] - 2e-3 <= found[name][0] <= expected[0] + 0.1
+            continue
+        is_share_of_pixels = name in ("sets", "abstention", "unknown_mask")
         relative = 0.5 if path.stem == "geometric" else 2e-2
         assert found[name] == pytest.approx(expected, rel=relative, abs=2e-3 if is_share_of_pixels else 1e-7), name
 

@@ -39,7 +39,7 @@ def test_the_result_is_that_of_a_plain_loop(model, frames):
     result = model.predict(frames.frames[0].image_path, samples=6, seed=2)
     np.testing.assert_allclose(result.raw_probabilities, p.mean(0), atol=1e-5)
     temperatures = [stage.temperature for stage in model.calibration.stages]
-    tempered = p.mean(0) ** (1 / np.dot(result._batch.promises.weights[0], temperatures))
+    tempered = p.mean(0) ** (1 / np.dot(result._batch.promises.weights[0].numpy(), temperatures))
     np.testing.assert_allclose(result.probabilities, tempered / tempered.sum(0), atol=1e-4)
     assert result.score == pytest.approx(stats.entropy(p.mean(0), base=p.shape[1]).mean(), abs=1e-5)
     np.testing.assert_allclose(result.variance, p.var(0).mean(0), atol=1e-6)

@@ -83,7 +83,7 @@ def test_a_model_is_recalibrated_without_training(segmenter_file, street, tmp_pa
     words = ["calibrate", f"checkpoint={segmenter_file}", f"out={tmp_path / 'new'}", "split=test", "samples=3"]
     assert main(words) == 0
     old, new = vision_uq.load(segmenter_file), vision_uq.load(tmp_path / "new")
-    torch.testing.assert_close(old._tensors(), new._tensors(), rtol=0, atol=0)
+    torch.testing.assert_close(old.network.state_dict(), new.network.state_dict(), rtol=0, atol=0)
     assert new.description.calibration.samples == 3
     found = vision_uq.evaluate(tmp_path / "new", data=street / "segmentation", samples=3, overrides=["overlays=false"])
     assert found["nll"] < found["uncalibrated"]["nll"]

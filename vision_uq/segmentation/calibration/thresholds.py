@@ -148,7 +148,8 @@ class SegmentationCalibration:
             raise not_calibrated("for abstaining by class")
         curves = zip(self.class_kept, self.class_kept_wrong, strict=True)
         own = [_keep_threshold(*pair, error_rate) for pair in curves]
-        return np.where(np.array(self.frames[1:]) >= FEWEST_EXAMPLES, own, math.inf)
+        # A class that every frame holds is known as well as the pixels as a whole are.
+        return np.where(np.array(self.frames[1:]) >= min(FEWEST_EXAMPLES, self.frames[0]), own, math.inf)
 
     def require_examples(self, level: float, indices: Iterable[int], classes: Sequence[str], what: str) -> None:
         """It is an error if too few frames hold one of these classes for `what` at this level."""
