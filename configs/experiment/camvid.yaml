@@ -4,5 +4,5 @@ defaults:
   - segmentation
   - _self_
 
-# The val frames are seven seconds of one video, so more of them would add only time.
-calibration: {frames: 34}
+# The val split is seven seconds of one video, so five runs of training frames calibrate. This share gives them 60.
+data: {holdout: 0.19}

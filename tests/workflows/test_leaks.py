@@ -83,7 +83,7 @@ def test_a_copy_under_other_names_is_tested_on_the_frames_that_are_new(trained, 
 def test_other_photos_under_the_same_names_are_all_new(trained, tmp_path):
     root = folder(tmp_path / "data", range(20))
     for number in range(20):
-        save(root / f"images/frame{number}.png", PHOTOS[number, ::-1])
+        save(root / f"images/frame{number}.png", np.random.default_rng(number + 1).permutation(PHOTOS[number]))
     with warnings.catch_warnings(action="error", category=VisionUQWarning):
         assert evaluate(trained, tmp_path, root)[0]["frames"] == 20
 

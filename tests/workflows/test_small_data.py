@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -67,9 +68,11 @@ def test_every_frame_trains_and_calibrates_and_none_picks(model):
 
 @pytest.mark.parametrize(("frames", "most", "picking"), [(24, 500, 0), (60, 500, 20), (101, 500, 0), (101, 34, 67)])
 def test_held_out_frames_pick_or_calibrate_but_not_both(frames, most, picking, root):
-    data = vision_uq.open_dataset(root).with_frames(range(frames))
+    data = vision_uq.open_dataset(root)
+    data = data.with_frames(replace(data.frames[0], name=str(number), group=None) for number in range(frames))
     picks, calibrates = Roles(most, False).divide(data)
-    assert (len(picks), sorted(picks.frames + calibrates.frames)) == (picking, [*range(frames)])
+    numbers = sorted(int(frame.name) for frame in picks.frames + calibrates.frames)
+    assert (len(picks), numbers) == (picking, [*range(frames)])
 
 
 @pytest.mark.parametrize("size", [(70, 45), (9, 50)])

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from vision_uq.core.network import BorrowedTrunk, Network, spare_head
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.sources import NetworkSource, SampleSource
+from vision_uq.data.copies import with_copies_grouped
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.images import check_size
 from vision_uq.data.intensity import IntensityMapping
@@ -27,7 +28,7 @@ from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.limits import input_size_fault
 from vision_uq.sampling.sampler import SamplingOptions
 from vision_uq.sampling.samples import Samples
-from vision_uq.splits.manifest import Manifest, digests_of
+from vision_uq.splits.manifest import Manifest, digests_of, entries_of
 from vision_uq.splits.provenance import Provenance
 from vision_uq.splits.screening import screen
 
@@ -157,7 +158,7 @@ class Predictor:
 
         Args:
             frames: An opened data set, or (photo, label) pairs, where a label is a mask (H, W) or a camera-to-world
-                pose (4, 4). Frames that trained the model are left out.
+                pose (4, 4). Frames that trained the model are left out, with their copies and their groups.
             settings: The task's `calibration` settings, where the defaults do not suit.
 
         Raises:
@@ -168,7 +169,7 @@ class Predictor:
             model.calibrate(vision_uq.open_dataset("data/new_site", split="val"))
             ```
         """
-        frames = as_dataset(self, frames)
+        frames = with_copies_grouped(as_dataset(self, frames))
         trained_on = self.description.trained_on
         model = model_to_score(self, frames)
         new = screen(frames, model.description.trained_on.manifest, ["trained"], "calibration").frames
@@ -179,7 +180,7 @@ class Predictor:
             )
         if used := model._fit_calibration(new, settings):
             self._take_calibration(model)
-            self._set_manifest(trained_on.manifest.replacing("calibrated", digests_of(used)))
+            self._set_manifest(trained_on.manifest.replacing("calibrated", entries_of(used)))
             self.set_window(frames.window, frames.bands)  # the calibration holds for photos that are read like these
 
     def set_window(self, window: Sequence[float] | None, bands: Sequence[int] | None = None) -> None:
@@ -239,7 +240,7 @@ class Predictor:
             model.record_training(training_pairs)
             ```
         """
-        self._set_manifest(self.description.trained_on.manifest.adding("trained", digests_of(as_dataset(self, frames))))
+        self._set_manifest(self.description.trained_on.manifest.adding("trained", entries_of(as_dataset(self, frames))))
 
     def _novelty_limit(self) -> NoveltyLimit:
         """Up to where a result's `novelty` is usual. If the model does not know, the error names the cure."""
@@ -313,8 +314,10 @@ def as_dataset(model: Predictor, frames: Frames) -> Dataset:
     data = frames if isinstance(frames, Dataset) else model._from_pairs(frames)
     if data.task != model.task:
         raise DataError(f"{data.root} is {data.task} data, but the model is for {model.task}.")
-    if data.group_pattern is None and (pattern := model.description.trained_on.groups):
-        data = data.grouped_by(pattern)
+    trained_on = model.description.trained_on
+    if data.group_pattern is None:
+        data = replace(data, find_copies=data.find_copies and trained_on.find_copies)
+        data = data.grouped_by(trained_on.groups or "")
     return model._adapted(with_model_intensity(model, data))
 
 

@@ -70,7 +70,7 @@ class Augmentation:
         return replace(sample, image=sample.image[window], mask=None if sample.mask is None else sample.mask[window])
 
     def __call__(self, sample: Sample, key: tuple[int, ...]) -> Sample:
-        """A random view. `key` is (seed, epoch, index), so views differ across workers and epochs, yet repeat."""
+        """A random view. `key` is (seed, epoch, photo), so views differ across photos and epochs, yet repeat."""
         rng = np.random.default_rng(key)
         sample = self._preprocessing.scale_sample(redraw_sample(sample, self._camera))
         if sample.camera_to_world is not None:

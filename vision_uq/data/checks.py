@@ -1,16 +1,15 @@
 """Reading every frame of a data set once, to find all that is wrong with it. `inspect` and training share this."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from vision_uq.data.dataset import Dataset, Frame
+from vision_uq.data.copies import copies_in, identity_of
+from vision_uq.data.dataset import SPLITS, Dataset, Frame, Identity
 from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.opening import read_folder
-from vision_uq.data.photos import digest
 from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError, warn
@@ -19,13 +18,12 @@ from vision_uq.settings.data import DataSettings
 
 @dataclass
 class Findings:
-    """`frames` are those that can be read. `pixels` counts, by split, each class's pixels and then the void ones.
+    """`frames` are those that can be read, each with its identity.
 
-    `digests` name each frame's pixels.
+    `pixels` counts, by split, each class's pixels and then the void ones.
     """
 
     frames: list[Frame] = field(default_factory=list)
-    digests: dict[Frame, str] = field(default_factory=dict)
     sizes: Counter[tuple[int, int]] = field(default_factory=Counter)
     pixels: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -45,7 +43,10 @@ def read_data(source: DataSettings, problems: Problems) -> Dataset:
         raise ConfigError("Say where the data is, with data.root=DIR.")
     classes = tuple(source.classes) if source.classes else None
     root = Path(source.root).expanduser()
-    reading = Reading(root, classes, source.ignore_index, problems, source.masks, source.binary, source.groups)
+    find_copies = source.find_copies is not False
+    reading = Reading(
+        root, classes, source.ignore_index, problems, source.masks, source.binary, source.groups, find_copies
+    )
     intensity = IntensityMapping.checked(source.window, source.bands)
     return read_folder(reading, source.format, source.parsed_camera(), source.labels_on, intensity)
 
@@ -56,8 +57,8 @@ def check_frames(data: Dataset, problems: Problems) -> Findings:
         if isinstance(found, DataError):
             problems.errors.append(str(found))
             continue
-        (width, height), counts, findings.digests[frame] = found
-        findings.frames.append(frame)
+        (width, height), counts, identity = found
+        findings.frames.append(replace(frame, identity=identity))
         findings.sizes[width, height] += 1
         if counts is not None:
             findings.pixels[frame.split] = findings.pixels.get(frame.split, 0) + counts
@@ -70,12 +71,13 @@ def check_frames(data: Dataset, problems: Problems) -> Findings:
     return findings
 
 
-def report_duplicates(digests: Mapping[Frame, str]) -> None:
-    """Warn of photos that stand in two splits under different names."""
+def report_duplicates(data: Dataset) -> None:
+    """Warn of photos that stand in two splits under different names, among the frames that have an identity."""
+    originals = {frame: copies[0] for copies in (copies_in(data) if data.find_copies else []) for frame in copies}
     first: dict[str, Frame] = {}
-    pairs = [(first.setdefault(content, frame), frame) for frame, content in digests.items()]
+    pairs = [(originals.get(x) or first.setdefault(x.identity.digest, x), x) for x in data.frames if x.identity]
     if shared := [(a, b) for a, b in pairs if a.split != b.split and a.name != b.name]:
-        a, b = shared[0]
+        a, b = sorted(shared[0], key=lambda frame: SPLITS.index(frame.split))
         warn(
             f"{len(shared)} photo(s) are duplicates of one in another split, such as {a.image_path} ({a.split}) and "
             f"{b.image_path} ({b.split}). Calibration and tests leave out those that trained the model."
@@ -95,7 +97,7 @@ def report_shared_groups(data: Dataset) -> None:
 
 
 class _FrameFacts:
-    """Each frame's (width, height), pixel counts and digest, or why it cannot be read."""
+    """Each frame's (width, height), pixel counts and identity, or why it cannot be read."""
 
     def __init__(self, data: Dataset) -> None:
         self._data = data
@@ -103,10 +105,11 @@ class _FrameFacts:
     def __len__(self) -> int:
         return len(self._data)
 
-    def __getitem__(self, index: int) -> tuple[tuple[int, int], np.ndarray | None, str] | DataError:
+    def __getitem__(self, index: int) -> tuple[tuple[int, int], np.ndarray | None, Identity] | DataError:
         try:
             sample = self._data[index]
         except DataError as error:
             return DataError(str(error))  # without the traceback, which holds the pixels
         counts = None if sample.mask is None else self._data.pixel_counts(sample.mask)
-        return (sample.image.shape[1], sample.image.shape[0]), counts, digest(sample.image)
+        identity = self._data.frames[index].identity or identity_of(sample.image)
+        return (sample.image.shape[1], sample.image.shape[0]), counts, identity

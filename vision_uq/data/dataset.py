@@ -32,6 +32,14 @@ class MaskFile:
     tag: str = ""
 
 
+@dataclass(frozen=True)
+class Identity:
+    """What a photo is known by: the `digest` of its very pixels, and a `fingerprint` that its copies nearly share."""
+
+    digest: str
+    fingerprint: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """Where a photo and its label are. `name` is unique in the data set; frames of one `run` form a video."""
@@ -53,6 +61,10 @@ class Frame:
     source: str = ""
     # Frames of one group show the same thing, such as one part. None is a group of its own.
     group: str | None = None
+    # A person chose to label it, such as from a review queue. It is no random sample, so it can only train.
+    reviewed: bool = False
+    # Kept once the photo has been read.
+    identity: Identity | None = None
 
     @property
     def mask_path(self) -> Path | None:
@@ -117,6 +129,8 @@ class Dataset(Sequence[Sample]):
     window_given: bool = False
     # The regular expression that named the frames' groups. An empty one names none; None lets a model use its own.
     group_pattern: str | None = None
+    # Whether photos that look like copies of one another are taken to be so.
+    find_copies: bool = True
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -138,7 +152,10 @@ class Dataset(Sequence[Sample]):
         return IntensityMapping(self.window, self.bands)
 
     def with_intensity(self, intensity: IntensityMapping) -> "Dataset":
-        return replace(self, window=intensity.window, bands=intensity.bands)
+        if intensity == self.intensity:
+            return self
+        frames = tuple(replace(x, identity=None) if x.identity else x for x in self.frames)  # their pixels change
+        return replace(self, frames=frames, window=intensity.window, bands=intensity.bands)
 
     def photo(self, frame: Frame) -> np.ndarray:
         """RGB uint8 (H, W, 3), without the label."""

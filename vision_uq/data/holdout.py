@@ -7,12 +7,17 @@ measure memory. They are taken in runs.
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.settings.data import HOLDOUT_SHARE, RUN_LENGTH
 
 TEST_SHARE = 0.2
+# Runs that are to span the data: how many there are, and the groups in them unless those are over the share.
+SPANNING_RUNS = 5
+SPANNING_GROUPS = 50
+MOST_SPANNING_SHARE = 0.25
 
 
 def hold_out_runs(data: Dataset, share: float, run_length: int) -> tuple[Dataset, Dataset]:
@@ -28,6 +33,16 @@ def hold_out_runs(data: Dataset, share: float, run_length: int) -> tuple[Dataset
         )
     held = _in_runs(data.groups, share, run_length, offset=0.5)
     return data.where(~held), data.where(held)
+
+
+def hold_out_spanning_runs(data: Dataset, least_share: float, longest_run: int) -> tuple[Dataset, Dataset]:
+    """Runs from all over the data, and their middles, which are no neighbours of the frames outside the runs."""
+    share = max(least_share, min(MOST_SPANNING_SHARE, SPANNING_GROUPS / data.group_count))
+    run_length = max(1, min(longest_run, round(share * len(data) / SPANNING_RUNS)))
+    held = _in_runs(data.groups, share, run_length, offset=0.5)
+    margin = round(run_length / 10)
+    is_inside = minimum_filter1d(held, 2 * margin + 1)
+    return data.where(held), data.where(is_inside if is_inside.any() else held)
 
 
 def deal_folds(groups: np.ndarray, folds: int, share: float, run_length: int) -> np.ndarray:

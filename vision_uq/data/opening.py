@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vision_uq.data.copies import with_copies_grouped
 from vision_uq.data.dataset import RELOCALISATION, SPLITS, Dataset, Frame
 from vision_uq.data.formats import READERS, recognise
 from vision_uq.data.holdout import make_splits
@@ -39,11 +40,12 @@ def open_dataset(
     masks: str | None = None,
     binary: bool | None = None,
     groups: str | None = None,
+    find_copies: bool = True,
 ) -> Dataset:
     """Open a folder of photos with masks or with poses. Pixels are read later, a frame at a time.
 
     Poses come as camera-to-world matrices (4, 4) in OpenCV axes, whatever the format's convention. Data without splits
-    is given repeatable ones, and a warning says so.
+    is given repeatable ones, and a warning says so. Its photos are read at once, so that copies land in one split.
 
     Args:
         root: The data set's folder.
@@ -62,6 +64,8 @@ def open_dataset(
             number a class. By default, masks that could be either are refused.
         groups: A regular expression, such as `(part[0-9]+)`, whose bracket names the group of each frame in its name.
             Made splits keep a group whole, and a calibration counts it once.
+        find_copies: Whether photos that look like copies of one another form a group, and are known to a model that
+            has used one of them.
 
     Returns:
         A sequence of samples. Each has a `name`, an RGB uint8 `image` (H, W, 3), and either a `mask` (H, W) of class
@@ -78,7 +82,7 @@ def open_dataset(
         ```
     """
     names = tuple(classes or ()) or None
-    reading = Reading(Path(root).expanduser(), names, ignore_index, masks=masks, binary=binary, groups=groups)
+    reading = Reading(Path(root).expanduser(), names, ignore_index, Problems(), masks, binary, groups, find_copies)
     data = read_folder(reading, format, camera, labels_on, IntensityMapping.checked(window, bands))
     reading.problems.raise_first()
     if data.made_splits and split != "all":
@@ -95,7 +99,9 @@ def read_folder(
 ) -> Dataset:
     """Every usable frame. Faults of single frames are left in `reading.problems`."""
     try:
-        return _with_intensity(_read_frames(reading, format, camera, labels_on), intensity)
+        data = _with_intensity(_read_frames(reading, format, camera, labels_on), intensity)
+        # Comparing deep photos takes a window, which took the splits that were made without looking.
+        return make_splits(with_copies_grouped(data)) if data.made_splits else data
     except PermissionError as error:
         raise DataError(f"Cannot read {error.filename}: {error.strerror}. Allow it, or move it away.") from error
 
@@ -142,7 +148,7 @@ def _read_frames(reading: Reading, format: str | None, camera: Camera | None, la
         raise ConfigError(f"data.binary is for masks in image files, and {folder} is read as {data.format}.")
     # A reconstruction makes its cameras and poses on the same pixels. In a user's own table they may differ.
     certain = bool(labels_on and not data.labels_on)
-    data = replace(data, labels_on=labels_on or data.labels_on)
+    data = replace(data, labels_on=labels_on or data.labels_on, find_copies=reading.find_copies)
     if reading.ignore_index is not None and not data.coding.translates:
         data = replace(data, ignore_index=reading.ignore_index)
     frames = _present(data.frames, problems)

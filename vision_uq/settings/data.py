@@ -37,6 +37,9 @@ class DataSettings:
     # A regular expression whose bracket names each frame's group, such as '(part[0-9]+)'. A group lies in one split
     # and one fold, and counts once in a calibration. A trained model uses its own pattern, unless this is ''.
     groups: str | None = None
+    # Whether photos that look like copies of one another form a group, and are known to a model that has used one of
+    # them. They do unless this is false, or was when the model was trained.
+    find_copies: bool | None = None
 
     def parsed_camera(self) -> Camera | None:
         if self.camera is None:
@@ -67,6 +70,10 @@ class TrainingDataSettings(DataSettings):
     use_all: bool = False
     # With false, frames are held out even where there is a val split, such as one that is too like the training frames.
     use_val: bool = True
+    # With true, a segmenter's val split calibrates it even where it is far narrower than the training frames.
+    trust_val: bool = False
+    # With init: choose the frames that calibrate by what the first model has used. False divides them as a new run.
+    follow_init: bool = True
     # Classes that the model is not taught. Evaluation then measures how well uncertainty finds them.
     hidden_classes: list[str] = field(default_factory=list)
 

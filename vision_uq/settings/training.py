@@ -5,7 +5,7 @@ from typing import Any
 
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.runtime.limits import MOST_PIXELS
-from vision_uq.settings.by_task import ForSegmentation
+from vision_uq.settings.by_task import ForRelocalisation, ForSegmentation
 from vision_uq.settings.data import TrainingDataSettings
 from vision_uq.settings.values import require_positive
 
@@ -117,8 +117,14 @@ class OptimisationSettings:
             raise ConfigError("train.weight_decay, encoder_rate, workers and checkpoint_minutes cannot be negative.")
 
 
+@dataclass(kw_only=True)
+class KeypointSettings(ForRelocalisation):
+    # A geometric model's keypoints: sift, aliked, or a file of ALIKED's weights. None leaves it to model.extractor.
+    features: str | None = None
+
+
 @dataclass
-class TrainSettings:
+class TrainSettings(KeypointSettings):
     out: str = "runs/train"
     seed: int = 0
     device: str = "auto"

@@ -31,6 +31,7 @@ class Provenance:
     window: tuple[float, float] | None = None
     bands: tuple[int, ...] | None = None
     groups: str | None = None
+    find_copies: bool = True
 
     @property
     def intensity(self) -> IntensityMapping:

@@ -15,14 +15,18 @@ FOLDS = 4
 
 @dataclass(frozen=True)
 class Roles:
-    """At most `calibrating` groups calibrate. With `cheap_heads`, folds cost only their heads."""
+    """At most `calibrating` groups calibrate. With `cheap_heads`, folds cost only their heads.
+
+    `earlier` groups calibrated the model that training starts from.
+    """
 
     calibrating: int
     cheap_heads: bool
+    earlier: int = 0
 
     def folds(self, held_out: int) -> int:
         """How many to cross-validate in, where so many groups would be held out instead."""
-        return FOLDS if self.cheap_heads and held_out < FEWEST else 0
+        return FOLDS if self.cheap_heads and held_out < max(FEWEST, min(self.earlier, self.calibrating)) else 0
 
     def divide(self, held_out: Dataset) -> tuple[Dataset, Dataset]:
         """The frames that pick the weights, which may be none, and those that calibrate.
@@ -32,7 +36,8 @@ class Roles:
         total = held_out.group_count
         if total < FEWEST:
             return held_out, held_out
-        count = min(total, self.calibrating, max(PLENTY, total * 2 // 3, FOR_99 if total >= FOR_99 else 0))
+        wanted = max(PLENTY, self.earlier, total * 2 // 3, FOR_99 if total >= FOR_99 else 0)
+        count = min(total, self.calibrating, wanted)
         if total - count < FEWEST_TO_PICK:
             return held_out[:0], held_out
         calibrating = held_out.evenly(count)

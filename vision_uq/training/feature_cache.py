@@ -45,10 +45,7 @@ class FeatureCache:
         self._room = memory_bytes
         self._stored = torch.float16 if half and precision == torch.float32 else precision
         self._memory: dict[str, Features] = {}
-        # What the frozen part makes of a fixed picture stands for its layers and weights.
-        size = model.description.preprocessing.input_size
-        probe = torch.randint(256, (3, *size), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-        self._identity = hashlib.blake2b(safetensors.torch.save(self._compute([probe])[0])).digest()
+        self._identity = self._probe()
 
     def examples(self, views: Views, count: int, title: str) -> "CachedExamples":
         """Cache the first `count` views of every frame."""
@@ -65,6 +62,17 @@ class FeatureCache:
     def get(self, key: str) -> Features:
         stored = self._memory.get(key) or safetensors.torch.load_file(self._path(key))
         return {name: x.permute(2, 0, 1).to(self._precision) for name, x in stored.items()}
+
+    def _probe(self) -> bytes:
+        """What the frozen part makes of a fixed picture stands for its layers and weights."""
+        size = self._model.description.preprocessing.input_size
+        picture = torch.randint(256, (3, *size), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # sums round differently for each number of threads
+        try:
+            return hashlib.blake2b(safetensors.torch.save(self._compute([picture])[0])).digest()
+        finally:
+            torch.set_num_threads(threads)
 
     def _add(self, images: list[Tensor]) -> list[str]:
         keys = [hashlib.blake2b(x.numpy().tobytes(), digest_size=16, key=self._identity).hexdigest() for x in images]

@@ -33,7 +33,7 @@ def create_from_saved(
             "it, call its record_training(frames), and save it."
         )
     for role in ("trained", "validated"):
-        manifest = manifest.adding(role, sorted(earlier.digests(role)))
+        manifest = manifest.adding(role, earlier.having(role))
     provenance = replace(provenance, manifest=manifest)
     preprocessing = saved.description.preprocessing
     without_downloads = replace(settings, model=replace(settings.model, pretrained=False))

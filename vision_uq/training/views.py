@@ -1,7 +1,11 @@
 """The examples that training draws, in an order that depends on the seed alone."""
 
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import count
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -16,20 +20,27 @@ Example = tuple[Features, np.ndarray]
 
 
 class Views:
-    """Numbered views of each frame. View 0 is the frame as inference sees it, and the others are augmented."""
+    """Numbered views of each frame. View 0 is the frame as inference sees it, and the others are augmented.
+
+    A view follows from the photo and not from its place, so that its cached features serve any set that holds it.
+    """
 
     def __init__(self, frames: Dataset, augmentation: Augmentation, target: Callable[[Sample], np.ndarray], seed: int):
         self.frames = frames
         self._augmentation = augmentation
         self._target = target
         self._seed = seed
+        # A photo that is listed again gets other views.
+        counters: dict[Path, Iterator[int]] = defaultdict(count)
+        self._repeats = [next(counters[frame.image_path]) for frame in frames.frames]
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def example(self, frame: int, view: int) -> Example:
         sample = self.frames[frame]
-        seen = self._augmentation(sample, (self._seed, view, frame)) if view else self._augmentation.plain(sample)
+        key = (self._seed, view, zlib.crc32(np.ascontiguousarray(sample.image).data), self._repeats[frame])
+        seen = self._augmentation(sample, key) if view else self._augmentation.plain(sample)
         return {"pixels": torch.tensor(np.ascontiguousarray(seen.image)).permute(2, 0, 1)}, self._target(seen)
 
     def __getitem__(self, frame: int) -> Example:

@@ -33,9 +33,9 @@ def inspect(settings: InspectSettings) -> Inspection:
         warnings.simplefilter("always", VisionUQWarning)
         data = read_data(settings.data, problems)
         findings = check_frames(data, problems)
-        report_duplicates(findings.digests)
-        report_shared_groups(data)
         data = data.with_frames(findings.frames)
+        report_duplicates(data)
+        report_shared_groups(data)
         picture = out / _PICTURE if data else None
         if picture:
             write_bytes(picture, picture_of_data(data))

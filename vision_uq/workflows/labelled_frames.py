@@ -30,8 +30,8 @@ def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
     problems = Problems()
     data = read_data(_as_in_training(replace(source, root=str(root)), trained_on, is_own), problems)
     problems.raise_first()
-    if source.groups is None and trained_on.groups:
-        data = data.grouped_by(trained_on.groups)
+    if source.groups is None:
+        data = data.grouped_by(trained_on.groups or "")
     return choose_frames(TASKS[model.task].adapt_data(model, data), split, trained_on.manifest, is_own)
 
 
@@ -45,6 +45,7 @@ def _as_in_training(source: DataSettings, trained_on: Provenance, is_training_fo
         "ignore_index": trained_on.ignore_index,
         "labels_on": trained_on.labels_on,
         "binary": trained_on.binary,
+        "find_copies": trained_on.find_copies,
         "bands": trained_on.bands and list(trained_on.bands),
     }
     if is_training_folder:

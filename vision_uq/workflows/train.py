@@ -20,6 +20,7 @@ from vision_uq.runtime.errors import ConfigError, TrainingError, warn
 from vision_uq.runtime.outputs import claimed
 from vision_uq.settings.by_task import refuse_other_tasks
 from vision_uq.settings.training import TrainSettings
+from vision_uq.splits.manifest import NO_FOLD, Manifest
 from vision_uq.splits.roles import Roles
 from vision_uq.splits.screening import screen
 from vision_uq.splits.training import TrainingSplits, read_training_data, training_splits
@@ -54,7 +55,7 @@ def _train(settings: TrainSettings, folder: RunFolder, loggers: Sequence[Any]) -
         raise ConfigError(f"The model is for {task_name}, but the experiment is not. Try experiment={task_name}.")
     refuse_other_tasks(settings, task_name)
     saved = _model_to_start_from(settings.init, task_name) if settings.init else None
-    splits = _splits(settings, task_name, folder)
+    splits = _splits(settings, task_name, folder, saved)
     frames = splits.frames
     provenance = splits.provenance
     dealt = provenance.manifest.folds
@@ -71,6 +72,8 @@ def _train(settings: TrainSettings, folder: RunFolder, loggers: Sequence[Any]) -
             seed_generators(settings.seed + processes.rank(), device)
         state = folder.begin(splits)
         calibrating = _new_to(model, splits.calibrating)
+        if saved:
+            _say_what_calibration_lacks(saved, splits, calibrating, settings)
         folds = _folds(model, frames)
         heads = [fold.head for fold in folds if fold.head]
         try:
@@ -104,35 +107,51 @@ def _model_to_start_from(path: str, task: str) -> Predictor:
     return saved
 
 
-def _splits(settings: TrainSettings, task: str, folder: RunFolder) -> TrainingSplits:
+def _splits(settings: TrainSettings, task: str, folder: RunFolder, saved: Predictor | None) -> TrainingSplits:
     source = settings.data
-    if source.folds and settings.init:
-        logger.info("The weights to start from may know any fold, so frames are held out instead of cross-validating.")
+    earlier = saved.description.trained_on.manifest if saved and source.follow_init else None
+    if saved and not (earlier and earlier.digests("trained") and task == SEGMENTATION):
+        if source.folds:
+            logger.info("The weights to start from may know any fold, so frames are held out instead.")
         source = replace(source, folds=0)
     if source.root is None and source.street:
         with claimed(folder.path / "street", "street"):
             if processes.is_first():
                 write_street(folder.path / "street")
         source = replace(source, root=str(folder.path / "street" / task))
-    roles = _roles(settings) if task == SEGMENTATION else None
-    return folder.split(read_training_data(source, task), lambda data: training_splits(data, source, roles))
+    roles = _roles(settings, earlier) if task == SEGMENTATION else None
+    return folder.split(read_training_data(source, task), lambda data: training_splits(data, source, roles, earlier))
 
 
 def _new_to(model: Predictor, calibrating: Dataset) -> Dataset:
     """The calibration frames that have not trained the model, as a copy of one or through `init` they may have."""
-    new = screen(calibrating, model.description.trained_on.manifest, ["trained"], "calibration").frames
-    if calibrating and not new and not model.description.trained_on.manifest.folds:
+    return screen(calibrating, model.description.trained_on.manifest, ["trained"], "calibration").frames
+
+
+def _say_what_calibration_lacks(
+    saved: Predictor, splits: TrainingSplits, calibrating: Dataset, settings: TrainSettings
+) -> None:
+    """Warn if the fine-tuned model's calibration will rest on fewer groups than that of the `saved` one."""
+    before = _calibration_size(saved.description.trained_on.manifest)
+    now = splits.calibration_size if splits.folds else calibrating.group_count
+    cure = "Train without init=, add frames that are new to it, or run vision-uq calibrate on new frames afterwards."
+    if not now:
+        warn(f"Every held-out frame has trained {settings.init}, so the new model will have no calibration. {cure}")
+    elif now < min(before, getattr(settings.calibration, "frames", before)):
         warn(
-            "Every held-out frame has trained the model or the one that it starts from, so it will have no "
-            "calibration. Run vision-uq calibrate on new frames afterwards."
+            f"{settings.init} was calibrated on {before} frames or groups, and the new model will be on only {now}, "
+            f"which is {before - now} fewer. Its promises will be wider, and it will refuse the strictest. {cure}"
         )
-    return new
 
 
-def _roles(settings: TrainSettings) -> Roles:
+def _calibration_size(manifest: Manifest) -> int:
+    return len({entry.group or entry.digest for entry in manifest.having("calibrated")})
+
+
+def _roles(settings: TrainSettings, earlier: Manifest | None) -> Roles:
     encoders = [x for name in ("encoder", "detail_encoder") if (x := getattr(settings.model, name, None))]
     cached = bool(encoders) and settings.cache.views > 0 and not any(x.tune_from for x in encoders)
-    return Roles(settings.calibration.frames, cached and not settings.init)
+    return Roles(settings.calibration.frames, cached, _calibration_size(earlier) if earlier else 0)
 
 
 def _has_weights(model: Predictor) -> bool:
@@ -150,5 +169,5 @@ def _folds(model: Predictor, frames: Dataset) -> list[Fold]:
             model,
             spare_head(model.network) if _has_weights(model) else None,
         )
-        for number in sorted(set(dealt))
+        for number in sorted(set(dealt) - {NO_FOLD})
     ]

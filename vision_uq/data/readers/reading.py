@@ -64,6 +64,7 @@ class Reading:
     masks: str | None = None
     binary: bool | None = None
     groups: str | None = None
+    find_copies: bool = True
 
 
 def split_called(name: str) -> str | None:

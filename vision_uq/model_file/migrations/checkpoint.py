@@ -42,7 +42,10 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """This part is unchanged."""
+    """The run keeps the splits that its weights were trained on."""
+    pinned = {"data.find_copies": False, "data.trust_val": True, "data.follow_init": False}
+    header["pinned"] = header.get("pinned", {}) | pinned
+    header["recipe"].update(pinned)
 
 
 def readings_of(data: Dataset, recipe: dict[str, Any]) -> Iterator[Dataset]:

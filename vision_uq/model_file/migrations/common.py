@@ -49,13 +49,13 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     entries += [Entry(None, name, ("test",)) for name in trained_on.pop("test_frames")]
     manifest = Manifest(tuple(entries))
     for role in ("validated", "calibrated"):
-        manifest = manifest.adding(role, record[role])
+        manifest = manifest.adding(role, (Entry(digest, None, ()) for digest in record[role]))
     trained_on["manifest"] = asdict(manifest)
 
 
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """No frame has a group."""
+    """No frame has a group, and each is known by its exact pixels alone."""
     trained_on = header["trained_on"]
-    trained_on["groups"] = None
+    trained_on.update(groups=None, find_copies=True)
     for entry in trained_on["manifest"]["entries"]:
-        entry["group"] = None
+        entry.update(group=None, fingerprint=None)
