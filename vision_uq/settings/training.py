@@ -15,6 +15,8 @@ class CropSettings(ForSegmentation):
     # Segmentation: train on crops of `crop` or else `short_side` pixels at the photo's own scale, and predict in tiles.
     # None does so if `crop` is set, or if scaling would leave a class only a few pixels wide.
     tiled: bool | None = False
+    # Segmentation, for photos of mixed shapes: scale to their mean shape, with about `short_side` squared pixels.
+    by_area: bool = False
 
 
 @dataclass

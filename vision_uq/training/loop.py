@@ -33,7 +33,16 @@ from vision_uq.training.learner import Learner
 from vision_uq.training.logs import TrainingLog
 from vision_uq.training.objective import Objective
 from vision_uq.training.run_folder import RunFolder
-from vision_uq.training.views import CachedViews, Example, FoldSchedule, LiveViews, Schedule, Views, load_batches
+from vision_uq.training.views import (
+    CachedViews,
+    Example,
+    Excerpts,
+    FoldSchedule,
+    LiveViews,
+    Schedule,
+    Views,
+    load_batches,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -126,10 +135,13 @@ def _descend(
                 count = min(count, max(1, settings.cache.most_views // processes.count() // len(views)))
             source = CachedViews(cache.examples(views, count, "Caching training features"), len(views))
             validation = cache.examples(plain_views, 1, "Caching validation features")
-        schedule: Indexed[Example] = Schedule(source, len(views), train.steps * batch, settings.seed + rank)
+        own = [np.arange(len(views))]
         if folds := model.description.trained_on.manifest.folds:
             own = _frames_of_members(folds, len(learner.network.members))
-            schedule = FoldSchedule(source, own, batch // len(own), train.steps, settings.seed + rank)
+        if (repeats := learner.objective.repeats) is not None:
+            own = [places.repeat(repeats[processes.share()][places]) for places in own]
+        drawn = FoldSchedule(source, own, batch // len(own), train.steps, settings.seed + rank)
+        schedule = Excerpts(drawn, learner.objective.excerpt, settings.seed + rank)
         learner.begin(cleanup.enter_context(launched_fabric(model.device, precision)))
         batches = cleanup.enter_context(closing(load_batches(schedule, batch, threads, learner.state.step)))  # type: ignore[type-var]
         _take_steps(learner, batches, partial(load_batches, validation, batch, threads), train, folder, log)

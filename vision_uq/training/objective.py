@@ -22,6 +22,12 @@ class Validation:
 class Objective(nn.Module):
     # What `observe` has noted since the last validation.
     observed: Any
+    # How often each training frame is drawn in an epoch, (N,). None draws each once.
+    repeats: np.ndarray | None = None
+
+    def excerpt(self, inputs: Features, target: np.ndarray, rng: np.random.Generator) -> tuple[Features, np.ndarray]:
+        """The part of one view that a training step learns from."""
+        return inputs, target
 
     @staticmethod
     def target(view: Sample) -> np.ndarray:

@@ -106,6 +106,26 @@ class FoldSchedule:
         return self._members[member][step * self._batch + index % self._batch]
 
 
+class Excerpts:
+    """What `excerpt` takes of each of the `examples`. That depends on the seed and the example's place alone."""
+
+    def __init__(
+        self,
+        examples: Indexed[Example],
+        excerpt: Callable[[Features, np.ndarray, np.random.Generator], Example],
+        seed: int,
+    ) -> None:
+        self._examples = examples
+        self._excerpt = excerpt
+        self._seed = seed
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, index: int) -> Example:
+        return self._excerpt(*self._examples[index], np.random.default_rng((self._seed, index)))
+
+
 @lru_cache(maxsize=64)
 def _order(seed: int, epoch: int, frames: int) -> np.ndarray:
     return np.random.default_rng((seed, epoch)).permutation(frames)
