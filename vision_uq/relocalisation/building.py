@@ -48,4 +48,7 @@ def new_relocaliser(
     model = build_relocaliser(description, settings.pretrained)
     if features and isinstance(model.estimator, GeometricEstimator):
         model.estimator.features = features
+        # Finding similar views needs no more than 16 bits, and weights that are rounded to those take half the file.
+        for weight in model.network.parameters():
+            weight.data = weight.data.half().float()
     return model

@@ -18,7 +18,7 @@ from vision_uq.relocalisation.intrinsics import Intrinsics
 from vision_uq.relocalisation.references import ReferenceViews
 from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.uncertainty.evidence import HeldOutErrors
-from vision_uq.relocalisation.uncertainty.trust import Doubt
+from vision_uq.relocalisation.uncertainty.trust import FAILURES, Doubt
 from vision_uq.sampling.samples import Samples
 
 
@@ -76,8 +76,7 @@ class Estimate:
     @property
     def found(self) -> Tensor:
         """(B,): whether each pose is more than a guess."""
-        no_fit = (self.doubt == int(Doubt.NO_MATCH)) | (self.doubt == int(Doubt.UNSTABLE))
-        return ~(no_fit | (self.doubt == int(Doubt.MIRRORED)))
+        return (self.doubt[:, None] != self.doubt.new_tensor(FAILURES)).all(dim=1)
 
 
 class PoseEstimator(ABC):
@@ -156,11 +155,11 @@ class PoseEstimator(ABC):
     def tensors(self) -> dict[str, Tensor]:
         """What the model file holds of the estimator, by name."""
         errors = self.held_out_errors.tensors() if self.held_out_errors else {}
-        views = {"references.poses": self.references.poses, "references.descriptors": self.references.descriptors}
+        views = {f"references.{name}": getattr(self.references, name) for name in ("poses", "kept", "descriptors")}
         return views | {f"held_out.{name}": x.float() for name, x in errors.items()}
 
     def load_tensors(self, tensors: dict[str, Tensor]) -> None:
         """The reverse of `tensors`."""
-        self.references = ReferenceViews(tensors["references.poses"], tensors["references.descriptors"])
+        self.references = ReferenceViews(*(tensors[f"references.{name}"] for name in ("poses", "kept", "descriptors")))
         errors = take_group(tensors, "held_out")
         self.held_out_errors = HeldOutErrors.from_tensors(errors) if errors else None

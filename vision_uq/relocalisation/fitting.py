@@ -38,7 +38,7 @@ def add_views(model: PoseModel, frames: Dataset, samples: int | None = None) -> 
 
     job = Job(by_camera(model, describe), lambda _, found: found["descriptor"])
     descriptors = np.stack(list(run(job, read_ahead(frames, "Describing the training views"), model.device)))
-    views = ReferenceViews(torch.from_numpy(frames.poses), torch.from_numpy(descriptors))
+    views = ReferenceViews.of(torch.from_numpy(frames.poses), torch.from_numpy(descriptors))
     holdout = views_in_fold(model, 0, len(model.estimator.references) + len(views))
     return model.estimator.add_views(frames, views, holdout, samples)
 

@@ -231,7 +231,7 @@ class Relocaliser(Predictor):
         return fold_model
 
     def _novelty_limit(self) -> NoveltyLimit:
-        if len(self.estimator.references) < 2:
+        if len(self.estimator.references.kept) < 2:
             raise ConfigError("The model does not know its training photos. Call its record_training(frames) first.")
         return NoveltyLimit.fit(self.estimator.references.left_out_novelty().numpy())
 

@@ -14,6 +14,7 @@ from vision_uq.relocalisation.evaluation.sections import (
     comparison_sections,
 )
 from vision_uq.relocalisation.evaluation.verdict import verdict
+from vision_uq.relocalisation.features.registry import LocalFeatures
 from vision_uq.relocalisation.fitting import (
     NO_ERROR_BARS,
     NothingLocalised,
@@ -29,7 +30,7 @@ from vision_uq.relocalisation.learned.loss import PoseObjective
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.settings import GeometricSettings, PoseLossSettings
 from vision_uq.relocalisation.uncertainty.evidence import HeldOutErrors
-from vision_uq.runtime.errors import warn
+from vision_uq.runtime.errors import ConfigError, warn
 from vision_uq.settings.training import TrainSettings
 from vision_uq.splits.provenance import Provenance
 
@@ -49,7 +50,15 @@ ExportPlan = RelocaliserExport
 def create(
     settings: TrainSettings, frames: Dataset, preprocessing: Preprocessing, provenance: Provenance
 ) -> tuple[Relocaliser, PoseObjective]:
-    model = new_relocaliser(settings.model, frames, preprocessing, provenance)
+    features = None
+    if isinstance(settings.model, GeometricSettings):
+        # `init` turns downloads off, since it gives the network's weights, but it does not give the extractor's.
+        features = LocalFeatures.chosen(
+            settings.features, settings.model, settings.model.pretrained or bool(settings.init)
+        )
+    elif settings.features:
+        raise ConfigError("features= is for a geometric model. Leave it out, or use experiment=geometric.")
+    model = new_relocaliser(settings.model, frames, preprocessing, provenance, features)
     if settings.augment.turn_degrees and model.description.camera is None:
         warn("The camera's intrinsics are unknown, so augment.turn_degrees has no effect. Give them as data.camera.")
     if isinstance(settings.model, GeometricSettings) and settings.init:

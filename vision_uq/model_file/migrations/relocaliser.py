@@ -45,7 +45,11 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """This part is unchanged."""
+    fill(header, up=None)
+    tensors["references.kept"] = torch.arange(len(tensors["references.poses"]))
+    if header["model"]["architecture"] == "geometric":
+        fill(header["model"], view_spacing=0.0, view_points=None)
+        tensors["lighting"] = torch.full((len(tensors["references.poses"]), 3), math.nan, dtype=torch.float16)
 
 
 def _error_model(calibration: dict[str, Any], is_geometric: bool) -> dict[str, Any]:

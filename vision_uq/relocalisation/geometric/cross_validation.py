@@ -2,9 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from vision_uq.geometry.poses import pose_offsets
 from vision_uq.relocalisation.features.keypoints import Matcher
@@ -23,6 +27,8 @@ from vision_uq.runtime.progress import track
 GAPS = (0.01, 1 / 30, 0.1, 1 / 3)
 # Photos take the gaps in turn. Each is tried at several gaps if there would otherwise be fewer trials than this.
 LEAST_TRIALS = 200
+# Of a longer capture, this many evenly spread photos are tried. Its neighbouring frames would tell little more.
+MOST_TRIALS = 400
 # If a smaller share of the trials finds a pose, the runs show different places, and are not left out whole.
 LEAST_FOUND = 0.15
 
@@ -31,9 +37,9 @@ def planned_trials(frames: int) -> list[tuple[int, int]]:
     """Each trial's frame, and the index of its gap in `GAPS`."""
     gaps_per_frame = min(len(GAPS), math.ceil(LEAST_TRIALS / frames))
     planned = {}
-    for frame in range(frames):
+    for number, frame in enumerate(np.linspace(0, frames - 1, min(frames, MOST_TRIALS)).round().astype(int).tolist()):
         for turn in range(gaps_per_frame):
-            gap = (frame + turn * len(GAPS) // gaps_per_frame) % len(GAPS)
+            gap = (number + turn * len(GAPS) // gaps_per_frame) % len(GAPS)
             # In a small capture, two gaps may leave out the same frames. The key keeps one of them.
             planned[frame, int(GAPS[gap] * frames)] = (frame, gap)
     return list(planned.values())
@@ -46,41 +52,59 @@ def left_out(runs: np.ndarray, frame: int, gap: int) -> np.ndarray:
     return near | same_run if same_run.mean() <= 0.5 else near
 
 
-def cross_validate(
-    earlier: SceneMap,
-    depths: Sequence[PairwiseDepths],
-    runs: Sequence[str],
-    references: ReferenceViews,
-    matcher: Matcher,
-    options: GeometryOptions,
-    samples: int,
-) -> HeldOutErrors | None:
-    """The errors of the new views, which have `depths` and `runs`. `references` are the `earlier` views, then these."""
-    poses = references.poses.numpy()
-    first_new = len(earlier)
-    most = options.points_per_view(len(poses))
-    planned = planned_trials(len(runs))
-    rows = []
-    for frame, gap in track(planned, "Calibrating"):
-        usable = np.r_[np.ones(first_new, bool), ~left_out(np.array(runs), frame, gap)]
-        similarity, order = (x[0].numpy() for x in references.most_similar_to(first_new + frame))
-        chosen = order[usable[order]][: options.views]
+@dataclass(frozen=True, eq=False)
+class Trials:
+    """The cross-validation of the frames that were last added to a map.
+
+    Attributes:
+        map: The map, with the new frames as its last views.
+        references: Its views' poses and descriptors.
+        depths: Those of every new frame, whether or not its view was kept.
+        descriptors: Theirs for retrieval, (N, D).
+        matcher: The map's.
+        options: The map's.
+    """
+
+    map: SceneMap
+    references: ReferenceViews
+    depths: Sequence[PairwiseDepths]
+    descriptors: Tensor
+    matcher: Matcher
+    options: GeometryOptions
+
+    def errors(self, runs: Sequence[str], samples: int) -> HeldOutErrors | None:
+        """Of the trials that find a pose. `runs` names each new frame's run."""
+        planned = planned_trials(len(runs))
+        tried = (self._try(x, left_out(np.array(runs), x, gap), samples) for x, gap in track(planned, "Calibrating"))
+        rows = [row for row in tried if row]
+        if len(rows) < LEAST_FOUND * len(planned) and len(set(runs)) > 1:
+            return self.errors([""] * len(runs), samples)
+        if not rows:
+            return None
+        columns = {name: torch.tensor(np.array([row[name] for row in rows])) for name in rows[0]}
+        return HeldOutErrors.from_tensors(columns)
+
+    def _try(self, frame: int, hidden: np.ndarray, samples: int) -> dict[str, Any] | None:
+        """A row of `HeldOutErrors` for one new frame, localised without the new frames of the mask `hidden`."""
+        first_new = len(self.map) - len(self.depths)
+        usable = np.r_[np.ones(first_new, bool), ~hidden]
+        descriptor = F.normalize(self.descriptors[frame : frame + 1].float(), dim=1)
+        similarity, order = (x[0].numpy() for x in self.references.most_similar(descriptor, len(usable)))
+        chosen = order[usable[order]][: self.options.views]
         if not len(chosen):
-            continue
-        views = [earlier.view(v) if v < first_new else depths[v - first_new].view(usable, most) for v in chosen]
-        photo = depths[frame].keypoints
-        matches = Matches.find(matcher, photo, views, poses[chosen])
-        solution = locate(matches, Intrinsics((photo.camera,), certain=True), options, samples, seed=0)
-        if solution.doubt == Doubt.NONE:
-            row = {
-                "errors": pose_offsets(references.poses[first_new + frame], torch.from_numpy(solution.pose)).numpy(),
-                "samples": samples,
-                "sample_covariance": solution.sample_covariance,
-                "novelty": 1 - similarity[usable[order]][0],
-            }
-            rows.append(row | solution.inlier_evidence())
-    if len(rows) < LEAST_FOUND * len(planned) and len(set(runs)) > 1:
-        return cross_validate(earlier, depths, [""] * len(runs), references, matcher, options, samples)
-    if not rows:
-        return None
-    return HeldOutErrors.from_tensors({name: torch.tensor(np.array([row[name] for row in rows])) for name in rows[0]})
+            return None
+        most = self.options.points_per_view(len(self.references.kept))
+        views = [self.map.view(x) if x < first_new else self.depths[x - first_new].view(usable, most) for x in chosen]
+        photo = self.depths[frame].keypoints
+        poses = self.references.poses
+        matches = Matches.find(self.matcher, photo, views, poses.numpy()[chosen])
+        solution = locate(matches, Intrinsics((photo.camera,), certain=True), self.options, samples, seed=0)
+        if solution.doubt != Doubt.NONE:
+            return None
+        return {
+            "errors": pose_offsets(poses[first_new + frame], torch.from_numpy(solution.pose)).numpy(),
+            "samples": samples,
+            "sample_covariance": solution.sample_covariance,
+            "novelty": 1 - similarity[usable[order]][0],
+            **solution.inlier_evidence(),
+        }

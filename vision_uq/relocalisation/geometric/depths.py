@@ -77,11 +77,13 @@ def triangulate_views(
     views: Sequence[Keypoints], poses: np.ndarray, first: int, matcher: Matcher, options: GeometryOptions
 ) -> list[PairwiseDepths]:
     """For the views from index `first` on, given the keypoints and the camera-to-world poses (N, 4, 4) of all."""
-    tree = KDTree(poses[:, :3, 3])
+    # Earlier views that were dropped have no keypoints left, and would only crowd out the others.
+    usable = np.flatnonzero([len(view.rays) > 0 or index >= first for index, view in enumerate(views)])
+    tree = KDTree(poses[usable, :3, 3])
     found = []
     for index in track(range(first, len(views)), "Triangulating"):
         view = views[index]
-        partners = _choose_partners(index, poses, tree, options.partners)
+        partners = _choose_partners(index, poses, usable, tree, options.partners)
         inverse, baselines = np.zeros((2, len(view.rays), len(partners)), np.float32)
         for column, other in enumerate(partners):
             ours, theirs = matcher.match(view.descriptors, views[other].descriptors)
@@ -96,9 +98,12 @@ def triangulate_views(
     return found
 
 
-def _choose_partners(index: int, poses: np.ndarray, tree: KDTree, count: int) -> np.ndarray:
-    """Views that look the same way, from near to far: near ones match well, and far ones give parallax."""
-    near = tree.query(poses[index, :3, 3], [*range(1, min(NEIGHBOURS, len(poses)) + 1)])[1]
+def _choose_partners(index: int, poses: np.ndarray, usable: np.ndarray, tree: KDTree, count: int) -> np.ndarray:
+    """Views that look the same way, from near to far: near ones match well, and far ones give parallax.
+
+    The `tree` holds the positions of the views whose indices are `usable`.
+    """
+    near = usable[tree.query(poses[index, :3, 3], [*range(1, min(NEIGHBOURS, len(usable)) + 1)])[1]]
     near = near[(poses[near, :3, 2] @ poses[index, :3, 2] > LEAST_COSINE) & (near != index)]
     if len(near) <= count:
         return near

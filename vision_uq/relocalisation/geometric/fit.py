@@ -11,6 +11,7 @@ import numpy as np
 
 from vision_uq.relocalisation.geometric.lens import LENS_SIZE, ZOOM, lens_derivatives, through_lens
 from vision_uq.relocalisation.geometric.matches import Matches
+from vision_uq.relocalisation.geometric.redundancy import viewpoint_changes
 
 STEPS = 8
 # An inlier whose residual is this share of the tolerance has half the weight of a perfect one.
@@ -75,11 +76,9 @@ class PoseFit:
 
     @property
     def viewpoint_change(self) -> float:
-        """From the views that own the inliers: the root mean square of the baseline over the depth, and of the turn."""
-        poses = self.matches.poses
-        baselines = np.linalg.norm(poses[:, :3, 3] - self.pose[:3, 3], axis=1) / self.depth
-        turns = np.linalg.norm(poses[:, :3, 2] - self.pose[:3, 2], axis=1)
-        return float(np.sqrt(np.mean((baselines**2 + turns**2)[self.matches.view[self.inlier_rows]])))
+        """The root mean square of the `viewpoint_changes` from the views that own the inliers."""
+        changes = viewpoint_changes(self.matches.poses, self.pose, self.depth)
+        return float(np.sqrt(np.mean(changes[self.matches.view[self.inlier_rows]] ** 2)))
 
     def refined(self, free: int, steps: int = STEPS) -> "PoseFit":
         """After Gauss-Newton steps, each on the inliers of the last, with this many of the lens's numbers free."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
+from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.intrinsics import Intrinsics
 
 LENS_SIZE = 6
@@ -25,8 +26,12 @@ CASES = {
 }
 # Fitted lenses err as Student's t does, so that one odd fit is no proof of another camera.
 DEGREES_OF_FREEDOM = 20
-# However small the patterns of a map's own photos, a lens's variance is scaled by at least this.
-LEAST_VARIANCE_FACTOR = 0.5
+# An error in the map's depths looks like a zoom, and leaves no pattern. So fitted lenses have about this many times the
+# variance that their patterns suggest, as the training photos of five real scenes showed.
+UNSEEN_VARIANCE = 2.0
+# Where the prior overrules a zoom that the inliers suggest, this share of its square still counts as doubt. Otherwise a
+# photo that shows its zoom only faintly would be trusted because most photos are not zoomed.
+OVERRULED_SHARE = 0.5
 
 
 def through_lens(rays: np.ndarray, lens: np.ndarray) -> np.ndarray:
@@ -70,19 +75,24 @@ class LensBelief:
     second_moment: np.ndarray
 
     @classmethod
-    def after(cls, fitted: np.ndarray, covariance: np.ndarray, intrinsics: Intrinsics) -> "LensBelief":
-        """From the lens (6,) that fits the inliers best, and the covariance (6, 6) of that fit."""
-        chances, deviations = (np.array(column) for column in zip(*CASES.values(), strict=True))
-        priors = (deviations**2 + _stated_variances(intrinsics))[:, :, None] * np.eye(LENS_SIZE)
+    def after(cls, fitted: np.ndarray, covariance: np.ndarray, intrinsics: Intrinsics, camera: Camera) -> "LensBelief":
+        """From the lens (6,) that fits the inliers best with this `camera`, and the covariance (6, 6) of that fit."""
+        chances = np.array([chance for chance, _ in CASES.values()])
+        priors = _priors(intrinsics, camera)
         precisions = np.linalg.inv(priors + covariance)
         misfits = np.log1p(fitted @ precisions @ fitted / DEGREES_OF_FREEDOM) * (DEGREES_OF_FREEDOM + LENS_SIZE)
         weights = special.softmax(np.log(chances) + (np.linalg.slogdet(precisions)[1] - misfits) / 2)
         gains = priors @ precisions
         means = gains @ fitted
-        best = int(weights.argmax())
-        offsets = means - means[best]
-        moments = priors - gains @ priors + offsets[:, :, None] * offsets[:, None]
-        return cls(means[best], np.tensordot(weights, moments, 1))
+        lens = means[weights.argmax()]
+
+        posteriors = priors - gains @ priors + (UNSEEN_VARIANCE - 1) * gains @ covariance @ gains.swapaxes(1, 2)
+        offsets = means - lens
+        second_moment = np.tensordot(weights, posteriors + offsets[:, :, None] * offsets[:, None], 1)
+        zoom_row = np.linalg.inv(covariance)[ZOOM]
+        overruled_zoom = zoom_row @ (fitted - lens) / zoom_row[ZOOM]
+        second_moment[ZOOM, ZOOM] = max(second_moment[ZOOM, ZOOM], OVERRULED_SHARE * overruled_zoom**2)
+        return cls(lens, second_moment)
 
 
 def pattern_of(fitted: np.ndarray, covariance: np.ndarray, intrinsics: Intrinsics) -> float:
@@ -92,10 +102,23 @@ def pattern_of(fitted: np.ndarray, covariance: np.ndarray, intrinsics: Intrinsic
 
 
 def variance_factor(patterns: np.ndarray) -> float:
-    """How many times their predicted variance a map's lenses have, by its own photos' patterns. NaN is unknown."""
+    """How many times their predicted variance a map's lenses have, by its own photos' patterns. NaN is unknown.
+
+    It is at least 1, since a photo from another camera fits no better than the inliers' own errors allow.
+    """
     if np.isnan(patterns).all():
         return 1.0
-    return max(float(np.nanmedian(patterns) / stats.chi2.median(LENS_SIZE - 1)), LEAST_VARIANCE_FACTOR)
+    return max(float(np.nanmedian(patterns) / stats.chi2.median(LENS_SIZE - 1)), 1.0)
+
+
+def _priors(intrinsics: Intrinsics, camera: Camera) -> np.ndarray:
+    """The covariance of the lens in each of the `CASES`, (K, 6, 6)."""
+    variances = np.square([deviations for _, deviations in CASES.values()]) + _stated_variances(intrinsics)
+    # A photo is zoomed about its middle, which carries the principal point outwards.
+    effects = np.eye(LENS_SIZE)
+    effects[1, ZOOM] = (camera.cx - (camera.width - 1) / 2) / camera.fx
+    effects[2, ZOOM] = (camera.cy - (camera.height - 1) / 2) / camera.fy
+    return (effects * variances[:, None]) @ effects.T
 
 
 def _stated_variances(intrinsics: Intrinsics) -> np.ndarray:

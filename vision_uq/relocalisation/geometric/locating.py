@@ -152,7 +152,7 @@ def _with_likeliest_lens(
         return Solution(first.matches)
     fitted = free.lens + free.best_step()[6:]
     covariance = _lens_covariance(free, options)
-    belief = LensBelief.after(fitted, variance_factor * covariance, intrinsics)
+    belief = LensBelief.after(fitted, variance_factor * covariance, intrinsics, first.matches.photo.camera)
     pose_per_lens = free.pose_per_lens()
     zoom_std = math.sqrt(belief.second_moment[ZOOM, ZOOM] + intrinsics.focal_std**2)
     doubt = Doubt.NONE

@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from vision_uq.relocalisation.io.ply import write_ply
 from vision_uq.relocalisation.relocaliser import Relocaliser
 
@@ -23,3 +26,11 @@ class GeometricRelocaliser(Relocaliser):
             ```
         """
         write_ply(Path(path).expanduser(), self.estimator)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        """The network's weights are stored in 16 bits where that loses nothing."""
+        tensors = super()._tensors()
+        for name, weight in self.network.named_parameters("network"):
+            if torch.equal(weight.half().float(), weight):
+                tensors[name] = weight.half()
+        return tensors

@@ -32,7 +32,10 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class SceneMap:
-    """View v owns the rows `starts[v]:starts[v + 1]` of the other arrays, which are those of `View`."""
+    """View v owns the rows `starts[v]:starts[v + 1]` of the other arrays, which are those of `View`.
+
+    A view that was dropped as redundant owns none.
+    """
 
     points: np.ndarray
     descriptors: np.ndarray
@@ -62,5 +65,5 @@ class SceneMap:
 
     def world_points(self, poses: np.ndarray, most: int | None = None) -> np.ndarray:
         """All of them or about the `most` best, (M, 3) in float64, given the views' camera-to-world poses (N, 4, 4)."""
-        each = most and -(-most // len(poses))
+        each = most and -(-most // max(1, np.count_nonzero(np.diff(self.starts))))
         return np.concatenate([self.view(v).points[:each] @ x[:3, :3].T + x[:3, 3] for v, x in enumerate(poses)])

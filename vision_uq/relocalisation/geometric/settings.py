@@ -27,6 +27,11 @@ class GeometryOptions:
     region_dropout: float = 0.5
     # Polish the pose by robust least squares, and refit that in each sample. Otherwise each sample runs RANSAC anew.
     refit: bool = True
+    # A view is dropped if it matches one that is kept, within this change of viewpoint: the baseline over the depth,
+    # and the turn in radians. 0 keeps every view.
+    view_spacing: float = 0.06
+    # The most points that a view keeps. Those that most other views agree on come first.
+    view_points: int | None = None
     # The most points that the map keeps, shared evenly between its views. With SIFT, each takes 142 bytes.
     most_points: int | None = None
 
@@ -36,9 +41,14 @@ class GeometryOptions:
                 raise ConfigError(f"model.{name} must be positive, not {getattr(self, name)}.")
         if self.most_points is not None and self.most_points < 1000:
             raise ConfigError(f"model.most_points must be at least 1000, not {self.most_points}.")
+        if self.view_points is not None and self.view_points < self.least_inliers:
+            raise ConfigError(f"model.view_points must be at least model.least_inliers, not {self.view_points}.")
+        if not 0 <= self.view_spacing <= 1:
+            raise ConfigError(f"model.view_spacing must be from 0 to 1, not {self.view_spacing}.")
         if self.least_inliers < 6 or not (0 <= self.view_dropout < 1 and 0 <= self.region_dropout < 1):
             raise ConfigError("model.least_inliers must be at least 6, and the dropout rates at least 0 and under 1.")
 
     def points_per_view(self, views: int) -> int | None:
-        """Each view's share of `most_points`, in a map of so many views."""
-        return self.most_points and self.most_points // views
+        """The most that each may have, in a map that keeps so many views."""
+        limits = (self.view_points, self.most_points and self.most_points // max(views, 1))
+        return min((limit for limit in limits if limit is not None), default=None)

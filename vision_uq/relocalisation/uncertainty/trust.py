@@ -16,7 +16,7 @@ _TINY = 1e-30
 
 
 class Doubt(IntEnum):
-    """Why a pose is not trusted. Where several reasons apply, the first one is given."""
+    """Why a pose is not trusted. Where several apply, a failure comes before a doubt about the camera or the fit."""
 
     NONE = 0
     BLANK = 1
@@ -31,11 +31,15 @@ class Doubt(IntEnum):
     UNCALIBRATED = 10
     ONE_SAMPLE = 11
     UNSURE = 12
+    OTHER_LIGHT = 13
 
 
+# With these, the pose is only a guess.
+FAILURES = (Doubt.NO_MATCH, Doubt.OTHER_LIGHT, Doubt.UNSTABLE, Doubt.MIRRORED)
 REASONS = {
     Doubt.BLANK: "The photo is blank.",
     Doubt.NO_MATCH: "Too few keypoints agree with the map: the photo is blurred or hidden, or shows another place.",
+    Doubt.OTHER_LIGHT: "Too few keypoints agree with the map. If the light has changed, map with features=aliked.",
     Doubt.UNSTABLE: "The pose rests on too small a part of the photo or of the map.",
     Doubt.MIRRORED: "The photo is mirrored. Flip it from left to right.",
     Doubt.OTHER_SHAPE: "The photo has another shape than the model's, and no focal length in EXIF. Give its camera.",
