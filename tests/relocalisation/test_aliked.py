@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from kornia.feature import ALIKED
+from scipy.spatial.transform import Rotation
 
 from tests.relocalisation import tiny_map
 from vision_uq import ConfigError
@@ -73,3 +74,22 @@ def test_mistakes_are_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "kornia.feature", None)
     with pytest.raises(ConfigError, match=r"vision-uq\[aliked\]"):
         LocalFeatures.chosen("aliked", GeometryOptions(), pretrained=False)
+
+
+def test_a_model_file_carries_the_weights_and_not_their_path(monkeypatch, photo, tmp_path):
+    photos = tiny_map.write_photos(tmp_path / "photos")
+    rows = ["image,x,y,z,qx,qy,qz,qw"]
+    for number, pose in enumerate(tiny_map.POSES):
+        rows.append(",".join(map(str, [f"{number}.jpg", *pose[:3, 3], *Rotation.from_matrix(pose[:3, :3]).as_quat()])))
+    (photos / "poses.csv").write_text("\n".join(rows))
+    network = random_weights(tmp_path / "my, weights.pth")
+    overrides = [*tiny_map.OVERRIDES[:-1], f"data.{tiny_map.OVERRIDES[-1]}", f"features={tmp_path / 'my, weights.pth'}"]
+    path = vision_uq.train("geometric", photos, tmp_path / "run", [*overrides, "input.short_side=48"])
+    (tmp_path / "my, weights.pth").unlink()
+    monkeypatch.delattr(ALIKED, "from_pretrained")
+    model = vision_uq.load(path, "cpu")
+    torch.testing.assert_close(model.estimator.features.tensors(), network.state_dict())
+    assert b"weights.pth" not in path.read_bytes()
+    np.testing.assert_allclose(model.predict(photo, samples=1).position, tiny_map.POSES[2][:3, 3], atol=0.1)
+    with pytest.raises(ConfigError, match="for a geometric model"):
+        vision_uq.train("street_pose", photos, tmp_path / "learned", ["features=aliked"])

@@ -5,7 +5,7 @@ from scipy.spatial.transform import Rotation
 from vision_uq import Camera
 from vision_uq.relocalisation.features.keypoints import Keypoints
 from vision_uq.relocalisation.geometric.fit import PoseFit
-from vision_uq.relocalisation.geometric.lens import lens_derivatives, through_lens
+from vision_uq.relocalisation.geometric.lens import LensBelief, lens_derivatives, through_lens, variance_factor
 from vision_uq.relocalisation.geometric.locating import locate
 from vision_uq.relocalisation.geometric.matches import Matches
 from vision_uq.relocalisation.intrinsics import Intrinsics
@@ -79,6 +79,23 @@ def test_a_flat_wall_cannot_show_a_zoom_so_the_error_bars_hold_it():
     error = (flat.pose[:3, 3] - POSE[:3, 3]) @ ahead
     assert error == pytest.approx(6 * 0.02, rel=0.1)
     assert deep_std < error / 10 < error / 2 < flat_std
+
+
+@pytest.mark.parametrize("zoom", [0.03, 0.06, 0.1])
+def test_a_zoom_that_shows_only_faintly_stays_within_the_doubt(zoom):
+    belief = LensBelief.after(zoom * np.eye(6)[0], np.diag([0.04, *[0.001] * 5]) ** 2, Intrinsics(), CAMERA)
+    assert not belief.lens.any()
+    assert zoom < 1.5 * np.sqrt(belief.second_moment[0, 0])
+
+
+def test_a_zoom_about_the_middle_carries_the_principal_point_outwards():
+    camera = Camera(640, 480, 500, 500, 339.5, 239.5)
+    belief = LensBelief.after(0.1 * np.eye(6)[0], np.diag([0.001, *[0.05] * 5]) ** 2, Intrinsics(), camera)
+    np.testing.assert_allclose(belief.lens[:3] * (1, 500, 500), [0.1, 0.1 * 20, 0], atol=0.01)
+
+
+def test_a_map_whose_photos_fit_well_does_not_narrow_the_doubt_about_the_lens():
+    assert variance_factor(np.full(20, 0.5)) == 1
 
 
 @pytest.mark.parametrize(

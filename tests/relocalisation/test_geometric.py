@@ -7,6 +7,7 @@ from unittest.mock import patch
 import cv2
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 from PIL import ExifTags, Image
 from rosbags.highlevel import AnyReader
@@ -165,6 +166,44 @@ def test_a_mirrored_or_sheared_photo_is_named_as_one(model):
     assert (mirrored.localised, mirrored.probability, sheared.trusted) == (False, 0, False)
     assert "mirrored" in mirrored.reason
     assert "sheared" in sheared.reason
+
+
+def test_only_a_photo_that_may_be_mirrored_has_its_keypoints_found_twice(model):
+    photo, extractor = render(POSES[0]), model.estimator.features.extractor
+    with (
+        patch("vision_uq.relocalisation.geometric.estimator.GOOD_INLIER_SHARE", 1),
+        patch.object(extractor, "extract", wraps=extractor.extract) as extract,
+    ):
+        assert model.predict_near(photo, POSES[0], samples=10).localised
+        assert extract.call_count == 1
+        assert "mirrored" in model.predict_near(photo[:, ::-1].copy(), POSES[0], samples=10).reason
+
+
+def test_a_failure_in_other_light_names_aliked(model):
+    photo = render(POSES[0])
+    shuffled = np.random.default_rng(0).permutation(photo.reshape(-1, 3)).reshape(photo.shape)
+    dark, as_bright = model.predict([shuffled // 4, shuffled], samples=10)
+    assert (dark.localised, as_bright.localised) == (False, False)
+    assert "features=aliked" in dark.reason
+    assert "aliked" not in as_bright.reason
+
+
+def test_frames_that_repeat_a_view_add_no_points_and_little_to_the_file(model, scene, tmp_path):
+    frames, copied = vision_uq.open_dataset(scene)[:8], copy.copy(model)
+    copied.estimator = copy.copy(model.estimator)
+    add_views(copied, frames)
+    for name, own in (("before", model), ("after", copied)):
+        own.save(tmp_path / name)
+    assert len(copied.estimator.map) == len(model.estimator.map) + 8
+    assert len(copied.estimator.map.points) == len(model.estimator.map.points)
+    assert (tmp_path / "after").stat().st_size - (tmp_path / "before").stat().st_size < 8 * 200
+    assert vision_uq.load(tmp_path / "after", "cpu").predict(frames[3].image, samples=10).trusted
+
+
+def test_the_encoder_takes_two_bytes_a_weight_in_the_file(model, path):
+    stored = safetensors.torch.load_file(path)
+    for name, weight in model.network.named_parameters("network"):
+        assert (stored[name].dtype, weight.dtype) == (torch.float16, torch.float32)
 
 
 def test_residuals_beyond_those_of_calibration_widen_the_covariance_and_withhold_trust(model):
