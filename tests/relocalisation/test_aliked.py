@@ -8,6 +8,7 @@ import torch
 from kornia.feature import ALIKED
 from scipy.spatial.transform import Rotation
 
+import vision_uq
 from tests.relocalisation import tiny_map
 from vision_uq import ConfigError
 from vision_uq.data.street.renderer import Renderer
