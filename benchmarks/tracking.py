@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.spatial.transform import Rotation
 
 import vision_uq
-from vision_uq.relocalisation.tracking.filter import offset
+from vision_uq.geometry.rigid import offset
 
 # The noise of the odometry at each step, on each axis: metres, then radians.
 ODOMETRY_STD = np.repeat([0.003, np.radians(0.15)], 3)

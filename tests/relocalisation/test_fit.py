@@ -3,6 +3,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from vision_uq import Camera
+from vision_uq.geometry.rigid import offset
 from vision_uq.relocalisation.features.keypoints import Keypoints
 from vision_uq.relocalisation.geometric.fit import PoseFit
 from vision_uq.relocalisation.geometric.lens import LensBelief, lens_derivatives, through_lens, variance_factor
@@ -10,7 +11,6 @@ from vision_uq.relocalisation.geometric.locating import locate
 from vision_uq.relocalisation.geometric.matches import Matches
 from vision_uq.relocalisation.intrinsics import Intrinsics
 from vision_uq.relocalisation.settings import GeometricSettings
-from vision_uq.relocalisation.tracking.filter import offset
 from vision_uq.relocalisation.uncertainty.fit_limits import LEAST_PATTERN
 from vision_uq.relocalisation.uncertainty.trust import Doubt
 

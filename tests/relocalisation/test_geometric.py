@@ -1,7 +1,6 @@
 import copy
-import csv
 import shutil
-from dataclasses import astuple, replace
+from dataclasses import replace
 from unittest.mock import patch
 
 import cv2
@@ -10,19 +9,16 @@ import pytest
 import safetensors.torch
 import torch
 from PIL import ExifTags, Image
-from rosbags.highlevel import AnyReader
 from scipy.spatial.transform import Rotation
 
 import vision_uq
 from tests.relocalisation.tiny_map import render_fisheye
 from vision_uq import ConfigError, DataError
-from vision_uq.cli.main import main
 from vision_uq.core.predictor import model_to_score
 from vision_uq.data.orientation import turn_camera
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_street
-from vision_uq.data.videos import Video, writing_video
 from vision_uq.relocalisation.building import build_relocaliser
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors
 from vision_uq.relocalisation.features.mutual_nearest import RATIO, MutualNearest
@@ -230,31 +226,6 @@ def test_the_picture_marks_the_inliers(model):
     marked = cv2.connectedComponents((np.abs(picture - np.int16([40, 230, 80])).sum(axis=2) < 150).astype("u1"))[0]
     assert picture.shape[1] == 640
     assert result.inliers / 4 < marked < 4 * result.inliers
-
-
-def test_a_video_is_tracked_through_blank_frames_into_a_trajectory_and_a_bag(path, tmp_path):
-    poses, times = [camera_pose(3 + 0.1 * step, 0.3, 10) for step in range(8)], np.arange(8) / 10
-    with writing_video(tmp_path / "walk.mp4", 10) as append:
-        for step, pose in enumerate(poses):
-            append(render(pose) * (step != 6))
-    given = [f"checkpoint={path}", f"input={tmp_path / 'walk.mp4'}", f"out={tmp_path / 'out'}", "samples=10"]
-    assert main(["predict", *given, "track=true", "bag=optical"]) == 0
-    out, trajectory = tmp_path / "out", np.loadtxt(tmp_path / "out" / "trajectory_tum.txt")
-    np.testing.assert_allclose(trajectory[:, 0], times, atol=1e-5)
-    np.testing.assert_allclose(trajectory[:, 1:4], np.array(poses)[:, :3, 3], atol=0.12)
-    with (out / "frames.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    assert [(x["used"], x["photo_reason"]) for x in rows[5:7]] == [("True", ""), ("False", "The photo is blank.")]
-    assert 0 < float(rows[6]["probability"]) <= float(rows[5]["probability"])  # of the fused pose, not of the photo
-    assert float(rows[5]["position_radius_90"]) < float(rows[6]["position_radius_90"]) < np.inf
-    assert [bool(row["novelty"]) for row in rows[:2]] == [True, False]  # the network had nothing to do after the first
-    with AnyReader([out / "bag"]) as bag:
-        messages = [(time, bag.deserialize(content, x.msgtype).pose) for x, time, content in bag.messages()]
-    read = [[time / 1e9, *astuple(x.pose.position)[:3], *astuple(x.pose.orientation)[:4]] for time, x in messages]
-    np.testing.assert_allclose(read, trajectory, atol=1e-6)
-    assert messages[6][1].covariance[0] == float(rows[6]["covariance_00"]) > float(rows[5]["covariance_00"])
-    assert len(list(Video(out / "overlays" / "walk.mp4.mp4"))) == 8
-    assert (out / "path.png").exists()
 
 
 def test_intrinsics_follow_a_resize(model):

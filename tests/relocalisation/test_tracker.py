@@ -1,8 +1,10 @@
 """The filter, on a model whose results are made up: a true pose with a known error."""
 
 import copy
+import json
 import pickle
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -12,9 +14,13 @@ import torch
 from scipy import integrate, linalg, stats
 from scipy.spatial.transform import Rotation
 
+from tests.data.recording import MOUNT
 from vision_uq import ConfigError, Relocaliser, Tracker
+from vision_uq.geometry.rigid import moved, offset
+from vision_uq.relocalisation.results import Localisation
+from vision_uq.relocalisation.scene import SceneFrame
 from vision_uq.relocalisation.settings import PoseCalibrationSettings
-from vision_uq.relocalisation.tracking.filter import SHARED, moved, offset
+from vision_uq.relocalisation.tracking.filter import SHARED
 from vision_uq.relocalisation.tracking.motion import ornstein_uhlenbeck
 from vision_uq.relocalisation.uncertainty.calibration import PoseCalibration
 from vision_uq.relocalisation.uncertainty.evidence import HeldOutErrors, PoseEvidence
@@ -25,26 +31,33 @@ EVIDENCE = PoseEvidence(torch.from_numpy(np.diag(DEVIATIONS**2)).expand(200, 6, 
 CALIBRATION = PoseCalibration.fit(HeldOutErrors(ERRORS, EVIDENCE, 40), PoseCalibrationSettings())
 
 
+BLANK = np.zeros((4, 4))
+
+
 class Echo(Relocaliser):
-    """A photo is the pose to give, or None for a failure."""
+    """A photo is the pose to give, or `BLANK` for a failure."""
 
-    description = SimpleNamespace(calibration=CALIBRATION, tolerance=(0.25, 5.0), units="metres", map_error=None)
-
-    def __init__(self, size=2.0, reason=None):
+    def __init__(self, size=2.0, reason=None, units="metres"):
         self.reason = reason
         self.estimator = SimpleNamespace(scene_size=size)
+        scene = SceneFrame.fit(np.eye(4)[None])
+        self.description = SimpleNamespace(
+            calibration=CALIBRATION, tolerance=(0.25, 5.0), units=units, map_error=None, scene=scene
+        )
+
+    def read_photo(self, pose):
+        return pose
 
     def predict_near(self, pose, *_):
         return self.predict(pose)
 
     def predict(self, pose, *_):
-        found = pose is not None
+        found = bool(pose.any())
         covariance = np.diag(DEVIATIONS**2) if found else 100 * np.eye(6)
-        pose = pose if found else np.eye(4)
         reason = self.reason if found else "The photo is blank."
-        return SimpleNamespace(
-            camera_to_world=pose, covariance=covariance, localised=found, trusted=not reason, reason=reason
-        )
+        fields = {"score": 0.5, "novelty": np.nan, "samples": 40, "calibration": CALIBRATION, "units": self.units}
+        pose = pose if found else np.eye(4)
+        return Localisation(pose, covariance, covariance, localised=found, trusted=not reason, reason=reason, **fields)
 
 
 def walk(count, speed=1.0):
@@ -59,7 +72,7 @@ def measured(poses, rng):
     for index, pose in enumerate(poses):
         lasting = 0.97 * lasting + (1 - 0.97**2) ** 0.5 * rng.normal(size=6)
         error = (0.8**0.5 * lasting + 0.2**0.5 * rng.normal(size=6)) * DEVIATIONS
-        photos.append(moved(pose, error) if index % 30 < 20 else None)
+        photos.append(moved(pose, error) if index % 30 < 20 else BLANK)
     return photos
 
 
@@ -82,7 +95,7 @@ def test_it_beats_holding_the_last_pose_and_its_ellipsoids_hold(speed, with_odom
     for index, photo in enumerate(measured(truth, rng)):
         step = moved(np.linalg.inv(truth[index - 1]) @ truth[index], 0.002 * rng.normal(size=6))
         states.append(tracker.update(photo, index / 30, *([step, 0.002**2 * np.eye(6)] if with_odometry else [])))
-        last.append(last[-1] if photo is None else photo)
+        last.append(last[-1] if photo is BLANK else photo)
     assert rmse([state.camera_to_world for state in states], truth) < share * rmse(last, truth)
     errors = [offset(pose, state.camera_to_world) for pose, state in zip(truth, states, strict=True)]
     distances = [x @ np.linalg.solve(state.covariance, x) for x, state in zip(errors, states, strict=True)]
@@ -100,7 +113,7 @@ def test_a_camera_at_rest_grows_no_surer_than_the_map():
 
 def test_one_wild_pose_is_refused_and_a_jump_is_followed():
     tracker, truth, far = Tracker(Echo()), walk(30), np.array([2, 0, 0, 0, 1, 0])
-    assert not tracker.update(None).tracking
+    assert not tracker.update(BLANK).tracking
     photos = [*truth[:10], moved(truth[10], far), *truth[11:20], *(moved(pose, far) for pose in truth[20:])]
     states = [tracker.update(photo) for photo in photos]
     assert [index for index, state in enumerate(states) if not state.used] == [10, 20]
@@ -126,7 +139,7 @@ def test_a_corner_after_a_long_corridor_is_followed(rate):
 
 def test_a_track_without_photos_loses_its_trust_and_its_radii_grow():
     tracker = Tracker(Echo())
-    states = [tracker.update(pose if time < 10 else None, time) for time, pose in zip(*corridor_and_corner(4))]  # noqa: B905
+    states = [tracker.update(pose if time < 10 else BLANK, time) for time, pose in zip(*corridor_and_corner(4))]  # noqa: B905
     seen, lost = states[39], states[41]
     assert (seen.trusted, lost.trusted, lost.tracking) == (True, False, True)
     assert lost.probability == lost.probability_within(0.25, 5.0) < 0.9 < seen.probability
@@ -138,7 +151,7 @@ def test_a_doubt_about_the_camera_passes_to_the_track():
     tracker = Tracker(Echo(reason="The photo is sheared."))
     before = tracker.update(None)
     assert (before.trusted, before.probability, before.position_radius(0.9)) == (False, 0, np.inf)
-    assert [tracker.update(photo).reason for photo in (np.eye(4), None)] == ["The photo is sheared."] * 2
+    assert [tracker.update(photo).reason for photo in (np.eye(4), BLANK)] == ["The photo is sheared."] * 2
 
 
 def test_threads_that_share_a_tracker_leave_the_track_that_one_thread_would():
@@ -198,3 +211,105 @@ def test_a_mistake_is_named_and_leaves_the_track_as_it_was(arguments, cause):
     with pytest.raises(ConfigError, match=cause):
         tracker.update(np.eye(4), *arguments)
     assert tracker.update(np.eye(4), 1.5).used
+
+
+def test_a_time_beyond_the_trackers_memory_and_a_mount_that_is_not_rigid_are_refused():
+    tracker = Tracker(Echo())
+    tracker.update(None, 100.0, np.eye(4))
+    for late in (lambda: tracker.update(np.eye(4), 90.0), lambda: tracker.state_at(90.0)):
+        with pytest.raises(ConfigError, match="remembers 5 s"):
+            late()
+    with pytest.raises(ConfigError, match="mount is"):
+        Tracker(Echo(), mount=2 * np.eye(4))
+
+
+@pytest.mark.parametrize("delay", [0.2, -0.05], ids=["late photos", "late odometry"])
+def test_the_order_of_arrival_does_not_change_the_track(delay):
+    """Odometry comes at 30 Hz, and photos at 10 Hz between its steps, for longer than the tracker remembers."""
+    rng, truth = np.random.default_rng(0), walk(190)
+    updates = [(0.0, None, np.eye(4))]
+    for index in range(1, len(truth)):
+        step = moved(np.linalg.inv(truth[index - 1]) @ truth[index], 0.002 * rng.normal(size=6))
+        if index % 3 == 0:
+            halfway = moved(truth[index - 1], offset(truth[index], truth[index - 1]) / 2)
+            updates.append(((index - 0.5) / 30, moved(halfway, DEVIATIONS * rng.normal(size=6)), None))
+        updates.append((index / 30, None, step))
+    finals = []
+    for order in (updates, sorted(updates, key=lambda x: x[0] + delay * (x[1] is not None))):
+        tracker = Tracker(Echo())
+        finals.append([tracker.update(photo, time, step) for time, photo, step in order][-1])
+    assert finals[0].time == finals[1].time == 189 / 30
+    np.testing.assert_allclose(finals[1].camera_to_world, finals[0].camera_to_world, atol=1e-9)
+    np.testing.assert_allclose(finals[1].covariance, finals[0].covariance, atol=1e-12)
+    assert np.abs(offset(finals[1].camera_to_world, truth[-1])).max() < 0.02
+
+
+def test_a_pose_at_any_time_follows_the_odometry_and_leaves_the_track_alone():
+    tracker = Tracker(Echo())
+    assert (tracker.state_at(0.0).tracking, tracker.update(None, 0.0).result) == (False, None)
+    tracker.update(np.eye(4), 0.0)
+    last = tracker.update(None, 1.0, moved(np.eye(4), [0.4, 0, 0, 0, 0, 0]))
+    between, ahead = tracker.state_at(0.25), tracker.state_at(1.1)
+    np.testing.assert_allclose([between.position[0], ahead.position[0]], [0.1, 0.44], atol=0.005)
+    assert between.covariance.trace() < last.covariance.trace() < ahead.covariance.trace()
+    np.testing.assert_array_equal(tracker.update(None, 1.0).covariance, last.covariance)
+
+
+def test_with_a_mount_odometry_and_covariance_are_the_bodys():
+    rng, start, step = np.random.default_rng(0), walk(1)[0], moved(np.eye(4), [1, 0.2, 0, 0, 0, 1])
+    step_deviations = np.array([0.03, 0.01, 0.002, 0.002, 0.004, 0.05])
+    tracker = Tracker(Echo(), mount=MOUNT)
+    tracker.update(start @ MOUNT, 0.0)
+    state = tracker.update(None, 1.0, step, np.diag(step_deviations**2))
+    np.testing.assert_allclose(state.body_to_world, start @ step, atol=1e-12)
+    np.testing.assert_allclose(state.camera_to_world, start @ step @ MOUNT, atol=1e-12)
+    # One photo's error is its own share and the shared one.
+    cameras = [moved(start @ MOUNT, x) for x in rng.normal(size=(4000, 6)) * DEVIATIONS * (0.3 + SHARED) ** 0.5]
+    steps = [moved(step, x) for x in rng.normal(size=(4000, 6)) * step_deviations]
+    bodies = np.array(cameras) @ np.linalg.inv(MOUNT) @ np.array(steps)
+    whitening = np.linalg.inv(np.linalg.cholesky(state.covariance))
+    sampled = np.cov([whitening @ offset(body, state.body_to_world) for body in bodies], rowvar=False)
+    np.testing.assert_allclose(sampled, np.eye(6), atol=0.08)
+    positions = [list(state.to_ros(axes)["pose"]["pose"]["position"].values()) for axes in ("body", "optical")]
+    np.testing.assert_allclose(positions, [(start @ step)[:3, 3], (start @ step @ MOUNT)[:3, 3]], atol=1e-12)
+
+
+def test_a_live_tracker_never_waits_and_fuses_a_photo_at_the_time_it_was_taken():
+    may_finish = threading.Event()
+
+    class Slow(Echo):
+        def predict(self, pose, *_):
+            assert may_finish.wait(60)
+            return super().predict(pose)
+
+    tracker, photo, step = Tracker(Slow(), live=True, flow=False), np.eye(4), moved(np.eye(4), [0.1, 0, 0, 0, 0, 0])
+    assert not tracker.update(photo, 0.0).tracking
+    photo[0, 3] = 9  # a camera's driver fills the same buffer again
+    assert not any(tracker.update(photo, index / 10, step).tracking for index in range(1, 6))
+    assert not copy.copy(tracker).update(None, 0.5).tracking
+    may_finish.set()
+    tracker._photos._pending.future.result()
+    np.testing.assert_allclose(tracker.update(None, 0.5).position, [0.5, 0, 0], atol=1e-9)
+
+
+def test_ros_needs_a_time_and_metres_and_may_turn_the_world_upright():
+    pose = moved(np.eye(4), [1, 2, 3, 0, 0, 0])
+    for untimed in (Echo().predict(pose), Tracker(Echo()).update(pose)):
+        with pytest.raises(ConfigError, match="needs the photo's time"):
+            untimed.to_ros()
+    with pytest.raises(ConfigError, match="ROS needs metres"):
+        Tracker(Echo(units="scene units")).update(pose, 1.0).to_ros()
+    message = Echo().predict(pose).to_ros(time=1767000000.25, up="-y")
+    assert message["header"]["stamp"] == {"sec": 1767000000, "nanosec": 250_000_000}
+    assert message["pose"]["pose"]["position"] == pytest.approx({"x": 1, "y": 3, "z": -2})
+
+
+def test_results_and_states_become_strict_json():
+    tracker = Tracker(Echo(), mount=MOUNT)
+    states = [tracker.update(photo) for photo in (None, BLANK, MOUNT)]
+    guess, failed, found = (json.loads(json.dumps(state.to_dict(), allow_nan=False)) for state in states)
+    assert (guess["result"], failed["result"]["localised"], failed["position_radius_90"]) == (None, False, None)
+    assert (found["trusted"], found["position_radius_90"]) == (True, states[2].position_radius(0.9))
+    np.testing.assert_allclose(
+        [found["body_to_world"], found["result"]["camera_to_world"]], [np.eye(4), MOUNT], atol=1e-12
+    )

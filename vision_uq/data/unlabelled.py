@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from vision_uq.data.bags.messages import BAG_SUFFIXES
 from vision_uq.data.dataset import Sample
 from vision_uq.data.images import AS_STORED, IMAGE_SUFFIXES, describe_files, is_stray, natural_key
 from vision_uq.data.intensity import IntensityMapping
@@ -25,7 +26,7 @@ _LONGEST_NAME = 240
 def paths_of(settings: UnlabelledSettings) -> tuple[Path, Path, Path]:
     """The model file, the input and the output folder."""
     if not (settings.checkpoint and settings.input and settings.out):
-        raise ConfigError("Give checkpoint=FILE input=IMAGE|FOLDER|VIDEO out=DIR.")
+        raise ConfigError("Give checkpoint=FILE input=IMAGE|FOLDER|VIDEO|BAG out=DIR.")
     checkpoint, source, out = (Path(x).expanduser() for x in (settings.checkpoint, settings.input, settings.out))
     if not source.exists():
         raise DataError(f"There is no file or folder at {source}.")
@@ -47,10 +48,15 @@ class Inputs:
     unreadable: list[str] = field(default_factory=list)
 
 
+def one_input(source: Path) -> Inputs:
+    """A file, or a bag's folder."""
+    return Inputs({_usable_name(source.resolve().name if source.is_dir() else source.name): source})
+
+
 def find_inputs(source: Path, out: Path | None, suffixes: frozenset[str]) -> Inputs:
     """A file, or those of a folder tree. `out`, earlier results and other files are passed over, with a warning."""
     if not source.is_dir():
-        return Inputs({_usable_name(source.name): source})
+        return one_input(source)
     inputs = Inputs()
     seen = Counter[str]()
     paths = list(_walk(source, out and out.resolve(), suffixes, inputs, set()))
@@ -61,6 +67,8 @@ def find_inputs(source: Path, out: Path | None, suffixes: frozenset[str]) -> Inp
     notes = [*inputs.unreadable]
     if inputs.passed_over:
         notes.append(f"Passed over {describe_files(inputs.passed_over)}.")
+    if bags := [path for path in inputs.passed_over if path.suffix.lower() in BAG_SUFFIXES]:
+        notes.append(f"A bag is read only if it is the input itself, as in input={bags[0]}.")
     if inputs.results:
         notes.append(f"Passed over {len(inputs.results)} result(s) of an earlier run, such as {inputs.results[0]}.")
     if not inputs.files:

@@ -32,7 +32,7 @@ def is_rigid(matrix: np.ndarray) -> bool:
 
 def offset(pose: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """That of `pose` from `centre`."""
-    turn = Rotation.from_matrix(pose[:3, :3] @ centre[:3, :3].T).as_rotvec()
+    turn = cv2.Rodrigues(pose[:3, :3] @ centre[:3, :3].T)[0][:, 0]  # many times as fast as SciPy's
     return np.concatenate([pose[:3, 3] - centre[:3, 3], turn])
 
 
@@ -56,3 +56,9 @@ def lever(arm: np.ndarray) -> np.ndarray:
     jacobian = np.eye(6)
     jacobian[:3, 3:] = [[0, z, -y], [-z, 0, x], [y, -x, 0]]
     return jacobian
+
+
+def carried(pose: np.ndarray, covariance: np.ndarray, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pose and the covariance (6, 6) of a frame that is `fixed` at a pose (4, 4) within this one."""
+    jacobian = lever(pose[:3, :3] @ fixed[:3, 3])
+    return pose @ fixed, jacobian @ covariance @ jacobian.T

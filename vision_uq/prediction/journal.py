@@ -7,6 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from vision_uq.data.bags.messages import files_of, is_bag
 from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.files import replacing
 from vision_uq.runtime.outputs import Outputs, checksum_of
@@ -14,8 +15,8 @@ from vision_uq.settings.commands import PredictSettings
 from vision_uq.splits.provenance import folder_digest
 
 NOTE, TABLE = "predict.json", "frames.csv"
-# Settings that say where and how the work is done, and not what comes of it.
-_FREE = ("out", "device", "overwrite", "module", "batch_size", "memory_budget_mb")
+# Settings that do not change what comes of an input.
+_FREE = ("out", "device", "overwrite", "module", "batch_size", "memory_budget_mb", "view")
 
 
 def describe_run(checkpoint: Path, source: Path, settings: PredictSettings) -> dict[str, Any]:
@@ -49,10 +50,11 @@ class Journal:
     """
 
     def __init__(self, out: Path, name: str, path: Path, run: dict[str, Any]) -> None:
-        if not path.is_file():
+        if not (path.is_file() or is_bag(path)):
             raise DataError(f"Cannot read {path}: it is no file.")
         try:
-            self._origin = json.dumps([path.stat().st_size, checksum_of(path), run]) + "\n"
+            content = [number for file in files_of(path) for number in (file.stat().st_size, checksum_of(file))]
+            self._origin = json.dumps([*content, run]) + "\n"
         except OSError as error:
             raise DataError(f"Cannot read {path}: {error.strerror}.") from error
         self._out = out

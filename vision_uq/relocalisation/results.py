@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -11,10 +11,19 @@ import torch
 from torch import Tensor
 
 from vision_uq.drawing.overlays import captioned
-from vision_uq.relocalisation.io.match_picture import MatchPicture
-from vision_uq.relocalisation.ros import ros_message
+from vision_uq.relocalisation.io.match_picture import INLIER, MatchPicture
+from vision_uq.relocalisation.ros import (
+    AXES,
+    check_axes,
+    levelled,
+    levelling,
+    nanoseconds,
+    pose_message,
+    require_metres,
+)
 from vision_uq.relocalisation.uncertainty.calibration import POSITION, ROTATION, PoseCalibration
 from vision_uq.runtime.errors import ConfigError
+from vision_uq.runtime.files import undefined_as_none
 
 Array = TypeVar("Array", np.ndarray, Tensor)
 
@@ -40,38 +49,69 @@ class _Pose(Generic[Array]):
         return self.covariance[..., ROTATION, ROTATION]
 
 
-@dataclass(frozen=True, eq=False)
-class PoseWithCovariance(_Pose[np.ndarray]):
-    def to_ros(self, axes: str = "body", time: float | None = None, frame_id: str = "map") -> dict[str, Any]:
-        """The pose as a ROS message. The world frame stays the map's, and the covariance is about its axes.
+class CalibratedPose(_Pose[np.ndarray]):
+    """The error bars that follow from a pose's covariance and its model's calibration, and its forms for others."""
+
+    calibration: PoseCalibration | None
+    trusted: bool
+    probability: float
+    reason: str | None
+    units: str
+
+    def to_ros(
+        self, axes: str = "body", time: float | None = None, frame_id: str = "map", up: str | Sequence[float] = "z"
+    ) -> dict[str, Any]:
+        """The pose as a ROS message. The covariance is about the world's axes.
 
         Args:
-            axes: The camera's: `body` (x ahead, y left, z up) or `optical` (x right, y down, z ahead).
-            time: The stamp in seconds. By default it is a tracker's own time, or 0.
+            axes: `body` for the body of a tracker with a mount, and otherwise for the camera with x ahead, y left and
+                z up. `optical` for the camera with x right, y down and z ahead.
+            time: The stamp in seconds. By default it is the time that a tracker was given.
             frame_id: The name of the world frame.
+            up: The model's direction that is up, such as `"-y"` or a vector. The world is turned so that it becomes z.
 
         Returns:
             The fields of `geometry_msgs/PoseWithCovarianceStamped`, as nested dicts of plain numbers.
 
         Raises:
-            ConfigError: `axes` is neither of the two.
+            ConfigError: There is no time, the model is not in metres, or `axes` or `up` is none of the above.
 
         Example:
             ```python
             message = model.predict("photo.jpg").to_ros(time=12.5)
             ```
         """
-        stamp = getattr(self, "time", 0.0) if time is None else time
-        return ros_message(self.camera_to_world, self.covariance, axes, stamp, frame_id)
+        check_axes(axes)
+        require_metres(self.units)
+        seconds = self._stamp if time is None else time
+        if seconds is None or not 0 <= seconds < math.inf:
+            raise ConfigError("A ROS message needs the photo's time, in seconds of ROS's clock. Give it as time=.")
+        pose, covariance = levelled(*self._ros_pose(axes), levelling(up))
+        return pose_message(pose, covariance, nanoseconds(seconds), frame_id)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The result in the types of JSON, for a log or a reply.
 
-class CalibratedPose(PoseWithCovariance):
-    """The error bars that follow from a pose's covariance and its model's calibration."""
+        Returns:
+            Its fields, with matrices as nested lists, and `position_radius_90` and `rotation_radius_90_deg`. A number
+            that is unknown or infinite is None.
 
-    calibration: PoseCalibration | None
-    trusted: bool
-    probability: float
-    reason: str | None
+        Example:
+            ```python
+            print(json.dumps(model.predict("photo.jpg").to_dict()))
+            ```
+        """
+        arrays = {name: getattr(self, name).tolist() for name in ("position", "camera_to_world", "covariance")}
+        trust = {name: getattr(self, name) for name in ("units", "trusted", "probability", "reason")}
+        return undefined_as_none(arrays | trust | self.radii_at_90() | self._own_fields())
+
+    def radii_at_90(self) -> dict[str, float]:
+        """Both radii at the level 0.9, by their names in tables. They are NaN without a calibration for that level."""
+        has_radii = self.calibration is not None and self.calibration.supports(0.9)
+        return {
+            "position_radius_90": self.position_radius(0.9) if has_radii else math.nan,
+            "rotation_radius_90_deg": self.rotation_radius(0.9) if has_radii else math.nan,
+        }
 
     def probability_within(self, length: float, degrees: float) -> float:
         """The probability that the true pose is within both limits of this one.
@@ -151,6 +191,19 @@ class CalibratedPose(PoseWithCovariance):
     @property
     def _has_error_bars(self) -> bool:
         return self._is_found
+
+    @property
+    def _stamp(self) -> float | None:
+        """The pose's time in seconds, if it has one."""
+        return None
+
+    def _ros_pose(self, axes: str) -> tuple[np.ndarray, np.ndarray]:
+        """The pose of the frame that `axes` names, and its covariance."""
+        return self.camera_to_world @ AXES[axes], self.covariance
+
+    def _own_fields(self) -> dict[str, Any]:
+        """What `to_dict` gives of this kind of pose alone."""
+        raise NotImplementedError
 
     def _required_calibration(self) -> PoseCalibration:
         if self.calibration is None:
@@ -250,6 +303,16 @@ class Localisation(CalibratedPose):
             return self._picture.draw(wrapped)
         assert photo is not None
         return captioned(photo, wrapped)
+
+    def inlier_depths(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where the inliers are, as shares (N, 2) of the photo's width and height, and their points' depths (N,)."""
+        table = self._picture.table if self._picture else np.zeros((0, 4))
+        inliers = table[table[:, 2] == INLIER].astype(np.float64)
+        return inliers[:, :2], inliers[:, 3]
+
+    def _own_fields(self) -> dict[str, Any]:
+        names = ("localised", "score", "novelty", "samples", "inliers", "focal")
+        return {name: getattr(self, name) for name in names} | {"raw_covariance": self.raw_covariance.tolist()}
 
     @property
     def _is_found(self) -> bool:

@@ -1,4 +1,4 @@
-"""From a model file and unlabelled photos or videos to pictures, labels, poses and `frames.csv`."""
+"""From a model file and unlabelled photos, videos or a bag to pictures, labels, poses and `frames.csv`."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,9 +11,11 @@ import numpy as np
 
 from vision_uq.core.pipeline import Arrays, Job, run
 from vision_uq.core.predictor import Predictor
+from vision_uq.data.bags.messages import is_bag
+from vision_uq.data.bags.reading import Bag
 from vision_uq.data.dataset import Sample
 from vision_uq.data.images import IMAGE_SUFFIXES, write_image
-from vision_uq.data.unlabelled import find_inputs, paths_of
+from vision_uq.data.unlabelled import find_inputs, one_input, paths_of
 from vision_uq.data.videos import VIDEO_SUFFIXES, Video, writing_video
 from vision_uq.model_file.loading import load_for_command
 from vision_uq.prediction.drift_column import DriftColumn
@@ -21,7 +23,7 @@ from vision_uq.prediction.journal import NOTE, TABLE, Journal, describe_run, req
 from vision_uq.prediction.reading import Failures, Outcome, read_photos
 from vision_uq.runtime import processes
 from vision_uq.runtime.background import in_threads, prefetched
-from vision_uq.runtime.errors import DataError
+from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.runtime.files import replacing, write_csv, write_json
 from vision_uq.runtime.outputs import claimed
 from vision_uq.runtime.progress import track
@@ -44,20 +46,23 @@ class _Written:
 def predict(settings: PredictSettings) -> Outcome:
     """Processes share the files. The first writes the table, from the journals of all."""
     checkpoint, source, out = paths_of(settings)
-    inputs = find_inputs(source, out, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+    if settings.topic is not None and not is_bag(source):
+        raise ConfigError(f"topic names a bag's images, and {source} is no bag. Leave it out.")
+    inputs = one_input(source) if is_bag(source) else find_inputs(source, out, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
     model = load_for_command(settings, settings.device)
     refuse_other_tasks(settings, model.task)
+    bag = Bag(source, model.description.trained_on.intensity, settings.topic) if is_bag(source) else None
     job = TASKS[model.task].prediction_job(model, settings)
     origin = describe_run(checkpoint, source, settings)
     with claimed(out, "predict", settings.overwrite) as outputs:
         outputs.check(NOTE, TABLE)
         if settings.overwrite and outputs.names:
             with outputs.staged() as staging:
-                outcome, _ = _predict(model, job, inputs.files, staging, origin, settings)
+                outcome, _ = _predict(model, job, inputs.files, bag, staging, origin, settings)
         else:
             # Results take their places one by one, so that an interrupted run can go on.
             require_same_run(outputs, origin)
-            outcome, current = _predict(model, job, inputs.files, out, origin, settings)
+            outcome, current = _predict(model, job, inputs.files, bag, out, origin, settings)
             if processes.is_first():
                 # The photos of a folder that cannot be read may still be there, so their results stay.
                 outputs.remove_stale(keep=lambda name: name in current or bool(inputs.unreadable and "/" in name))
@@ -69,11 +74,15 @@ def _predict(
     model: Predictor,
     job: Job[Prediction],
     inputs: dict[str, Path],
+    bag: Bag | None,
     out: Path,
     origin: dict[str, Any],
     settings: PredictSettings,
 ) -> tuple[Outcome, set[str]]:
-    """Bring `out` up to date. Beside the outcome, return the files there that belong to the present inputs."""
+    """Bring `out` up to date. Beside the outcome, return the files there that belong to the present inputs.
+
+    A `bag` is the only input, and is treated as a video.
+    """
     failures = Failures()
     journals = _open_journals(inputs, out, origin, failures)
     wanted = [name for name, journal in journals.items() if not journal.is_finished]
@@ -84,8 +93,9 @@ def _predict(
     def predicting(samples: Iterable[Sample], are_photos: bool = False) -> Iterator[_Written]:
         return run(_writing(job, out, journals if are_photos else {}), samples, model.device, settings.batch_size)
 
-    videos = [name for name in wanted if inputs[name].suffix.lower() in VIDEO_SUFFIXES]
-    stills = [name for name in wanted if inputs[name].suffix.lower() not in VIDEO_SUFFIXES]
+    is_video = {name: bag is not None or inputs[name].suffix.lower() in VIDEO_SUFFIXES for name in wanted}
+    videos = [name for name in wanted if is_video[name]]
+    stills = [name for name in wanted if not is_video[name]]
     photos = {name: inputs[name] for name in stills[processes.share()]}
     for found in track(predicting(read_photos(model, photos, failures), are_photos=True), "Predicting", len(photos)):
         row = {"name": found.name, "frame": None, "time_s": None, **found.row}
@@ -93,7 +103,8 @@ def _predict(
     for name in videos[processes.share()]:
         try:
             journals[name].forget()
-            journals[name].write(_video_lines(predicting, model, inputs[name], name, out, settings.overlays))
+            video = bag or Video(inputs[name], model.description.trained_on.intensity)
+            journals[name].write(_video_lines(predicting, video, inputs[name], name, out, settings.overlays))
         except DataError as error:
             failures.note(name, inputs[name], error)
     failed = failures.of_all_processes(inputs)
@@ -159,14 +170,13 @@ def _writing(job: Job[Prediction], out: Path, photo_journals: dict[str, Journal]
 
 def _video_lines(
     predicting: Callable[[Iterable[Sample]], Iterator[_Written]],
-    model: Predictor,
+    video: Video | Bag,
     path: Path,
     name: str,
     out: Path,
     overlays: bool,
 ) -> Iterator[dict[str, Any]]:
     """The lines of a video's journal."""
-    video = Video(path, model.description.trained_on.intensity)
     times = deque[float]()
     film = f"overlays/{name}.mp4"
 
@@ -180,7 +190,8 @@ def _video_lines(
             seconds = times.popleft()
             if append and found.overlay is not None:
                 append(found.overlay, seconds)
-            row = {"name": name, "frame": index, "time_s": round(seconds, 6), **found.row}
+            stamp = {"stamp_ns": video.stamp(seconds)} if isinstance(video, Bag) else {}
+            row = {"name": name, "frame": index, "time_s": round(seconds, 6), **stamp, **found.row}
             yield {"row": row, "files": found.files}
     if overlays:
         yield {"files": [film]}

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from vision_uq.data.images import is_stray
 from vision_uq.runtime.errors import ConfigError, DataError, VisionUQError, needing_extra
 
 METADATA = "metadata.yaml"
@@ -18,6 +19,11 @@ def is_bag(path: Path) -> bool:
     if not path.is_dir():
         return path.suffix.lower() in BAG_SUFFIXES
     return (path / METADATA).is_file() and b"rosbag2_bagfile_information" in (path / METADATA).read_bytes()
+
+
+def files_of(path: Path) -> list[Path]:
+    """Those in a bag's folder, or else the one file."""
+    return sorted(file for file in path.iterdir() if file.is_file() and not is_stray(file)) if path.is_dir() else [path]
 
 
 def type_store() -> Any:

@@ -8,8 +8,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from vision_uq.data.bags.images import IMAGE_TYPES, decode
-from vision_uq.data.bags.messages import NANOSECONDS, OpenBag, opened, stamp_of
-from vision_uq.data.images import AS_STORED, is_stray
+from vision_uq.data.bags.messages import NANOSECONDS, OpenBag, files_of, opened, stamp_of
+from vision_uq.data.images import AS_STORED
 from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.videos import DEFAULT_RATE
 from vision_uq.geometry.cameras import Camera
@@ -62,9 +62,7 @@ class Bag:
     @property
     def files(self) -> list[Path]:
         """All that the bag consists of."""
-        if not self.path.is_dir():
-            return [self.path]
-        return sorted(path for path in self.path.iterdir() if path.is_file() and not is_stray(path))
+        return files_of(self.path)
 
     def stamp(self, seconds: float) -> int:
         """In nanoseconds, that of the image at this time."""

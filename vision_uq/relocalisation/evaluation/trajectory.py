@@ -6,11 +6,12 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Ellipse
 from scipy import stats
 
-from vision_uq.geometry.ground import ground_plane
+from vision_uq.geometry.ground import axes_from_above
 from vision_uq.relocalisation.evaluation.plots import TRUSTED, UNTRUSTED
 from vision_uq.relocalisation.evaluation.record import PoseRecord
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.uncertainty.calibration import ELLIPSOID_LEVEL
+from vision_uq.relocalisation.vertical import world_up
 from vision_uq.report.page import Picture, new_plot
 
 MOST_ELLIPSES = 30
@@ -25,28 +26,32 @@ def covariance_ellipse(centre: np.ndarray, covariance: np.ndarray, level: float)
 
 
 class _FromAbove:
-    """A figure of the model's map and training views. Where it has none, `poses` set the plane."""
+    """A figure of the model's map and training views, along the two of its world axes that are most level.
 
-    def __init__(self, model: Relocaliser, poses: np.ndarray) -> None:
+    Where the model has no views, `poses` give the figure's shape.
+    """
+
+    def __init__(self, model: Relocaliser, poses: np.ndarray, up: np.ndarray) -> None:
         training = model.estimator.references.poses.numpy()
         scene = training if len(training) else poses
-        self.plane = ground_plane(scene)
-        self.origin = scene[:, :3, 3].mean(axis=0)
+        across, along = axes_from_above(up)
+        self.plane = np.eye(3)[[across, along]]
         length, width = np.ptp(self.flat(scene[:, :3, 3]), axis=0)
         points = model.estimator.map_points(MOST_POINTS)
         self.figure = new_plot(height=6 if len(points) else float(np.clip(1.3 + 9 * width / max(length, 1e-9), 3, 6)))
         self.axes = self.figure.axes[0]
         if len(points):
             # The farthest would leave no room for the path.
-            distances = np.linalg.norm(points - self.origin, axis=1)
+            distances = np.linalg.norm(points - scene[:, :3, 3].mean(axis=0), axis=1)
             self.dots(points[distances <= np.quantile(distances, 0.8)], "#d9cdb4", "map", size=1.5)
         self.dots(training[:, :3, 3], "0.72", "training views")
-        self.axes.set(xlabel=f"{model.units} from the middle of the scene", ylabel=model.units)
+        self.axes.set(xlabel=f"{'xyz'[across]} ({model.units})", ylabel=f"{'xyz'[along]} ({model.units})")
+        self.axes.ticklabel_format(useOffset=False, style="plain")
         self.axes.margins(0.05)
         self.axes.set_aspect("equal", adjustable="datalim")
 
     def flat(self, points: np.ndarray) -> np.ndarray:
-        return (points - self.origin) @ self.plane.T
+        return points @ self.plane.T
 
     def dots(self, points: np.ndarray, colour: str, label: str, size: float = 4, marker: str = ".") -> None:
         if len(points):
@@ -66,10 +71,10 @@ class _FromAbove:
 
 
 def path_figure(
-    model: Relocaliser, poses: np.ndarray, covariances: np.ndarray, trusted: np.ndarray, joined: bool = False
+    model: Relocaliser, poses: np.ndarray, covariances: np.ndarray, trusted: np.ndarray, up: np.ndarray, joined: bool
 ) -> Figure:
     """Poses (N, 4, 4) with their covariances (N, 6, 6), `joined` by a line if they are a track."""
-    view = _FromAbove(model, poses)
+    view = _FromAbove(model, poses, up)
     if joined:
         view.axes.plot(*view.flat(poses[:, :3, 3]).T, color="0.3", linewidth=0.6)
     view.axes.set_title(
@@ -79,7 +84,7 @@ def path_figure(
 
 
 def trajectory_plot(record: PoseRecord, model: Relocaliser) -> Picture:
-    view = _FromAbove(model, record.truth)
+    view = _FromAbove(model, record.truth, world_up(model, record.truth))
     truth = record.truth[:, :3, 3]
     found = record.column("localised")
     positions, covariances, trusted = (record.column(name)[found] for name in ("position", "covariance", "trusted"))

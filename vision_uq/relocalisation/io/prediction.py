@@ -1,6 +1,5 @@
 """A relocaliser on unlabelled photos."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -10,13 +9,19 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from vision_uq.core.pipeline import Arrays, Batch, Job
+from vision_uq.data.bags.messages import type_store
+from vision_uq.data.bags.rig import Rig
 from vision_uq.data.dataset import Sample
 from vision_uq.geometry.cameras import Camera
+from vision_uq.geometry.rigid import carried
 from vision_uq.relocalisation.inference import localisation_job
 from vision_uq.relocalisation.intrinsics import NO_TRAINING_CAMERA
+from vision_uq.relocalisation.io.recording import Recording
+from vision_uq.relocalisation.io.viewing import require_rerun
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import CalibratedPose, Localisation
-from vision_uq.relocalisation.ros import AXES, require_rosbags
+from vision_uq.relocalisation.ros import check_axes, levelling, require_metres
+from vision_uq.relocalisation.tracking.error_bars import judge
 from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.settings.commands import PredictSettings
@@ -30,52 +35,85 @@ TRUST_COLUMNS = ("probability", "inliers", "focal", "reason")
 
 
 def prediction_job(model: Relocaliser, settings: PredictSettings) -> Job[Prediction]:
-    if settings.bag is not None:
-        if settings.bag not in AXES:
-            raise ConfigError(f"bag names the camera's axes in it, body or optical, and not '{settings.bag}'.")
-        require_rosbags()
+    recording = Recording.of(settings)
+    _check_outputs(model, settings, recording)
     camera = DataSettings(camera=settings.camera).parsed_camera()
     if camera and not model.description.camera:
         raise ConfigError(NO_TRAINING_CAMERA)
+    if recording.bag and model.description.camera:
+        camera = camera or recording.bag.camera
     if settings.track:
-        return _tracking_job(model, settings, camera)
+        return _tracking_job(model, settings, camera, recording.rig)
     job = localisation_job(model, settings.samples, settings.seed, settings.overlays, camera)
 
     def finish(sample: Sample, found: Arrays) -> Prediction:
+        if recording.axes and sample.time is None:
+            raise ConfigError(f"A ROS message needs a time, and {sample.name} is a photo. Give a video or a bag.")
         result = job.finish(sample, found)
-        return _prediction(sample, result, result, model.units, settings)
+        return _prediction(sample, _of_body(result, recording.rig.mount, model), result, settings)
 
     return Job(job.compute, finish)
 
 
-def _tracking_job(model: Relocaliser, settings: PredictSettings, camera: Camera | None) -> Job[Prediction]:
+def _check_outputs(model: Relocaliser, settings: PredictSettings, recording: Recording) -> None:
+    """Whatever would keep a path's files from being written is found before the work."""
+    if recording.axes:
+        check_axes(recording.axes)
+        require_metres(model.units)
+        type_store()
+    if not (settings.flow or settings.track):
+        raise ConfigError("flow is a setting of track=true. Leave it out, or track.")
+    if settings.up is not None:
+        levelling(settings.up)
+    if settings.view:
+        require_rerun()
+
+
+def _tracking_job(model: Relocaliser, settings: PredictSettings, camera: Camera | None, rig: Rig) -> Job[Prediction]:
     """Each frame needs the last one's pose, so they go one by one."""
-    tracker = Tracker(model, settings.samples, settings.seed, camera)
+    tracker = Tracker(model, settings.samples, settings.seed, camera, rig.mount, flow=settings.flow)
     states: dict[Sample, TrackState] = {}
+    last_in_odom: np.ndarray | None = None
 
     def compute(batch: Batch) -> Mapping[str, Tensor]:
+        nonlocal last_in_odom
         (sample,) = batch.samples
         if sample.time is None:
             raise ConfigError(f"track=true is for videos, and {sample.name} is a photo. For photos, use Tracker.")
         if sample.time == 0:
             tracker.reset()
-        states[sample] = tracker.update(sample.image, sample.time)
+        in_odom = rig.body_in_odom(sample.time)
+        step = None if in_odom is None or last_in_odom is None else np.linalg.inv(last_in_odom) @ in_odom
+        last_in_odom = in_odom
+        states[sample] = tracker.update(sample.image, sample.time, step)
         return {}
 
     def finish(sample: Sample, _: Arrays) -> Prediction:
         state = states.pop(sample)
-        found = _prediction(sample, state, state.result, model.units, settings)
+        assert state.result
+        found = _prediction(sample, state, state.result, settings)
         of_track = {"used": state.used, "tracking": state.tracking, "photo_reason": state.result.reason}
-        return replace(found, row=found.row | of_track)
+        return replace(found, row=found.row | of_track | {"keyframe": state.keyframe})
 
     return Job(compute, finish, batch_size=1)
 
 
-def _prediction(
-    sample: Sample, pose: CalibratedPose, result: Localisation, units: str, settings: PredictSettings
-) -> Prediction:
-    """The `pose` is the result's own, or a tracker's."""
-    numbers = [*pose.position.tolist(), *Rotation.from_matrix(pose.camera_to_world[:3, :3]).as_quat().tolist()]
+def _of_body(result: Localisation, mount: np.ndarray | None, model: Relocaliser) -> Localisation:
+    """The result with the pose and the trust of the body that carries the camera."""
+    if mount is None:
+        return result
+    pose, covariance = carried(result.camera_to_world, result.covariance, np.linalg.inv(mount))
+    body = replace(result, camera_to_world=pose, covariance=covariance)
+    if not result.trusted:
+        return body
+    probability, reason = judge(model.description, covariance)
+    return replace(body, trusted=not reason, probability=probability, reason=reason)
+
+
+def _prediction(sample: Sample, pose: CalibratedPose, result: Localisation, settings: PredictSettings) -> Prediction:
+    """The `pose` is the result's own, its body's, or a tracker's."""
+    matrix = pose.body_to_world if isinstance(pose, TrackState) else pose.camera_to_world
+    numbers = [*pose.position.tolist(), *Rotation.from_matrix(matrix[:3, :3]).as_quat().tolist()]
     row: dict[str, Any] = {
         **dict(zip(POSE_COLUMNS, numbers, strict=True)),
         **{field: getattr(result, field) for field in RESULT_COLUMNS},
@@ -83,17 +121,16 @@ def _prediction(
         **{field: getattr(result, field) for field in TRUST_COLUMNS},
         # These keep their places in the row, and describe the pose that it holds.
         **{field: getattr(pose, field) for field in ("trusted", "probability", "reason")},
+        **pose.radii_at_90(),
     }
-    has_radii = pose.calibration and pose.calibration.supports(0.9)
-    row["position_radius_90"] = pose.position_radius(0.9) if has_radii else math.nan
-    row["rotation_radius_90_deg"] = pose.rotation_radius(0.9) if has_radii else math.nan
     position, rotation = (np.trace(x) ** 0.5 for x in (pose.position_covariance, pose.rotation_covariance))
     lines = [
-        f"at {', '.join(f'{x:.3f}' for x in pose.position)} {units}",
-        f"+/- {position:.3f} {units}, {np.degrees(rotation):.1f} degrees",
+        f"at {', '.join(f'{x:.3f}' for x in pose.position)} {pose.units}",
+        f"+/- {position:.3f} {pose.units}, {np.degrees(rotation):.1f} degrees",
     ]
     raw = {
-        "camera_to_world": pose.camera_to_world,
+        "camera_to_world": (pose if isinstance(pose, TrackState) else result).camera_to_world,
+        "body_to_world": matrix,
         "covariance": pose.covariance,
         "raw_covariance": result.raw_covariance,
     }

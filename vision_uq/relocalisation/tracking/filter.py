@@ -6,30 +6,23 @@ be estimated safely, so the filter only follows how much of it has come into the
 """
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+
+from vision_uq.geometry.rigid import lever, moved, offset
 
 # As multiples of a measurement's covariance: its own error, and the one that it shares with its neighbours. The second
 # is above 1 since a whole stretch of frames may be worse than the covariances are on average.
 INDEPENDENT = 0.3
 SHARED = 1.5
 POSE, RATE = slice(0, 6), slice(6, 12)
-
-
-def offset(pose: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """(6,), as `pose_offsets`."""
-    return np.r_[pose[:3, 3] - centre[:3, 3], Rotation.from_matrix(pose[:3, :3] @ centre[:3, :3].T).as_rotvec()]
-
-
-def moved(pose: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """The reverse of `offset`."""
-    result = np.eye(4)
-    result[:3, :3] = (Rotation.from_rotvec(step[3:]) * Rotation.from_matrix(pose[:3, :3])).as_matrix()
-    result[:3, 3] = pose[:3, 3] + step[:3]
-    return result
+# They pick a pose's position, and its rotation.
+_PARTS = np.array([np.diag([1.0, 1, 1, 0, 0, 0]), np.diag([0.0, 0, 0, 1, 1, 1])])
 
 
 class PoseFilter:
-    """It starts from one measured `pose` (4, 4) and its `covariance` (6, 6)."""
+    """It starts from one measured `pose` (4, 4) and its `covariance` (6, 6).
+
+    No method writes into an array that it holds, so a shallow copy is a filter of its own.
+    """
 
     def __init__(self, pose: np.ndarray, covariance: np.ndarray, rate_variances: np.ndarray) -> None:
         self.pose = pose
@@ -46,8 +39,7 @@ class PoseFilter:
 
     def coast(self, transitions: np.ndarray, noises: np.ndarray) -> None:
         """Move on at the present rate. The arguments (2, 2, 2) are `Motion.step` of position and of rotation."""
-        halves = np.diag([1, 1, 1, 0, 0, 0]), np.diag([0, 0, 0, 1, 1, 1])
-        transition, noise = (np.kron(x[0], halves[0]) + np.kron(x[1], halves[1]) for x in (transitions, noises))
+        transition, noise = (np.einsum("pij,pab->iajb", x, _PARTS).reshape(12, 12) for x in (transitions, noises))
         step, self._rate = np.split(transition @ np.r_[np.zeros(6), self._rate], 2)
         self._advance(step, transition, noise)
 
@@ -55,9 +47,9 @@ class PoseFilter:
         """Move by `odometry` (4, 4), whose `covariance` (6, 6) is in the axes of the camera before the move."""
         step = offset(self.pose @ odometry, self.pose)
         axes = np.kron(np.eye(2), self.pose[:3, :3])
-        transition = np.diag(np.repeat([1.0, 0.0], 6))
+        transition = np.zeros((12, 12))
         noise = np.diag(np.r_[np.zeros(6), rate_variances])
-        transition[:3, 3:6] = np.cross(np.eye(3), step[:3]).T
+        transition[POSE, POSE] = lever(step[:3])
         noise[POSE, POSE] = axes @ covariance @ axes.T
         self._rate = step / seconds if seconds else self._rate
         self._advance(step, transition, noise)

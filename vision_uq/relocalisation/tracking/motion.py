@@ -58,7 +58,8 @@ class Motion:
     def step(self, seconds: float) -> tuple[np.ndarray, np.ndarray]:
         """The transition and the noise (2, 2) over this time, averaged over the bank."""
         transition, noise = ornstein_uhlenbeck(self._speed, self._memory, seconds)
-        return np.tensordot(self._weights(), transition, 1), np.tensordot(self._weights(), noise, 1)
+        weights = self._weights()
+        return (weights @ transition.reshape(-1, 4)).reshape(2, 2), (weights @ noise.reshape(-1, 4)).reshape(2, 2)
 
     def _weights(self) -> np.ndarray:
         score = self._prior + self._log_likelihood

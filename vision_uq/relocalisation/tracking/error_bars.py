@@ -1,0 +1,34 @@
+"""The model's rule of trust, for the poses that a tracker works out itself."""
+
+import numpy as np
+import torch
+
+from vision_uq.relocalisation.description import RelocaliserDescription
+from vision_uq.relocalisation.results import Localisation
+from vision_uq.relocalisation.tracking.measurements import Fix
+from vision_uq.relocalisation.uncertainty.trust import UNSURE, unsure_reason
+
+
+def map_covariance(description: RelocaliserDescription, pose: np.ndarray) -> np.ndarray:
+    """What the map's own error adds to the covariance (6, 6) of a camera-to-world pose (4, 4)."""
+    if not description.map_error:
+        return np.zeros((6, 6))
+    return description.map_error.covariance(torch.tensor(pose)).numpy()
+
+
+def judge(description: RelocaliserDescription, covariance: np.ndarray) -> tuple[float, str | None]:
+    """The probability that a pose of this covariance is within the tolerance and, if that is too low, the reason."""
+    assert description.calibration and description.tolerance
+    trust = description.calibration.trust
+    probability = float(trust.probability(torch.from_numpy(covariance), *description.tolerance))
+    is_sure = probability >= trust.least_probability
+    return probability, None if is_sure else unsure_reason(probability, description.tolerance, description.units)
+
+
+def as_fix(description: RelocaliserDescription, result: Localisation, keyframe_time: float | None = None) -> Fix:
+    """Of a result that is localised."""
+    covariance = result.covariance - map_covariance(description, result.camera_to_world)
+    # The filter weighs a wide covariance itself. Any other doubt, such as of the camera, passes to the track.
+    doubt = None if result.trusted or str(result.reason).startswith(UNSURE) else result.reason
+    trusted = result.trusted or not (doubt or judge(description, covariance)[1])
+    return Fix(result.camera_to_world.copy(), covariance, trusted, doubt, keyframe_time)
