@@ -5,9 +5,11 @@ import pytest
 from scipy import stats
 
 import vision_uq
+from tests.data.test_copies import scene
 from vision_uq import ConfigError
 from vision_uq.core.novelty import NoveltyLimit
 from vision_uq.core.predictor import Predictor
+from vision_uq.prediction.drift_column import DriftColumn, glimpse_cell
 
 
 class Calibrated(Predictor):
@@ -47,6 +49,25 @@ def test_every_passes_over_a_short_event_in_a_video():
     model, lorry = Calibrated(np.zeros(200)), [0] * 100 + [1] * 30 + [0] * 100
     assert first_alarm(vision_uq.DriftMonitor(model), lorry)
     assert first_alarm(vision_uq.DriftMonitor(model, every=30), lorry) is None
+
+
+def test_a_camera_that_rests_or_trembles_adds_no_evidence():
+    model, rng = Calibrated(np.zeros(200)), np.random.default_rng(0)
+
+    def alarms(photos, **options):
+        monitor = vision_uq.DriftMonitor(model, **options)
+        return [monitor.update(SimpleNamespace(novelty=1.0, image=photo)) for photo in photos]
+
+    def filmed(view):
+        shifted = np.roll(view, rng.integers(-1, 2, size=2), axis=(0, 1))
+        return (rng.uniform(0.8, 1) * shifted + rng.normal(0, 8, view.shape)).clip(0, 255).astype(np.uint8)
+
+    views = [scene(seed) for seed in range(7)]
+    held = [filmed(view) for view in views for _ in range(10)]
+    assert alarms(held).index(True) == 10 * alarms(views).index(True)
+    assert alarms(held, count_repeats=True).index(True) == alarms(views).index(True)
+    rows = [{"name": "a", "frame": None, "time_s": None, "novelty": 1.0, **glimpse_cell(photo)} for photo in held]
+    assert [row["drifted"] for row in DriftColumn(model).follow(rows)] == alarms(held)
 
 
 def test_photos_that_are_each_familiar_can_add_up_to_drift():

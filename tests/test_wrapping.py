@@ -201,3 +201,17 @@ def test_a_used_wrapped_model_can_be_pickled():
     model = vision_uq.wrap_segmenter(tiny(), ["a", "b"])
     expected = model.predict(PHOTO, 3)
     assert np.array_equal(pickle.loads(pickle.dumps(model)).predict(PHOTO, 3).variance, expected.variance)
+
+
+@pytest.mark.parametrize(("mean", "std", "bgr"), [(0.0, 1.0, False), (0.5, 0.5, True)])
+def test_a_network_that_does_far_better_on_other_inputs_is_refused_with_the_cure(mean, std, bgr):
+    """The network finds the pixels whose red is above 80%."""
+    net = nn.Conv2d(3, 1, 1)
+    net.weight.data = 20 * torch.eye(3)[2 * bgr].view(1, 3, 1, 1)
+    net.bias.data = torch.tensor([-20 * (0.8 - mean) / std])
+    pairs = [(PHOTO, PHOTO[..., 0] > 204)]
+    with pytest.raises(ConfigError, match=rf"but 100%.*mean=\({mean}, .*std=\({std}, .*bgr={bgr}"):
+        vision_uq.wrap_segmenter(net, ["a", "b"], activation="sigmoid").calibrate(pairs)
+    model = vision_uq.wrap_segmenter(net, ["a", "b"], mean=[mean] * 3, std=[std] * 3, activation="sigmoid", bgr=bgr)
+    model.calibrate(pairs)
+    assert model.calibration

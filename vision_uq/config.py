@@ -106,8 +106,14 @@ def compose_overrides(command: str, overrides: list[str], values: Mapping[str, A
 def as_settings(config: DictConfig, values: Mapping[str, Any]) -> Any:
     for key, value in values.items():
         if value is not None:
-            OmegaConf.update(config, key, _literal(os.fspath(value)) if isinstance(value, str | os.PathLike) else value)
+            OmegaConf.update(config, key, _as_given(value))
     return OmegaConf.to_object(config)
+
+
+def _as_given(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_as_given(item) for item in value]
+    return _literal(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
@@ -123,14 +129,19 @@ def for_hydra(command: str, arguments: Sequence[str]) -> list[str]:
             folders.append(quoted(f"file://{_config_dir(value if equals else next(remaining, ''))}"))
         elif not equals:
             raise ConfigError(f"Expected key=value, not '{argument}'. Quote a path that has spaces: 'out=my runs'.")
-        elif key in PATH_KEYS and value != "null" and (command, key) != ("train", "input"):
-            overrides.append(f"{key}={_quoted_as_typed(key, value)}")
-        elif key in _LIST_KEYS and value != "null":
+        elif value != "null" and (key in _LIST_KEYS or _lists_data_folders(key, value)):
             items = next(csv.reader([value.removeprefix("[").removesuffix("]")], skipinitialspace=True))
             overrides.append(f"{key}=[{','.join(_quoted_as_typed(key, item.strip()) for item in items)}]")
+        elif key in PATH_KEYS and value != "null" and (command, key) != ("train", "input"):
+            overrides.append(f"{key}={_quoted_as_typed(key, value)}")
         else:
             overrides.append(f"{key}={value}")
     return [*overrides, f"hydra.searchpath=[{','.join(folders)}]"] if folders else overrides
+
+
+def _lists_data_folders(key: str, value: str) -> bool:
+    """A folder's own name may be in brackets too."""
+    return key == "data.root" and value.startswith("[") and value.endswith("]") and not os.path.isdir(value)  # noqa: PTH112 (takes any name)
 
 
 def key_of(override: str) -> str:

@@ -88,7 +88,7 @@ def drawn(root, numbers, tint=lambda number: number):
 
 
 def divided(root, roles, earlier=None, **options):
-    source = TrainingDataSettings(str(root), **options)
+    source = TrainingDataSettings(root, **options)
     return training_splits(read_training_data(source, "segmentation"), source, roles, earlier)
 
 
@@ -122,3 +122,11 @@ def test_fine_tuning_says_before_it_starts_what_its_calibration_lacks(segmenter_
     lacks = r"calibrated on 24 frames.*only 2, which is 22 fewer.*without init="
     with pytest.warns(VisionUQWarning, match=lacks), pytest.raises(ZeroDivisionError):
         vision_uq.train("street", tmp_path / "data", tmp_path / "run", [*QUICK, f"init={segmenter_file}"])
+
+
+def test_stratified_folds_each_hold_a_class_that_recurs_with_their_own_period(tmp_path):
+    drawn(tmp_path / "train", range(16))
+    for number in set(range(16)) - {2, 6, 10, 14}:
+        save(tmp_path / f"train/masks/{number}.png", np.zeros((32, 32)))
+    folds = divided(tmp_path, None, folds=4, holdout=0.25, holdout_run=1, stratify=True).provenance.manifest.folds
+    assert sorted(folds[2::4]) == [0, 1, 2, 3] and np.bincount(folds).tolist() == [4] * 4

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
 from vision_uq.data.copies import copies_in, identity_of
 from vision_uq.data.dataset import SPLITS, Dataset, Frame, Identity
 from vision_uq.data.intensity import IntensityMapping
-from vision_uq.data.opening import read_folder
+from vision_uq.data.opening import read_folders
 from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.errors import ConfigError, DataError, warn
@@ -39,16 +38,17 @@ class Findings:
 
 def read_data(source: DataSettings, problems: Problems) -> Dataset:
     """The folder's frames, as the settings ask for them. Faults of single frames go into `problems`."""
-    if source.root is None:
+    if not source.folders:
         raise ConfigError("Say where the data is, with data.root=DIR.")
     classes = tuple(source.classes) if source.classes else None
-    root = Path(source.root).expanduser()
+    root, *further = source.folders
     find_copies = source.find_copies is not False
     reading = Reading(
         root, classes, source.ignore_index, problems, source.masks, source.binary, source.groups, find_copies
     )
     intensity = IntensityMapping.checked(source.window, source.bands)
-    return read_folder(reading, source.format, source.parsed_camera(), source.labels_on, intensity)
+    camera = source.parsed_camera()
+    return read_folders(reading, further, source.reviewed, source.format, camera, source.labels_on, intensity)
 
 
 def check_frames(data: Dataset, problems: Problems) -> Findings:
@@ -58,7 +58,8 @@ def check_frames(data: Dataset, problems: Problems) -> Findings:
             problems.errors.append(str(found))
             continue
         (width, height), counts, identity = found
-        findings.frames.append(replace(frame, identity=identity))
+        holds = frozenset(() if counts is None else np.flatnonzero(counts[:-1]).tolist())
+        findings.frames.append(replace(frame, identity=identity, holds=holds))
         findings.sizes[width, height] += 1
         if counts is not None:
             findings.pixels[frame.split] = findings.pixels.get(frame.split, 0) + counts

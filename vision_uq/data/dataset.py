@@ -65,6 +65,8 @@ class Frame:
     reviewed: bool = False
     # Kept once the photo has been read.
     identity: Identity | None = None
+    # The indices of the classes in its mask, once `check_frames` has read that.
+    holds: frozenset[int] = frozenset()
 
     @property
     def mask_path(self) -> Path | None:

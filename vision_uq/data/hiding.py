@@ -1,4 +1,4 @@
-"""Keeping classes from a model, to learn whether it notices things that it was never taught."""
+"""Renumbering classes by name. Hiding some from a model shows whether it notices what it was never taught."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -8,17 +8,17 @@ import numpy as np
 from vision_uq.data.dataset import Dataset, Frame, Sample
 from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.masks import VOID
+from vision_uq.drawing.colours import Colour
 from vision_uq.runtime.errors import ConfigError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _PartlyHidden(Dataset):
+class _Renumbered(Dataset):
     source: Dataset = field(kw_only=True)
 
     def with_intensity(self, intensity: IntensityMapping) -> Dataset:
-        return replace(
-            self, window=intensity.window, bands=intensity.bands, source=self.source.with_intensity(intensity)
-        )
+        source = self.source.with_intensity(intensity)
+        return replace(super().with_intensity(intensity), source=source)  # type: ignore[call-arg]
 
     def photo(self, frame: Frame) -> np.ndarray:
         return self.source.photo(frame)
@@ -33,7 +33,7 @@ class _PartlyHidden(Dataset):
         table = np.array([self.classes.index(name) if name in self.classes else VOID for name in names], np.uint8)
         known = sample.mask != self.source.ignore_index
         mask = np.where(known, table[np.where(known, sample.mask, 0)], np.uint8(VOID))
-        return replace(sample, mask=mask, unknown=known & (mask == VOID))
+        return replace(sample, mask=mask, unknown=known & (mask == VOID) if VOID in table else None)
 
 
 def hide_classes(data: Dataset, hidden: Sequence[str]) -> Dataset:
@@ -46,5 +46,10 @@ def hide_classes(data: Dataset, hidden: Sequence[str]) -> Dataset:
     if len(kept) < 2:
         raise ConfigError("data.hidden_classes must leave at least two classes.")
     classes, colours = zip(*kept, strict=True)
+    return with_classes(data, classes, colours)
+
+
+def with_classes(data: Dataset, classes: tuple[str, ...], colours: tuple[Colour, ...]) -> Dataset:
+    """The data with its masks in these classes, matched by name. Those of its own that are not among them are void."""
     renamed = replace(data, classes=classes, colours=colours, ignore_index=VOID)
-    return _PartlyHidden(**{entry.name: getattr(renamed, entry.name) for entry in fields(Dataset)}, source=data)
+    return _Renumbered(**{entry.name: getattr(renamed, entry.name) for entry in fields(Dataset)}, source=data)

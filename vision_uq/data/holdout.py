@@ -4,6 +4,7 @@ A group is never divided. Neighbouring frames of a video are nearly identical to
 measure memory. They are taken in runs.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -20,8 +21,11 @@ SPANNING_GROUPS = 50
 MOST_SPANNING_SHARE = 0.25
 
 
-def hold_out_runs(data: Dataset, share: float, run_length: int) -> tuple[Dataset, Dataset]:
-    """Split into (training, held-out) frames: `share` of the groups, in even runs of about `run_length` frames."""
+def hold_out_runs(data: Dataset, share: float, run_length: int, stratify: bool = False) -> tuple[Dataset, Dataset]:
+    """Split into (training, held-out) frames: `share` of the groups, in even runs of about `run_length` frames.
+
+    With `stratify`, the runs are taken in the order of `groups_by_class`.
+    """
     if not 0 < share <= 0.5 or run_length < 1:
         raise ConfigError("data.holdout must be above 0 and at most 0.5, and data.holdout_run at least 1.")
     if len(data) < 2:
@@ -31,7 +35,7 @@ def hold_out_runs(data: Dataset, share: float, run_length: int) -> tuple[Dataset
             f"All {len(data)} training frames of {data.root} are in one group, by data.groups or as copies of one "
             "photo. At least 2 groups are needed, to hold one out."
         )
-    held = _in_runs(data.groups, share, run_length, offset=0.5)
+    held = _in_runs(groups_by_class(data) if stratify else data.groups, share, run_length, offset=0.5)
     return data.where(~held), data.where(held)
 
 
@@ -63,6 +67,26 @@ def deal_folds(groups: np.ndarray, folds: int, share: float, run_length: int) ->
         start = stop
         turn = turn + 1
     return fold_of_group[groups]
+
+
+def deal_by_class(data: Dataset, folds: int, share: float) -> np.ndarray:
+    """As `deal_folds`, a group at a time, so that each fold has its share of every class."""
+    groups = groups_by_class(data)
+    fold_of_group = np.zeros(data.group_count, dtype=int)
+    rest = np.unique(groups[~_in_runs(groups, share, 1, offset=0.5)])
+    fold_of_group[rest] = 1 + np.arange(len(rest)) % (folds - 1)
+    return fold_of_group[groups]
+
+
+def groups_by_class(data: Dataset) -> np.ndarray:
+    """Each frame's group (N,), numbered so that the groups whose rarest class is the same come together."""
+    groups = data.groups
+    classes_of = [set[int]() for _ in range(data.group_count)]
+    for group, frame in zip(groups, data.frames, strict=True):
+        classes_of[group] |= frame.holds
+    counts = Counter(label for labels in classes_of for label in labels)
+    rarest = [min(((counts[label], label) for label in labels), default=(0, 0)) for labels in classes_of]
+    return np.argsort(sorted(range(len(rarest)), key=rarest.__getitem__))[groups]
 
 
 def make_splits(data: Dataset) -> Dataset:

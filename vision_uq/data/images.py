@@ -169,5 +169,9 @@ def _decode(path: Path, flags: int) -> np.ndarray:
 
 def write_image(path: Path, image: np.ndarray) -> None:
     """Write RGB uint8 (H, W, 3) or grey (H, W), in the format of the path's suffix."""
+    write_bytes(path, encode_image(image, path.suffix))
+
+
+def encode_image(image: np.ndarray, suffix: str) -> bytes:
     pixels = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
-    write_bytes(path, cv2.imencode(path.suffix, pixels)[1].tobytes())
+    return cv2.imencode(suffix, pixels)[1].tobytes()

@@ -1,5 +1,6 @@
 """Opening a folder as a data set."""
 
+import logging
 import operator
 import os
 from collections.abc import Iterator, Sequence
@@ -11,23 +12,28 @@ from pathlib import Path
 import numpy as np
 
 from vision_uq.data.copies import with_copies_grouped
-from vision_uq.data.dataset import RELOCALISATION, SPLITS, Dataset, Frame
+from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION, SPLITS, Dataset, Frame
 from vision_uq.data.formats import READERS, recognise
 from vision_uq.data.holdout import make_splits
 from vision_uq.data.images import AS_STORED, JPEG_SUFFIXES, is_deep, natural_key, read_pixels
 from vision_uq.data.intensity import IntensityMapping, find_window
+from vision_uq.data.merging import merged
 from vision_uq.data.orientation import LABELS_ON
+from vision_uq.data.readers.class_lists import class_list
 from vision_uq.data.readers.poses import upright_frame, usable_frames
 from vision_uq.data.readers.reading import Problems, Reading
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.progress import track
+from vision_uq.settings.data import DataSettings
+
+logger = logging.getLogger(__name__)
 
 MOST_WINDOW_PHOTOS = 200
 
 
 def open_dataset(
-    root: str | os.PathLike[str],
+    root: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
     split: str | None = "train",
     format: str | None = None,
     *,
@@ -41,6 +47,7 @@ def open_dataset(
     binary: bool | None = None,
     groups: str | None = None,
     find_copies: bool = True,
+    reviewed: bool | None = None,
 ) -> Dataset:
     """Open a folder of photos with masks or with poses. Pixels are read later, a frame at a time.
 
@@ -48,7 +55,8 @@ def open_dataset(
     is given repeatable ones, and a warning says so. Its photos are read at once, so that copies land in one split.
 
     Args:
-        root: The data set's folder.
+        root: The data set's folder, or a list of folders as one set. Their classes are matched by name, and where
+            a photo is in two of them, the later one's label holds.
         split: `train`, `val` or `test`; or `all` or None for every frame.
         format: The layout, such as `folders`, `coco` or `colmap`. By default it is recognised.
         ignore_index: The mask value that is void, in place of the format's own.
@@ -66,6 +74,8 @@ def open_dataset(
             Made splits keep a group whole, and a calibration counts it once.
         find_copies: Whether photos that look like copies of one another form a group, and are known to a model that
             has used one of them.
+        reviewed: Whether the folders after the first hold reviewed photos, which are all in `train` and never
+            calibrate. By default, those do that have no `val` or `test` split of their own.
 
     Returns:
         A sequence of samples. Each has a `name`, an RGB uint8 `image` (H, W, 3), and either a `mask` (H, W) of class
@@ -82,12 +92,49 @@ def open_dataset(
         ```
     """
     names = tuple(classes or ()) or None
-    reading = Reading(Path(root).expanduser(), names, ignore_index, Problems(), masks, binary, groups, find_copies)
-    data = read_folder(reading, format, camera, labels_on, IntensityMapping.checked(window, bands))
+    if not (folders := DataSettings([root] if isinstance(root, str | os.PathLike) else list(root)).folders):
+        raise ConfigError("Give the data set's folder, or a list of folders.")
+    reading = Reading(folders[0], names, ignore_index, Problems(), masks, binary, groups, find_copies)
+    intensity = IntensityMapping.checked(window, bands)
+    data = read_folders(reading, folders[1:], reviewed, format, camera, labels_on, intensity)
     reading.problems.raise_first()
     if data.made_splits and split != "all":
         warn(describe_made_splits(data))
     return require_split(data, split or "all")
+
+
+def read_folders(
+    reading: Reading,
+    further: Sequence[Path],
+    reviewed: bool | None,
+    format: str | None,
+    camera: Camera | None,
+    labels_on: str | None,
+    intensity: IntensityMapping,
+) -> Dataset:
+    """The folder of `reading` and the `further` ones as one set. The first is split as it would be alone."""
+    first = read_folder(reading, format, camera, labels_on, intensity)
+    if reviewed is not None and not (further and first.task == SEGMENTATION):
+        raise ConfigError("data.reviewed is for several folders of masks, as in data.root=[FIRST,CORRECTED].")
+    parts = [first]
+    for folder in further:
+        # What the user has said of the first folder's files holds for others in its format.
+        is_alike = folder.is_dir() and _is_in_format(folder, first.format, reading)
+        own = replace(reading, root=folder) if is_alike else Reading(folder, problems=reading.problems)
+        has_no_names = is_alike and first.format not in ("coco", "labelme", "yolo") and not class_list(folder)
+        own = replace(own, classes=first.classes if has_no_names else None, groups=None, find_copies=first.find_copies)
+        said = (first.format, camera, labels_on) if is_alike else (None, camera, None)
+        part = read_folder(own, *said, IntensityMapping(None, first.bands)).grouped_by(reading.groups or "")
+        is_unsplit = part.made_splits or all(frame.split == "train" for frame in part.frames)
+        if first.task == SEGMENTATION and (is_unsplit if reviewed is None else reviewed):
+            logger.info("The %d photos of %s count as reviewed: they train, and never calibrate.", len(part), folder)
+            part = part.with_frames(replace(frame, split="train", reviewed=True) for frame in part.frames)
+        parts.append(part)
+    return merged(parts) if further else first
+
+
+def _is_in_format(folder: Path, format: str, reading: Reading) -> bool:
+    return READERS[format].recognises(folder) or bool(reading.masks and any(folder.glob(f"**/{reading.masks}")))
 
 
 def read_folder(

@@ -27,7 +27,8 @@ class Preprocessing:
     """Scale to `size`, take the central `crop` if there is one (both are height, width), and normalise RGB.
 
     Without a `size`, which only a user's own network may lack, a photo keeps its own. A `tiled` model scales no photo,
-    and sees crops of `size`. With one `mean` and one `std`, the network gets one channel of grey.
+    and sees crops of `size`. With one `mean` and one `std`, the network gets one channel of grey. With `bgr`,
+    it gets the normalised channels in reverse.
     """
 
     size: tuple[int, int] | None
@@ -35,6 +36,7 @@ class Preprocessing:
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
     tiled: bool = False
+    bgr: bool = False
 
     def __post_init__(self) -> None:
         if self.size is not None and (len(self.size) != 2 or min(self.size) < 1):
@@ -45,6 +47,8 @@ class Preprocessing:
             raise ConfigError(
                 "mean and std each hold three numbers for RGB in [0, 1], or one for grey. Those of std are positive."
             )
+        if self.bgr and len(self.mean) == 1:
+            raise ConfigError("bgr is for a network that takes three channels, and one mean is for grey. Leave it out.")
 
     @classmethod
     def checked(cls, size: Any, mean: Any, std: Any) -> "Preprocessing":
@@ -87,7 +91,8 @@ class Preprocessing:
         images = unit_range(images)
         if len(self.mean) == 1:
             images = (images * to_device(torch.tensor(LUMA).view(3, 1, 1), images.device)).sum(1, keepdim=True)
-        return ((images - mean) / std).contiguous(memory_format=torch.channels_last)
+        images = (images - mean) / std
+        return (images.flip(1) if self.bgr else images).contiguous(memory_format=torch.channels_last)
 
     def scale_sample(self, sample: Sample) -> Sample:
         """The first step alone: image, mask and camera at `size`."""

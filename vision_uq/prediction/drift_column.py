@@ -1,17 +1,27 @@
 """Whether the frames that `predict` was given have drifted from the training data."""
 
+import base64
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from vision_uq.core.drift import DriftMonitor
 from vision_uq.core.predictor import Predictor
+from vision_uq.data.glimpses import glimpse_of
 from vision_uq.runtime.errors import ConfigError
 
 # A video's frames are not independent, so the monitor sees one in this time.
 VIDEO_SECONDS = 1.0
+_GLIMPSE = "glimpse"
+
+
+def glimpse_cell(photo: np.ndarray) -> dict[str, str]:
+    """For the photo's row, so that `DriftColumn` can tell a repeated view. It takes the cell out again."""
+    return {_GLIMPSE: base64.b64encode(glimpse_of(photo).tobytes()).decode()}
 
 
 class DriftColumn:
@@ -27,16 +37,18 @@ class DriftColumn:
 
     def follow(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """The rows, with the column `drifted`."""
-        if self._monitor is None:
-            yield from rows
-            return
         due = -math.inf
-        for row in rows:
+        for row in map(dict, rows):
+            text = row.pop(_GLIMPSE, None)
+            if self._monitor is None:
+                yield row
+                continue
             self._frames += 1
             self._unfamiliar += row["novelty"] > self._threshold
             if not row["frame"] or row["time_s"] >= due:
                 due = (row["time_s"] or 0) + VIDEO_SECONDS
-                if self._monitor.update(SimpleNamespace(novelty=row["novelty"])) and not self._alarm:
+                glimpse = np.frombuffer(base64.b64decode(text), np.int8) if text else None
+                if self._monitor.update(SimpleNamespace(novelty=row["novelty"], _glimpse=glimpse)) and not self._alarm:
                     self._alarm = row["name"] + ("" if row["frame"] is None else f", frame {row['frame']}")
             yield row | {"drifted": self._monitor.drifted}
 

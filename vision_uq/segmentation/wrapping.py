@@ -32,6 +32,7 @@ def wrap_segmenter(
     output: OutputChoice = None,
     *,
     ignore_index: int | None = None,
+    bgr: bool = False,
 ) -> Segmenter:
     """Make a full model of your own trained network, with or without dropout.
 
@@ -48,6 +49,7 @@ def wrap_segmenter(
             one logit, which is of the second of two classes.
         output: An index, a key or a function that picks from a tuple or dict. `out` and `logits` are found without it.
         ignore_index: The masks' value for void, where that is not 255.
+        bgr: Whether the network takes blue first, as OpenCV reads photos. `mean` and `std` are still those of RGB.
 
     Returns:
         A model that has no calibration yet.
@@ -72,7 +74,7 @@ def wrap_segmenter(
         )
     description = SegmenterDescription(
         replace(WrappedSettings.of(net, output, activation), mask_period=_MASK_PERIOD if size is None else None),
-        Preprocessing.checked(size, mean, std),
+        replace(Preprocessing.checked(size, mean, std), bgr=bool(bgr)),
         Provenance(ignore_index=ignore_index, classes=names),
         names,
         class_colours(names),

@@ -1,6 +1,7 @@
 """The `data.*` settings: how a data set is read and split."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from vision_uq.geometry.cameras import FISHEYE, PINHOLE, Camera
@@ -12,8 +13,8 @@ RUN_LENGTH = 30
 
 @dataclass
 class DataSettings:
-    # The data set's folder. Evaluation defaults to the one that the model was trained on.
-    root: str | None = None
+    # The data set's folder, or a list of folders as one set. Evaluation defaults to the model's own, or its first.
+    root: Any = None
     # Recognised from the folder unless given.
     format: str | None = None
     # The mask value that is void, where it is not the format's own.
@@ -40,6 +41,15 @@ class DataSettings:
     # Whether photos that look like copies of one another form a group, and are known to a model that has used one of
     # them. They do unless this is false, or was when the model was trained.
     find_copies: bool | None = None
+    # Whether the folders after the first hold reviewed photos, which train and never calibrate or test. By default,
+    # those do that have no val or test split of their own.
+    reviewed: bool | None = None
+
+    @property
+    def folders(self) -> list[Path]:
+        """Those that `root` names."""
+        roots = self.root if isinstance(self.root, list | tuple) else [self.root]
+        return [Path(str(root)).expanduser() for root in roots if root is not None]
 
     def parsed_camera(self) -> Camera | None:
         if self.camera is None:
@@ -63,6 +73,8 @@ class TrainingDataSettings(DataSettings):
     # Without a val split, this share of the training frames is held out, in runs of about `holdout_run` frames.
     holdout: float = HOLDOUT_SHARE
     holdout_run: int = RUN_LENGTH
+    # For masks of photos that are no video: give each fold, and the held-out frames, their share of every class.
+    stratify: bool = False
     # Cross-validate: all frames train the model, and this many more heads each leave out a fold, which they calibrate.
     # The held-out frames are the first fold. 0 is off. None does so for a segmenter with too few frames to hold out.
     folds: int | None = None
@@ -80,3 +92,8 @@ class TrainingDataSettings(DataSettings):
     def __post_init__(self) -> None:
         if self.folds and self.folds < 2:
             raise ConfigError(f"data.folds must be at least 2, or 0 for no cross-validation, not {self.folds}.")
+        if self.stratify and self.holdout_run != 1:
+            raise ConfigError(
+                "data.stratify deals out single frames or groups, so data.holdout_run must be 1. For the frames of a "
+                "video, set data.stratify=false."
+            )

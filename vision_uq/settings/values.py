@@ -28,6 +28,8 @@ def without_folders(value: Any, key: str = "") -> Any:
     """A dict of settings, nested or flat, with each path cut to its last part, so that it can be handed on."""
     if isinstance(value, dict):
         return {name: without_folders(inner, f"{key}.{name}".lstrip(".")) for name, inner in value.items()}
+    if key == "data.root" and isinstance(value, list | tuple):
+        return [without_folders(folder, key) for folder in value]
     if key == "data.groups":  # a regular expression may begin with a backslash
         return value
     # This kind of path takes either slash.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vision_uq.data.dataset import Dataset, Frame
-from vision_uq.data.holdout import deal_folds, hold_out_runs, hold_out_spanning_runs
+from vision_uq.data.holdout import deal_by_class, deal_folds, hold_out_runs, hold_out_spanning_runs
 from vision_uq.settings.data import TrainingDataSettings
 from vision_uq.splits.breadth import is_narrow
 from vision_uq.splits.manifest import NO_FOLD
@@ -84,7 +84,7 @@ def _held_out(
         if len(set_aside) == len(frames):  # something must train
             new, set_aside = frames, set()
         if new.group_count > 1 or len(new) == len(frames):
-            set_aside |= {*hold_out_runs(new, source.holdout, source.holdout_run)[1].frames}
+            set_aside |= {*hold_out_runs(new, source.holdout, source.holdout_run, source.stratify)[1].frames}
     is_set_aside = np.array([frame in set_aside for frame in frames.frames])
     held_out = val or frames.where(is_set_aside)
     picking, calibrating = roles.divide(held_out) if roles else (held_out, held_out)
@@ -101,9 +101,12 @@ def _spanning(frames: Dataset, usable: Dataset, val: Dataset, source: TrainingDa
 def _cross_validated(
     frames: Dataset, usable: Dataset, val: Dataset, count: int, source: TrainingDataSettings
 ) -> Division:
-    set_aside = hold_out_runs(usable, source.holdout, source.holdout_run)[1]
-    dealt = deal_folds(usable.groups, count, source.holdout, source.holdout_run).tolist()
-    folds = dict.fromkeys(frames.frames, NO_FOLD) | dict(zip(usable.frames, dealt, strict=True))
+    set_aside = hold_out_runs(usable, source.holdout, source.holdout_run, source.stratify)[1]
+    if source.stratify:
+        dealt = deal_by_class(usable, count, source.holdout)
+    else:
+        dealt = deal_folds(usable.groups, count, source.holdout, source.holdout_run)
+    folds = dict.fromkeys(frames.frames, NO_FOLD) | dict(zip(usable.frames, dealt.tolist(), strict=True))
     return Division(frames, val, set_aside, val, val, folds)
 
 

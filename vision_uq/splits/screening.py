@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from vision_uq.data.dataset import Dataset
-from vision_uq.runtime.errors import warn
+from vision_uq.runtime.errors import DataError, warn
 from vision_uq.splits.manifest import USES, Manifest
 
 
@@ -19,7 +19,16 @@ class Screened:
 
 
 def screen(frames: Dataset, manifest: Manifest, barred: Collection[str], purpose: str) -> Screened:
-    """Leave out the frames that had a `barred` use. If that leaves some, a warning says how many went."""
+    """Leave out the frames that had a `barred` use. If that leaves some, a warning says how many went.
+
+    Reviewed frames are no random sample, and go wherever training frames do.
+    """
+    if "trained" in barred and (reviewed := sum(frame.reviewed for frame in frames.frames)):
+        cure = "If they are a random sample, add data.reviewed=false."
+        if reviewed == len(frames):
+            raise DataError(f"All {reviewed} frames are reviewed photos, which serve no {purpose}. {cure}")
+        warn(f"Left {reviewed} reviewed photo(s) out of the {purpose}. {cure}")
+        frames = frames.where(not frame.reviewed for frame in frames.frames)
     uses = list(zip(frames.frames, manifest.uses(frames), strict=True))
     left_out = Counter(use for _, use in uses if use and use in barred)
     kept = Counter(use for _, use in uses if use and use not in barred)

@@ -17,7 +17,7 @@ from vision_uq.workflows.registry import TASKS
 
 def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
     """One split, or `all`, of the folder asked for, or else of the training data."""
-    root = Path(source.root).expanduser() if source.root else model._data_folder
+    root = source.folders[0] if source.root else model._data_folder
     if root is None:
         raise ConfigError(
             "Say where the labelled frames are, with data.root=DIR, or in Python with data=. Only a model that lies "
@@ -28,7 +28,7 @@ def frames_for(model: Predictor, source: DataSettings, split: str) -> Dataset:
     trained_on = model.description.trained_on
     is_own = is_training_folder(model, root)
     problems = Problems()
-    data = read_data(_as_in_training(replace(source, root=str(root)), trained_on, is_own), problems)
+    data = read_data(_as_in_training(replace(source, root=source.root or str(root)), trained_on, is_own), problems)
     problems.raise_first()
     if source.groups is None:
         data = data.grouped_by(trained_on.groups or "")

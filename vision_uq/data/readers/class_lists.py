@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pydantic
 
+from vision_uq.data.images import opened
 from vision_uq.data.readers.paths import child
 from vision_uq.data.readers.tables import Header
 from vision_uq.data.readers.text import Line, holds_keys, mentions, read_json, read_lines
@@ -17,6 +19,8 @@ from vision_uq.runtime.limits import MOST_CLASSES
 BACKGROUND = "background"
 # The label of LabelMe and its converters for what is void.
 IGNORE = "__ignore__"
+# The text chunk in which the PNG files of `predict` name their classes, as a JSON list.
+CLASSES_CHUNK = "vision-uq classes"
 _STEMS = (
     "classes", "class_names", "label_colors", "label_colours", "labelmap", "class_dict", "colors", "colours", "labels",
     "_classes",
@@ -66,6 +70,14 @@ def class_list(root: Path, with_colours: bool = False) -> Path | None:
     found += [path for path in [child(root, "dataset.json")] if path and holds_keys(path, "labels")]
     tables = [path for path in found if with_colours and mentions(path, _RGB)]
     return next(iter(tables or found), None)
+
+
+def classes_in_mask(path: Path) -> list[ListedClass]:
+    """Those that a mask of `predict` names. Any other file names none."""
+    with suppress(DataError, pydantic.ValidationError), opened(path) as file:
+        names = pydantic.TypeAdapter(list[str]).validate_json(file.info.get(CLASSES_CHUNK, "[]"))
+        return [ListedClass(name, value=value) for value, name in enumerate(names)]
+    return []
 
 
 def class_name(label: str) -> str:

@@ -64,6 +64,8 @@ class _File:
     images: list[_Image]
     annotations: list[_Annotation]
     categories: list[_Category]
+    # That of pre-labels names the `background` class.
+    info: Any = None
 
 
 def recognises(root: Path) -> bool:
@@ -93,7 +95,9 @@ def read(reading: Reading) -> Dataset:
     categories = sorted((entry for file in contents.values() for entry in file.categories), key=lambda entry: entry.id)
     has_stuff = not all(entry.isthing for entry in categories)
     names = [entry.name for entry in categories if entry.name != IGNORE]
-    names = list(dict.fromkeys(names if has_stuff else [BACKGROUND, *names]))
+    stated = (file.info.get(BACKGROUND) for file in contents.values() if isinstance(file.info, dict))
+    background = next((name for name in stated if name and isinstance(name, str)), BACKGROUND)
+    names = list(dict.fromkeys(names if has_stuff else [background, *names]))
     void = VOID if reading.ignore_index is None else reading.ignore_index % 256
     labels = {name: index for index, name in enumerate(names)} | {IGNORE: void}
     uncovered = void if has_stuff else 0

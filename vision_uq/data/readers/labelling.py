@@ -22,7 +22,7 @@ from vision_uq.data.masks import (
     TwoLevels,
     palettes_disagree,
 )
-from vision_uq.data.readers.class_lists import ListedClass, check_classes, class_list, read_class_list
+from vision_uq.data.readers.class_lists import ListedClass, check_classes, class_list, classes_in_mask, read_class_list
 from vision_uq.data.readers.instances import number_their_objects
 from vision_uq.data.readers.layers import check_one_class_each, layer_classes, tagged_by_folder, tags_name_classes
 from vision_uq.data.readers.mask_values import MaskValues
@@ -68,6 +68,9 @@ def labelled(
     root = reading.root
     listing = child(root, "classes.txt") if format == "camvid" and not in_colour else class_list(root, in_colour)
     listed = list(own) or (read_class_list(listing) if listing else [])
+    if not (listed or reading.classes):
+        # An editor may have dropped the names from the masks that were corrected.
+        listed = next(filter(None, map(classes_in_mask, paths[:: 1 + len(paths) // 50])), [])
     given = reading.classes or tuple(entry.name for entry in listed)
     names = given or tuple(default)
     # Reading every mask takes time, so it is left until it is needed.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path, PureWindowsPath
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pydantic
@@ -58,6 +58,8 @@ class _File:
     imagePath: str
     imageWidth: pydantic.PositiveInt | None = None
     imageHeight: pydantic.PositiveInt | None = None
+    # Of pre-labels: the model's classes, of which the first is what no shape covers.
+    classes: Any = None
 
 
 def recognises(root: Path) -> bool:
@@ -75,7 +77,7 @@ def read(reading: Reading) -> Dataset:
         raise DataError(f"{root} holds no JSON file of LabelMe's, with shapes and an imagePath.")
     contents = dict(problems.each(lambda path: (path, read_json(path, _File)), track(paths, "Reading the shapes")))
     names = _classes(reading, contents)
-    labels = {name: index for index, name in enumerate(names)}
+    labels = {BACKGROUND: 0} | {class_name(name): index for index, name in enumerate(names)}
     labels[IGNORE] = VOID if reading.ignore_index is None else reading.ignore_index % 256
     find = ImageFinder(root)
     frames = []
@@ -115,6 +117,9 @@ def _classes(reading: Reading, contents: dict[Path, _File]) -> list[str]:
     used = {shape.name: path for path, file in contents.items() for shape in file.shapes if shape.name != IGNORE}
     if reading.classes and used.keys() <= {*reading.classes} and reading.classes[0] not in used.keys() - {BACKGROUND}:
         return [BACKGROUND if BACKGROUND not in reading.classes else reading.classes[0], *reading.classes[1:]]
+    if of_model := next((file.classes for file in contents.values() if isinstance(file.classes, list)), None):
+        names = [str(name) for name in of_model]
+        return names + sorted(used.keys() - {BACKGROUND, *map(class_name, names)}, key=natural_key)
     listing = class_list(reading.root)
     names = [class_name(entry.name) for entry in read_class_list(listing)] if listing else sorted(used, key=natural_key)
     if unlisted := sorted(used.keys() - {*names, BACKGROUND}):
@@ -125,7 +130,7 @@ def _classes(reading: Reading, contents: dict[Path, _File]) -> list[str]:
 def _draw(file: _File, photo: Path, labels: dict[str, int], path: Path) -> np.ndarray:
     size = (file.imageWidth, file.imageHeight) if file.imageWidth and file.imageHeight else upright_size(photo)
     check_size(*size, str(path))
-    canvas = Image.new("L", size, labels[BACKGROUND])
+    canvas = Image.new("L", size, 0)
     for index, shape in enumerate(file.shapes):
         kind = shape.shape_type or "polygon"
         where = f"{path}, shapes[{index}] ('{shape.label}')"

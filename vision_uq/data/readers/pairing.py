@@ -4,7 +4,7 @@ A mask belongs to the photo whose name is part of the mask's path. Words that on
 `img`, do not count. What is left of the path is the mask's tag, which may name its class. All of these belong to the
 photo `a`:
 
-    a.png, a_mask.png, a_mask_1.png              no tag
+    a.png, a.jpg.png, a_mask.png, a_mask_1.png   no tag
     dent/a.png, a_dent.png, a/dent_2.png         the tag `dent`
 """
 
@@ -16,7 +16,7 @@ from pathlib import Path
 from vision_uq.data.dataset import UNSPLIT, Frame, MaskFile
 from vision_uq.data.images import IMAGE_SUFFIXES, describe_files, image_files, image_tree
 from vision_uq.data.masks import MASK_SUFFIXES
-from vision_uq.data.readers.paths import IMAGE_FOLDERS, MASK_FOLDERS, unread_volumes
+from vision_uq.data.readers.paths import IMAGE_FOLDERS, MASK_FOLDERS, frame_name, unread_volumes
 from vision_uq.data.readers.reading import Problems, split_called, split_within
 from vision_uq.runtime.errors import warn
 
@@ -49,7 +49,7 @@ class PhotoIndex:
 
     def __call__(self, mask: str) -> tuple[str, str] | None:
         """The key of the mask's photo, and the mask's tag."""
-        for key in (mask, _MASK_ENDING.sub("", mask)):
+        for key in (mask, _MASK_ENDING.sub("", mask), frame_name(mask)):
             if key in self._keys:
                 return key, ""
         words = _words(mask)

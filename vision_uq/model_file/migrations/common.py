@@ -56,6 +56,7 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """No frame has a group, and each is known by its exact pixels alone."""
     trained_on = header["trained_on"]
+    header["preprocessing"]["bgr"] = False
     trained_on.update(groups=None, find_copies=True)
     for entry in trained_on["manifest"]["entries"]:
         entry.update(group=None, fingerprint=None)
