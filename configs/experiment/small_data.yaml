@@ -17,4 +17,4 @@ augment: {flip_vertical: true, quarter_turns: true, turn_degrees: 20, zoom: [0.8
 cache: {views: 32, most_views: 640}
 loss: {lovasz: 0.0, dice: 1.0, pixels: null, weight_power: 0.0}
 train: {steps: 800}
-calibration: {samples: 20, abstain_by_class: true}
+calibration: {samples: 10, abstain_by_class: true}
