@@ -12,7 +12,7 @@ from torch import nn
 import vision_uq
 from vision_uq.core.predictor import as_dataset
 from vision_uq.segmentation.calibration.premise import Difficulty, Premise
-from vision_uq.segmentation.calibration.spoiling import KINDS, spoilt_copy
+from vision_uq.segmentation.calibration.spoiling import CORRUPTIONS, spoilt_copy
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 
 CLASSES, SIZE = ("background", "spot"), (48, 64)
@@ -158,7 +158,7 @@ def test_the_stages_are_interpolated_linearly():
 def test_a_spoilt_copy_s_mask_stays_true():
     photo, mask = frames(1, seed=9, contrast=2.5)[0]
     sample = as_dataset(wrapped(), [(photo, mask)])[0]
-    for number in range(KINDS):
+    for number in range(len(CORRUPTIONS)):
         spoilt = spoilt_copy(sample, number, 255, most_size=(40, 40))
         grey = spoilt.image[..., 0]
         assert spoilt.mask.shape == (40, 40)
