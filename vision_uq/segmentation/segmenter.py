@@ -17,7 +17,7 @@ from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.crops import Crops
 from vision_uq.data.dataset import SEGMENTATION, Dataset
-from vision_uq.data.hiding import hide_classes
+from vision_uq.data.hiding import hide_classes, with_classes
 from vision_uq.data.masks import VOID
 from vision_uq.data.pairs import has_labels, masked_frames
 from vision_uq.data.photos import ImageSource
@@ -33,6 +33,7 @@ from vision_uq.segmentation.calibration.thresholds import SegmentationCalibratio
 from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Query
 from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.maps import map_named
+from vision_uq.segmentation.normalisation import check_normalisation
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch
 from vision_uq.segmentation.settings import ModelSettings, SegmentationCalibrationSettings, SkipDecoderSettings
 from vision_uq.segmentation.unknown.detector import Detector
@@ -255,6 +256,8 @@ class Segmenter(Predictor):
         if fits and data.classes != self.classes:
             data = replace(data, classes=names, colours=class_colours(names))
         data = hide_classes(data, [name for name in trained_on.hidden_classes if name in data.classes])
+        if set(data.classes) < set(self.classes):  # as where a later folder of the training data added a class
+            data = with_classes(data, self.classes, self.description.colours)
         if data.classes != self.classes:
             raise DataError(
                 f"The model's classes ({', '.join(self.classes)}) are not the data's ({', '.join(data.classes)}). "
@@ -281,6 +284,8 @@ class Segmenter(Predictor):
         if settings.abstain_by_class is None and description.calibration and description.calibration.abstain_by_class:
             settings = replace(settings, abstain_by_class=True)
         frames = frames.evenly(settings.frames)
+        if isinstance(description.model, WrappedSettings):
+            check_normalisation(inference_of(self), frames, self.device)
         calibrator = Calibrator(self.classes, description.coarse_statistics, settings, self.device, frames.group_count)
         calibrator.add(inference_of(self), frames)
         found = calibrator.fit()
