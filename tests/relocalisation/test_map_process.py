@@ -55,7 +55,7 @@ def test_a_crash_is_one_message_and_the_matches_are_kept(photos, tmp_path):
     with colmap_after("os._exit(134)"), pytest.raises(DataError, match="exit code 134"):
         vision_uq.make_map(photos, tmp_path, overrides=tiny_map.OVERRIDES)
     assert not (tmp_path / "model.safetensors").exists()
-    with patch.object(stages, "match_photos", side_effect=AssertionError):
+    with patch.object(stages, "link_photos", side_effect=AssertionError):
         vision_uq.make_map(photos, tmp_path, overrides=tiny_map.OVERRIDES)
     assert_mapped(tmp_path)
 

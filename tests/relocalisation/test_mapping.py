@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import vision_uq
+from tests.data.recording import MOUNT, START, record_drive
 from tests.relocalisation import tiny_map
 from vision_uq import ConfigError, DataError
 from vision_uq.data.images import write_image
@@ -15,12 +16,10 @@ from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.street.writing import write_posed_frame
 from vision_uq.data.videos import writing_video
-from vision_uq.geometry.geodesy import look_like_degrees
 from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.features.registry import LocalFeatures
 from vision_uq.relocalisation.geometric import cross_validation
-from vision_uq.relocalisation.mapping.control import GroundControl
-from vision_uq.relocalisation.mapping.matching import match_photos, read_photos
+from vision_uq.relocalisation.mapping.matching import PhotoReader, link_photos
 from vision_uq.relocalisation.mapping.reconstruction import reconstruct
 from vision_uq.relocalisation.mapping.selection import ALIKE, BLANK, select_frames
 
@@ -67,6 +66,8 @@ def test_a_video_becomes_a_calibrated_model_in_metres(mapped, render):
     assert model.estimator.camera.fx == pytest.approx(CAMERA.fx, rel=0.05)
     assert miss(model, render(pose := camera_pose(4.2, 0.2, 38)), pose) < 0.1
     assert 0 < model.predict(render(pose)).position_radius(0.8) < 0.5
+    assert model.description.up == (0, 0, 1)
+    assert "It holds 11 of the 11 chosen frames." in (mapped.parent / "report.html").read_text()
     with (mapped.parent / "left_out.csv").open() as file:
         assert list(csv.reader(file))[1:] == [[f"{FILMED:06d}.jpg", BLANK]]
 
@@ -102,8 +103,8 @@ def test_a_given_camera_places_photos_that_show_mostly_one_wall(render, tmp_path
     for name, pose in zip(names, WALK[10:], strict=True):
         write_image(tmp_path / name, render(pose))
     features = LocalFeatures.named("sift", "mutual_nearest")
-    photos = read_photos({name: tmp_path / name for name in names}, features.extractor, CAMERA)
-    (piece,) = reconstruct(photos, match_photos(photos, features.matcher), seed=0)
+    reader = PhotoReader({name: tmp_path / name for name in names}, features.extractor, CAMERA)
+    (piece,) = reconstruct(*link_photos(reader.read_all(), reader, features.matcher), seed=0)
     poses, truth = np.array([piece[name].pose for name in names]), np.array(WALK[10:])
     assert np.abs(Similarity.between_poses(poses, truth).poses(poses) - truth).max() < 0.03
     assert {placed.camera for placed in piece.values()} == {CAMERA}
@@ -125,7 +126,7 @@ def test_finished_stages_are_kept_and_another_map_is_not_replaced_unasked(mapped
     other = [*OFFLINE, "spacing=0.01", f"distance=[0, 10, {2 * np.linalg.norm(WALK[0][:3, 3] - WALK[10][:3, 3])}]"]
     with pytest.raises(ConfigError, match="overwrite=true"):
         vision_uq.make_map(video, out, overrides=other)
-    with patch("vision_uq.relocalisation.mapping.stages.read_photos", side_effect=AssertionError):
+    with patch("vision_uq.relocalisation.mapping.stages.PhotoReader", side_effect=AssertionError):
         vision_uq.make_map(video, out, overrides=[*other, "overwrite=true"])
     doubled = vision_uq.open_dataset(out).poses[:, :3, 3]
     expected = 2 * np.linalg.norm(np.array(WALK)[:FILMED, :3, 3] - WALK[0][:3, 3], axis=1)
@@ -142,6 +143,36 @@ def test_unposed_photos_extend_a_map_in_its_own_frame(mapped, render, tmp_path):
     )
     assert np.abs(model.estimator.references.poses[FILMED:].numpy() - WALK[FILMED:]).max() < 0.25
     assert miss(model, render(pose := camera_pose(10, 0.6, 38)), pose) < 0.25
+    before, after = (x.description.map_error.bending_at(np.array(WALK)) for x in (vision_uq.load(mapped), model))
+    assert np.trace(after[-1, :3, :3]) > 2 * np.trace(before[-1, :3, :3])
+    assert np.trace(after[0]) == pytest.approx(np.trace(before[0]), rel=0.01)
+
+
+def test_a_capture_in_pieces_keeps_them_all_and_extend_joins_one_once_they_overlap(render, tmp_path):
+    walk = [camera_pose(2 + 0.7 * step, np.sin(step / 2), 70 + 4 * np.cos(step)) for step in range(21)]
+    for number, pose in enumerate(walk):
+        write_image(tmp_path / ("gap" if 6 <= number < 17 else "ends") / f"{number:02d}.png", render(pose))
+    quick = [*tiny_map.OVERRIDES[:-1], GIVEN_CAMERA]
+    path = vision_uq.make_map(tmp_path / "ends", tmp_path / "map", overrides=quick)
+    piece = tmp_path / "map/pieces/2"
+    assert [frame.image_path.stem for frame in vision_uq.open_dataset(piece).frames] == ["17", "18", "19", "20"]
+    assert "17.png to 20.png" in (tmp_path / "map/report.html").read_text()
+    with pytest.raises(DataError, match="connects with the map"):
+        vision_uq.extend_map(path, piece, tmp_path / "whole.safetensors")
+    bridged = vision_uq.extend_map(path, tmp_path / "gap", tmp_path / "bridged.safetensors", [GIVEN_CAMERA])
+    whole = vision_uq.load(vision_uq.extend_map(bridged, piece, tmp_path / "whole.safetensors"))
+    poses, truth = whole.estimator.references.poses.numpy(), np.array(walk)
+    assert np.abs(Similarity.between_poses(poses, truth).poses(poses) - truth).max() < 0.2
+
+
+def test_a_bag_is_mapped_with_its_own_camera_in_its_odometrys_frame(render, tmp_path):
+    truth = np.array(WALK[:5])
+    stamps = [START + step * 10**8 for step in range(len(truth))]
+    bag = record_drive(tmp_path / "bag", stamps, [*map(render, truth)], CAMERA, truth @ np.linalg.inv(MOUNT))
+    path = vision_uq.make_map(bag, tmp_path / "map", overrides=[*tiny_map.OVERRIDES[:-1], "spacing=0"])
+    model = vision_uq.load(path)
+    assert (model.units, model.description.up, model.description.camera.fx) == ("metres", (0, 0, 1), CAMERA.fx)
+    assert np.abs(model.estimator.references.poses.numpy() - truth).max() < 0.05
 
 
 def test_photos_of_another_place_extend_nothing(mapped, tmp_path):
@@ -152,13 +183,14 @@ def test_photos_of_another_place_extend_nothing(mapped, tmp_path):
 
 
 def test_posed_photos_extend_a_map_unless_they_are_in_another_frame(mapped, render, tmp_path):
-    for name, shift in {"same": 0, "other": 20}.items():
+    for name, shift in {"same": 0, "other": 20, "offset": 0.3}.items():
         for number, pose in enumerate(camera_pose(x, -0.3, 42) for x in (3, 4, 5)):
             write_posed_frame(tmp_path / name / "seq-01", number, render(pose), pose + shift * np.eye(4, k=3))
         (tmp_path / name / "TrainSplit.txt").write_text("sequence1\n")
     camera = [GIVEN_CAMERA]
-    with pytest.raises(DataError, match="use_poses=false"):
-        vision_uq.extend_map(mapped, tmp_path / "other", tmp_path / "new.safetensors", camera)
+    for name in ("other", "offset"):
+        with pytest.raises(DataError, match="use_poses=false"):
+            vision_uq.extend_map(mapped, tmp_path / name, tmp_path / "new.safetensors", camera)
     extended = vision_uq.extend_map(mapped, tmp_path / "same", tmp_path / "new.safetensors", camera)
     assert len(vision_uq.load(extended).estimator.map) == FILMED + 3
     with pytest.raises(DataError, match="already"):
@@ -184,26 +216,6 @@ def test_a_frame_past_the_end_of_the_video_leaves_the_finished_map_whole(mapped,
     assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
 
 
-def test_positions_that_contradict_the_photos_are_refused_and_the_worst_is_named():
-    poses = {str(number): pose for number, pose in enumerate(WALK)}
-    positions = {name: (pose[:3, 3] + [0, 0, 3 * (name == "7")]).tolist() for name, pose in poses.items()}
-    with pytest.raises(DataError, match="contradict the photos: 7 is missed by 2"):
-        GroundControl(positions).to_world(poses)
-
-
-def test_latitude_and_longitude_become_metres_east_north_and_up(tmp_path):
-    rows = ["Image,Longitude,Latitude,Altitude (m)", "a,9,52,33", "b,9.0001,52,33", "c,9,52.0001,35"]
-    (tmp_path / "gps.csv").write_text("\n".join(rows))
-    positions = GroundControl.read(str(tmp_path / "gps.csv"), None, str).positions
-    # At 52 degrees on WGS 84, a degree of longitude is 68,678 m and one of latitude 111,267 m.
-    np.testing.assert_allclose(list(positions.values()), [[0, 0, 0], [6.8678, 0, 0], [0, 11.1267, 2]], atol=1e-3)
-
-
-@pytest.mark.parametrize(("origin", "size"), [((0, 0), 0.03), ((9, 52), 2), ((500_000, 5_760_000), 0.05)])
-def test_small_or_distant_scenes_in_metres_are_not_taken_for_degrees(origin, size):
-    assert not look_like_degrees(np.array([*origin, 0]) + size * np.eye(3))
-
-
 @pytest.mark.parametrize(("kind", "cause"), [("pan", "from different places"), ("wall", "only 0 of its frames")])
 def test_a_capture_without_depth_or_texture_is_an_error(kind, cause, render, tmp_path):
     for number in range(4):
@@ -220,29 +232,3 @@ def test_the_sharpest_frame_of_each_stretch_is_kept(render):
     frames = [x if number % 4 == 2 else cv2.blur(x, (3, 1)) for number, x in enumerate(frames)]
     chosen = {x.name: x.left_out for x in select_frames(zip(map(str, range(12)), frames, strict=True), 11 / 320, ["5"])}
     assert chosen == {str(number): "" if number in (2, 5, 6, 10) else ALIKE for number in range(12)}
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("image,x,y,z\na,0,0,0\nb,1.5,0,0\nc,0,2,0\n", None),
-        ("\ufeffSurvey\r\nZ;Y;X;Image\r\n0;0;0;a\r\n;;;\r\n0;0;1,5;b\r\n0;2;0;c\r\n", None),
-        ("image,x,y,z\na,0,0,0\nb,1,0,0\nc,2,0,0\n", "on a line"),
-        ("image,x,y,z\na,0,0,0\nb,1,0,0\n", "three are needed"),
-        ("image,x,y,z\na,0,0,0\na,1,0,0\n", "line 3: each photo needs one row"),
-        ("image,x,y,z\na,0,n/a,0\n", "column y"),
-        ("a,0,0,0\n", "needs a header"),
-        ("image,x,y,z\na,9.00011,52.00002,33\nb,9.00007,52.00004,33\nc,9.00008,52.00007,33\n", "latitude, longitude"),
-        ("image,x,y,z\na,-33.861,151.21,9\nb,-33.868,151.2,41\nc,-33.86,151.22,20\n", "latitude, longitude"),
-        ("image,latitude,longitude\na,52,9\n", "longitude,altitude"),
-        ("image,lat,lon,alt\na,151.2,-33.8,0\n", "line 2: .*latitude from -90 to 90"),
-    ],
-)
-def test_a_table_of_positions_is_read_or_its_fault_named(text, cause, tmp_path):
-    (path := tmp_path / "positions.csv").write_bytes(text.encode())
-    if cause:
-        with pytest.raises(DataError, match=cause):
-            GroundControl.read(str(path), None, str)
-    else:
-        found = GroundControl.read(str(path), None, str).positions
-        assert found == {"a": [0, 0, 0], "b": [1.5, 0, 0], "c": [0, 2, 0]}

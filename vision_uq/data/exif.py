@@ -1,4 +1,4 @@
-"""What a photo's EXIF tags say of its camera."""
+"""What a photo's EXIF tags say of its camera, and of where it stood."""
 
 import math
 import os
@@ -27,6 +27,41 @@ class Exif:
     focal: float | None = None
     orientation: int = UPRIGHT
     digital_zoom: float = 1.0
+
+
+@dataclass(frozen=True)
+class GpsFix:
+    """In decimal degrees on WGS 84, and in metres. `accuracy` is the receiver's own estimate, if it gave one."""
+
+    latitude: float
+    longitude: float
+    altitude: float
+    accuracy: float | None = None
+
+
+def read_gps(path: Path) -> GpsFix | None:
+    """None unless the photo's tags hold all three coordinates, from a receiver that had a fix."""
+    names = ExifTags.GPS
+
+    def degrees(tag: int, hemisphere_tag: int, signs: dict[str, int]) -> float:
+        size = sum(float(part) / 60**place for place, part in enumerate(tags[tag]))
+        return size * signs[tags[hemisphere_tag].strip("\0 ").upper()]
+
+    try:
+        with opened(path, "image") as image:
+            tags = image.getexif().get_ifd(ExifTags.IFD.GPSInfo)
+        latitude = degrees(names.GPSLatitude, names.GPSLatitudeRef, {"N": 1, "S": -1})
+        longitude = degrees(names.GPSLongitude, names.GPSLongitudeRef, {"E": 1, "W": -1})
+        is_below_sea = tags.get(names.GPSAltitudeRef) in (1, b"\x01")
+        altitude = float(tags[names.GPSAltitude]) * (-1 if is_below_sea else 1)
+        accuracy = float(tags.get(names.GPSHPositioningError, 0))
+    except (DataError, KeyError, AttributeError, TypeError, ValueError):
+        return None
+    # Without a fix, receivers write zeros, or mark the measurement as void.
+    has_fix = (latitude or longitude) and tags.get(names.GPSStatus) != "V"
+    if not (has_fix and abs(latitude) <= 90 and abs(longitude) <= 180 and math.isfinite(altitude)):
+        return None
+    return GpsFix(latitude, longitude, altitude, accuracy if accuracy > 0 else None)
 
 
 def read_exif(source: object) -> Exif:

@@ -15,13 +15,22 @@ class Similarity:
     shift: np.ndarray
 
     @classmethod
-    def between(cls, points: np.ndarray, targets: np.ndarray, rotation: np.ndarray | None = None) -> "Similarity":
+    def between(
+        cls,
+        points: np.ndarray,
+        targets: np.ndarray,
+        rotation: np.ndarray | None = None,
+        weights: np.ndarray | None = None,
+    ) -> "Similarity":
         """The one that takes points (N, 3) closest to their targets in least squares, given its rotation or not."""
-        centred, centred_targets = points - points.mean(axis=0), targets - targets.mean(axis=0)
+        weights = np.ones(len(points)) if weights is None else weights
+        middle = np.average(points, axis=0, weights=weights)
+        target_middle = np.average(targets, axis=0, weights=weights)
+        centred, centred_targets = points - middle, targets - target_middle
         if rotation is None:
-            rotation = Rotation.align_vectors(centred_targets, centred)[0].as_matrix()
-        scale = float((centred @ rotation.T * centred_targets).sum() / np.square(centred).sum())
-        return cls(scale, rotation, targets.mean(axis=0) - scale * rotation @ points.mean(axis=0))
+            rotation = Rotation.align_vectors(centred_targets, centred, weights)[0].as_matrix()
+        scale = float((weights @ (centred @ rotation.T * centred_targets)).sum() / (weights @ centred**2).sum())
+        return cls(scale, rotation, target_middle - scale * rotation @ middle)
 
     @classmethod
     def between_poses(cls, poses: np.ndarray, targets: np.ndarray) -> "Similarity":

@@ -46,6 +46,10 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     fill(header, up=None)
+    if map_error := header["map_error"]:  # its bending was the same everywhere
+        stds = torch.tensor([map_error.pop(f"{part}_std") for part in _PARTS], dtype=torch.float64)
+        bending = stds.repeat_interleave(3).square().diag().tolist()
+        fill(map_error, reach=0.0, places=[[*map_error["centre"], 0.0, 0.0, 0.0]], bending=[bending])
     tensors["references.kept"] = torch.arange(len(tensors["references.poses"]))
     if header["model"]["architecture"] == "geometric":
         fill(header["model"], view_spacing=0.0, view_points=None)

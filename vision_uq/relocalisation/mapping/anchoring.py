@@ -1,65 +1,136 @@
 """Fitting a reconstruction to the known positions of some photos: whether they agree, and what error is left."""
 
-import logging
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import stats
 
 from vision_uq.geometry.similarity import Similarity
-from vision_uq.relocalisation.intrinsics import AXIS_STD
-from vision_uq.relocalisation.uncertainty.map_error import MapError, similarity_derivatives
-from vision_uq.runtime.errors import DataError
+from vision_uq.relocalisation.uncertainty.map_error import SIMILARITY_SIZE, similarity_derivatives
 
-logger = logging.getLogger(__name__)
-
-# Positions of unknown accuracy contradict the photos if one is missed by more than this share of their extent.
-MOST_MISS = 0.1
-# A position is a blunder if chance would put one of the set so far from the others less often than this.
-BLUNDER_CHANCE = 0.001
-# The reconstruction itself may miss a position by this share of the extent, so a smaller miss is no blunder.
-LEAST_BLUNDER = 0.02
-# How far a reconstruction's cameras are turned, in radians, if their intrinsics were given. Otherwise it is AXIS_STD.
-GIVEN_AXIS_STD = 0.0005
-# Such a turn moves the scene by that angle times its size. This share of that stays after the fit, as bending.
-BENDING_SHARE = 0.3
-_SIMILARITY_SIZE = 7
+# A fault is reported if sound positions would look like that less often than this.
+FAULT_CHANCE = 0.001
+# The reconstruction itself may miss a position by this share of the extent, so a smaller miss is no fault.
+LEAST_FAULT = 0.02
+# Positions of unknown accuracy contradict the photos if they miss by more than this share of their own spread.
+MOST_MISS = 0.3
+# At most this share of the positions can be told from the rest as blunders.
+MOST_BLUNDERS = 0.25
+# A position that misses by more than this many times the median miss counts for less (Huber's weights).
+FULL_WEIGHT_MISS = 2.0
+# The worst position is looked for among so many that miss by most.
+_SUSPECTS = 6
+_REWEIGHTINGS = 5
 
 
-def fit_positions(names: Sequence[str], found: np.ndarray, known: np.ndarray, accuracy: float | None) -> Similarity:
-    """From the reconstruction's centres (N, 3) to the known ones, which err by `accuracy` on each axis, if stated."""
-    similarity = Similarity.between(found, known)
-    misses = np.linalg.norm(similarity.points(found) - known, axis=1)
-    # A blunder pulls the fit towards itself, so the suspect is the one without which the others fit best.
-    suspect = int(misses.argmax())
-    if len(known) > 3:
-        rests = [_squared_misses(np.delete(found, row, 0), np.delete(known, row, 0)) for row in range(len(known))]
-        suspect = int(np.argmin(rests))
-    if _contradict(found, known, suspect, accuracy) or (not accuracy and misses.max() > MOST_MISS * extent(known)):
-        raise DataError(
-            f"The known positions contradict the photos: {names[suspect]} is missed by {misses[suspect]:.2f} m. Check "
-            "their rows, units and axes. If they are all that rough, state it in metres with accuracy=."
-        )
-    logger.info("The %d known positions are met to within %.3f m.", len(known), misses.max())
-    return similarity
+@dataclass(frozen=True, eq=False)
+class PositionFit:
+    """Cameras' centres as they were `found` and as they are `known`, both (N, 3).
 
+    `stds` (N,) are those of each known coordinate in metres, which are positive, or None if they are not stated.
+    """
 
-def error_left(
-    fitted: np.ndarray, known: np.ndarray, accuracy: float | None, scene_size: float, camera_given: bool
-) -> MapError:
-    """Of a map whose centres (N, 3) were `fitted` to the `known` ones."""
-    rotation_std = GIVEN_AXIS_STD if camera_given else AXIS_STD
-    position_std = BENDING_SHARE * rotation_std * scene_size
-    degrees_of_freedom = known.size - _SIMILARITY_SIZE
-    variance = np.square(fitted - known).sum() / degrees_of_freedom
-    if accuracy:
-        variance = max(variance, accuracy**2)
-    else:  # a few misses may be small by chance
-        variance *= (stats.t.ppf(0.95, degrees_of_freedom) / stats.norm.ppf(0.95)) ** 2
-    centre = fitted.mean(axis=0)
-    rows = similarity_derivatives(fitted - centre)[:, :3].reshape(-1, _SIMILARITY_SIZE)
-    covariance = (variance + position_std**2) * np.linalg.inv(rows.T @ rows)
-    return MapError(tuple(centre.tolist()), tuple(map(tuple, covariance.tolist())), position_std, rotation_std)
+    found: np.ndarray
+    known: np.ndarray
+    stds: np.ndarray | None = None
+
+    def without(self, rows: list[int]) -> "PositionFit":
+        stds = None if self.stds is None else np.delete(self.stds, rows)
+        return PositionFit(np.delete(self.found, rows, axis=0), np.delete(self.known, rows, axis=0), stds)
+
+    def similarity(self) -> Similarity:
+        """From the found centres to the known ones, by robust least squares."""
+        return Similarity.between(self.found, self.known, weights=self.robust_weights())
+
+    def misses(self, similarity: Similarity) -> np.ndarray:
+        """(N,), in metres."""
+        return np.linalg.norm(similarity.points(self.found) - self.known, axis=1)
+
+    def robust_weights(self) -> np.ndarray:
+        """(N,): the inverse variances, lowered for the positions that fit badly."""
+        weights = self._weights
+        for _ in range(_REWEIGHTINGS):
+            misses = self.misses(Similarity.between(self.found, self.known, weights=weights)) * np.sqrt(self._weights)
+            weights = self._weights / np.maximum(1, misses / max(FULL_WEIGHT_MISS * np.median(misses), 1e-12))
+        return weights
+
+    def similarity_covariance(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre (3,) about which the fit may be turned and scaled, and its covariance (7, 7) as in `MapError`."""
+        variance = self._squared_misses() / self._degrees_of_freedom
+        if self.stds is None:  # a few misses may be small by chance
+            variance *= (stats.t.ppf(0.95, self._degrees_of_freedom) / stats.norm.ppf(0.95)) ** 2
+        else:
+            variance = max(variance, 1)
+        fitted = self.similarity().points(self.found)
+        centre = np.average(fitted, axis=0, weights=self._weights)
+        rows = similarity_derivatives(fitted - centre)[:, :3]
+        return centre, variance * np.linalg.inv(np.einsum("n,nia,nib->ab", self._weights, rows, rows))
+
+    def is_mirrored(self) -> bool:
+        """Whether the known positions' mirror image fits better beyond chance. In one plane, both fit alike."""
+        mirrored = replace(self, known=self.known[:, [1, 0, 2]])
+        squared_misses = mirrored._squared_misses()
+        # No reconstruction is so exact that it shows the handedness of positions that are all but flat.
+        least = self._allowed_squared_miss / 100
+        variance = max(squared_misses / self._degrees_of_freedom, least, float(self.stds is not None))
+        limit = variance * stats.t.isf(FAULT_CHANCE, self._degrees_of_freedom) ** 2
+        return self._squared_misses() - squared_misses > limit and not mirrored.is_too_rough()
+
+    def blunders(self) -> list[int]:
+        """The rows that are far worse than the others, worst first.
+
+        One blunder hides another, so suspects are set aside in turn, and the last that stands out ends the list.
+        """
+        suspects: list[int] = []
+        count = 0
+        while len(suspects) < MOST_BLUNDERS * len(self.known) and len(self.known) - len(suspects) > 3:
+            rest = self.without(suspects)
+            worst = rest.worst()
+            suspects.append(int(np.delete(np.arange(len(self.known)), suspects)[worst]))
+            if rest._stands_out(worst):
+                count = len(suspects)
+        return suspects[:count]
+
+    def worst(self) -> int:
+        """A blunder pulls the fit towards itself, so the worst row is the one without which the others fit best."""
+        suspects = np.argsort(-self.misses(self.similarity()) * np.sqrt(self._weights))[:_SUSPECTS].tolist()
+        if len(self.known) == 3:
+            return suspects[0]
+        return min(suspects, key=lambda row: self.without([row])._squared_misses())
+
+    def is_too_rough(self) -> bool:
+        """Whether all of them together miss by more than their accuracy allows."""
+        if self.stds is None:
+            return self._squared_misses() > MOST_MISS**2 * np.square(self.known - self.known.mean(axis=0)).sum()
+        by_chance = stats.chi2.isf(FAULT_CHANCE, self._degrees_of_freedom)
+        return self._squared_misses() > by_chance + self._allowed_squared_miss * len(self.known)
+
+    def _stands_out(self, row: int) -> bool:
+        """Whether this row alone spoils the fit beyond chance, by an F test."""
+        rest = self.without([row])
+        chance = FAULT_CHANCE / len(self.known)
+        variance = rest._squared_misses() / rest._degrees_of_freedom
+        limits = [3 * variance * stats.f.isf(chance, 3, rest._degrees_of_freedom), self._allowed_squared_miss]
+        if self.stds is not None:
+            limits.append(stats.chi2.isf(chance, 3))
+        return self._squared_misses() - rest._squared_misses() > max(limits)
+
+    def _squared_misses(self) -> float:
+        """Their weighted sum, after plain least squares."""
+        similarity = Similarity.between(self.found, self.known, weights=self._weights)
+        return float(self._weights @ self.misses(similarity) ** 2)
+
+    @property
+    def _weights(self) -> np.ndarray:
+        return np.ones(len(self.known)) if self.stds is None else self.stds**-2.0
+
+    @property
+    def _degrees_of_freedom(self) -> int:
+        return self.known.size - SIMILARITY_SIZE
+
+    @property
+    def _allowed_squared_miss(self) -> float:
+        return float(np.median(self._weights) * (LEAST_FAULT * robust_extent(self.known)) ** 2)
 
 
 def extent(points: np.ndarray) -> float:
@@ -67,21 +138,7 @@ def extent(points: np.ndarray) -> float:
     return float(np.linalg.norm(np.ptp(points, axis=0)))
 
 
-def _contradict(found: np.ndarray, known: np.ndarray, suspect: int, accuracy: float | None) -> bool:
-    """Whether the suspect alone spoils the fit beyond chance, or all of them miss by more than their accuracy."""
-    total = _squared_misses(found, known)
-    degrees_of_freedom = known.size - _SIMILARITY_SIZE
-    chance = BLUNDER_CHANCE / len(known)
-    allowed = (LEAST_BLUNDER * extent(known)) ** 2
-    if accuracy and total > accuracy**2 * stats.chi2.isf(chance, degrees_of_freedom) + allowed * len(known):
-        return True
-    if len(known) == 3:
-        return False
-    rest = _squared_misses(np.delete(found, suspect, 0), np.delete(known, suspect, 0))
-    limit = 3 * stats.f.isf(chance, 3, degrees_of_freedom - 3) * rest / (degrees_of_freedom - 3)
-    stated_limit = (accuracy or 0) ** 2 * stats.chi2.isf(chance, 3)
-    return total - rest > max(limit, stated_limit, allowed)
-
-
-def _squared_misses(found: np.ndarray, known: np.ndarray) -> float:
-    return float(np.square(Similarity.between(found, known).points(found) - known).sum())
+def robust_extent(points: np.ndarray) -> float:
+    """About the same, but a few wild points do not stretch it."""
+    distances = np.linalg.norm(points - np.median(points, axis=0), axis=1)
+    return min(extent(points), 4 * float(np.quantile(distances, 1 - MOST_BLUNDERS, method="lower")))

@@ -1,64 +1,92 @@
-"""A scale and a world frame for a reconstruction, from what the user has measured."""
+"""A scale and a world frame for a reconstruction, from what the user has measured, and the error that they leave."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 import numpy as np
 
 from vision_uq.data.readers.poses import UNSCALED
-from vision_uq.data.readers.tables import Header
-from vision_uq.data.readers.text import read_lines
-from vision_uq.geometry.geodesy import east_north_up, look_like_degrees
-from vision_uq.geometry.ground import ground_plane, up_direction
+from vision_uq.geometry.ground import ground_plane
 from vision_uq.geometry.similarity import Similarity
-from vision_uq.relocalisation.mapping.anchoring import error_left, extent, fit_positions
-from vision_uq.relocalisation.uncertainty.map_error import MapError
-from vision_uq.runtime.errors import ConfigError, DataError, warn
+from vision_uq.relocalisation.mapping.anchoring import extent
+from vision_uq.relocalisation.mapping.odometry import fit_odometry
+from vision_uq.relocalisation.mapping.positions import LEAST_WIDTH
+from vision_uq.relocalisation.mapping.records import Piece, covariances_of, errors_of, moved, poses_of
+from vision_uq.relocalisation.uncertainty.map_error import SIMILARITY_SIZE, MapError, similarity_derivatives
+from vision_uq.runtime.errors import ConfigError, DataError
 
-logger = logging.getLogger(__name__)
+METRES = "metres"
+Z_UP = (0.0, 0.0, 1.0)
+# A distance of unstated accuracy is taken to err by this many metres, or by this share of itself if that is less.
+DISTANCE_STD = 0.02
+# In a frame of the map's own choosing, a turn of one radian counts as a shift by this share of the path's extent.
+_TURN_LENGTH = 0.1
 
-# Positions that stray from one line by less than this share of their extent leave the roll about it open.
-LEAST_WIDTH = 0.02
-# An axis of the user's frame is taken to be vertical if it is within 15 degrees of the cameras' own up.
-LEVEL_COSINE = np.cos(np.radians(15))
-# What each column of a table of positions may be called.
-_IMAGE = ("image", "file", "filename", "sourcefile", "name", "path", "photo", "frame")
-_METRES = [("x",), ("y",), ("z",)]
-_DEGREES = [
-    ("latitude", "lat", "gpslatitude", "latitudedeg"),
-    ("longitude", "lon", "lng", "long", "gpslongitude", "longitudedeg"),
-    ("altitude", "alt", "gpsaltitude", "elevation", "ele", "z"),
-]
+
+@dataclass(frozen=True, eq=False)
+class AnchoredPiece:
+    """A piece in its world frame. Its errors are now those of the bending alone.
+
+    Attributes:
+        piece: The photos.
+        units: Of every length.
+        frame: How the frame and the scale were set, in a sentence or two.
+        up: The direction that points up, if that is known.
+        centre: (3,), as in `MapError`.
+        similarity_covariance: (7, 7), likewise.
+        known: The known positions (3,) that it was fitted to, by name.
+    """
+
+    piece: Piece
+    units: str
+    frame: str
+    up: tuple[float, float, float] | None
+    centre: np.ndarray
+    similarity_covariance: np.ndarray
+    known: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    def map_error(self, reach: float) -> MapError:
+        whole = MapError.of_whole(self.centre, self.similarity_covariance, reach)
+        return whole.with_views(poses_of(self.piece), covariances_of(self.piece))
+
+
+class Control(Protocol):
+    """What sets a map's frame. Its `repr` tells it from any other."""
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The frames that must be kept for it."""
+
+    def anchor(self, piece: Piece) -> AnchoredPiece:
+        """Move the piece into the world frame. It is a `DataError` if the photos contradict the measurements."""
 
 
 @dataclass(frozen=True)
-class GroundControl:
-    """Either the `positions` (x, y, z) of some photos by name, or the `distance` between two. All are in metres.
+class NoControl:
+    """The first camera is the origin, z is up, and the scale is arbitrary."""
 
-    `accuracy` is the standard deviation of each coordinate of the positions, if it is stated.
-    """
+    names: Sequence[str] = ()
 
-    positions: Mapping[str, list[float]] = field(default_factory=dict)
-    distance: tuple[str, str, float] | None = None
-    accuracy: float | None = None
-    is_geodetic: bool = False
+    def anchor(self, piece: Piece) -> AnchoredPiece:
+        piece = about_best_fit(moved(piece, _levelled(piece, scale=1.0)))
+        frame = f"The scale is arbitrary. The origin is where {next(iter(piece))} was taken, and z is up."
+        return AnchoredPiece(piece, UNSCALED, frame, Z_UP, np.zeros(3), _of_scale(0.0))
+
+
+@dataclass(frozen=True)
+class DistanceControl:
+    """As `NoControl`, but the two named photos lie so many `metres` apart, with a standard deviation `accuracy`."""
+
+    names: Sequence[str]
+    metres: float
+    accuracy: float
 
     @classmethod
-    def read(
-        cls,
-        table: str | None,
-        distance: Sequence[str] | None,
-        frame_called: Callable[[str], str],
-        accuracy: float | None = None,
-    ) -> "GroundControl":
-        """From the settings `positions` and `distance`. `frame_called` finds the frame that a user's name means."""
-        if table:
-            positions, is_geodetic = _read_positions(Path(table).expanduser(), frame_called)
-            return cls(positions, accuracy=accuracy, is_geodetic=is_geodetic)
-        if distance is None:
-            return cls()
+    def parse(
+        cls, distance: Sequence[str], frame_called: Callable[[str], str], accuracy: float | None
+    ) -> "DistanceControl":
+        """From the setting `distance`. `frame_called` finds the frame that a user's name means."""
         try:
             first, second, metres = distance
             length = float(metres)
@@ -66,95 +94,80 @@ class GroundControl:
             length = np.nan
         if not 0 < length < np.inf or frame_called(first) == frame_called(second):
             raise ConfigError("distance names two different photos and the metres between them: [a.jpg,b.jpg,1.5].")
-        return cls(distance=(frame_called(first), frame_called(second), length))
+        return cls((frame_called(first), frame_called(second)), length, accuracy or DISTANCE_STD * min(1, length))
 
-    @property
-    def names(self) -> list[str]:
-        return list(self.distance[:2] if self.distance else self.positions)
-
-    @property
-    def units(self) -> str:
-        return "metres" if self.names else UNSCALED
-
-    def to_world(self, poses: Mapping[str, np.ndarray]) -> Similarity:
-        """For camera-to-world poses (4, 4) by name. Without positions, the first is the origin, and z is up."""
-        centres = {name: poses[name][:3, 3] for name in self.names if name in poses}
-        lost = [name for name in self.names if name not in poses]
-        if lost and len(centres) < 3:
-            first, *_, last = poses
-            raise DataError(
-                f"{lost[0]} could not be placed, so it sets no scale. Name another photo: {len(poses)} were placed, "
-                f"from {first} to {last}."
-            )
-        if lost:
-            warn(f"{len(lost)} photo(s) with a known position could not be placed, such as {lost[0]}.")
-        if self.positions:
-            known = np.array([self.positions[name] for name in centres])
-            _require_width(known, "The known positions of the placed photos")
-            return fit_positions(list(centres), np.array(list(centres.values())), known, self.accuracy)
-        every = np.array(list(poses.values()))
-        scale = 1.0
-        if self.distance:
-            apart = float(np.linalg.norm(np.subtract(*centres.values())))
-            if apart < LEAST_WIDTH * extent(every[:, :3, 3]):
-                raise DataError("The two photos of distance= were taken from nearly one place. Name two far apart.")
-            scale = self.distance[2] / apart
-        plane = ground_plane(every)
-        rotation = np.r_[plane, np.cross(*plane)[None]]
-        return Similarity(scale, rotation, -scale * rotation @ every[0, :3, 3])
-
-    def up(self, poses: np.ndarray) -> tuple[float, float, float] | None:
-        """Which way is up, given poses (N, 4, 4) in the world frame. In the user's own frame, it must be an axis."""
-        if self.is_geodetic or not self.positions:
-            return (0.0, 0.0, 1.0)
-        up = up_direction(poses)
-        x, y, z = (np.round(up) + 0.0).tolist()
-        return (x, y, z) if np.abs(up).max() > LEVEL_COSINE else None
-
-    def map_error(self, poses: Mapping[str, np.ndarray], scene_size: float, camera_given: bool) -> MapError | None:
-        """Of poses that are in the world frame already. Without positions, the map is its own frame."""
-        names = [name for name in self.positions if name in poses]
-        if not names:
-            return None
-        fitted = np.array([poses[name][:3, 3] for name in names])
-        known = np.array([self.positions[name] for name in names])
-        return error_left(fitted, known, self.accuracy, scene_size, camera_given)
-
-
-def _read_positions(path: Path, frame_called: Callable[[str], str]) -> tuple[dict[str, list[float]], bool]:
-    lines = read_lines(path, comments=True)
-    for columns in (_METRES, _DEGREES):
-        if header := Header.find(lines, [_IMAGE, *columns], lambda found: len(found) == 4):
-            break
-    else:
-        raise DataError(f"{path} needs a header with the columns image,x,y,z or image,latitude,longitude,altitude.")
-    axes = [names[0] for names in columns]
-    rows = {}
-    for line in header.rows(lines):
-        cells = header.cells(line)
-        name = frame_called(cells["image"])
-        numbers = line.numbers([cells[axis].replace(",", ".") for axis in axes], axes)
-        if name in rows or not np.isfinite(numbers).all():
-            raise DataError(f"{line}: each photo needs one row, with a finite position.")
-        if columns is _DEGREES and not (abs(numbers[0]) <= 90 and abs(numbers[1]) <= 360):
-            raise DataError(f"{line}: latitude and longitude are decimal degrees, the latitude from -90 to 90.")
-        rows[name] = numbers
-    if len(rows) < 3:
-        raise DataError(f"{path} places {len(rows)} photo(s), and three are needed. With two, use distance=.")
-    positions = np.array(list(rows.values()))
-    if columns is _DEGREES:
-        logger.info("The map's x is east, y north and z up, in metres from the position of %s.", next(iter(rows)))
-        positions = east_north_up(positions)
-    elif look_like_degrees(positions):
-        raise DataError(
-            f"x and y in {path} look like GPS degrees. Name the columns latitude, longitude and altitude. If they are "
-            "metres, move their origin near the photos."
+    def anchor(self, piece: Piece) -> AnchoredPiece:
+        require_placed(self.names, piece, least=2)
+        rows = [list(piece).index(name) for name in self.names]
+        centres = poses_of(piece)[:, :3, 3]
+        line = np.subtract(*centres[rows])
+        apart = float(np.linalg.norm(line))
+        if apart < LEAST_WIDTH * extent(centres):
+            raise DataError("The two photos of distance= were taken from nearly one place. Name two far apart.")
+        piece = about_best_fit(piece)
+        stretches = np.subtract(*errors_of(piece)[:, rows, :3].swapaxes(0, 1)) @ line / apart**2
+        scale_std = float(np.sqrt((self.accuracy / self.metres) ** 2 + np.square(stretches).mean()))
+        frame = (
+            f"{self.names[0]} and {self.names[1]} lie {self.metres:g} m apart, which gives the scale to "
+            f"{scale_std:.1%}. The origin is where {next(iter(piece))} was taken, and z is up."
         )
-    _require_width(positions, f"The positions in {path}")
-    return dict(zip(rows, positions.tolist(), strict=True)), columns is _DEGREES
+        piece = moved(piece, _levelled(piece, self.metres / apart))
+        return AnchoredPiece(piece, METRES, frame, Z_UP, np.zeros(3), _of_scale(scale_std))
 
 
-def _require_width(positions: np.ndarray, what: str) -> None:
-    length, width, _ = np.linalg.svd(positions - positions.mean(axis=0), compute_uv=False)
-    if width <= LEAST_WIDTH * length:
-        raise DataError(f"{what} lie on a line, which leaves the roll open. Add one to the side, or use distance=.")
+@dataclass(frozen=True)
+class OdometryControl:
+    """The cameras' poses by a robot's odometry, as the rows of (4, 4), by name and in the order of capture."""
+
+    in_odom: Mapping[str, list[list[float]]]
+    names: Sequence[str] = ()
+
+    def anchor(self, piece: Piece) -> AnchoredPiece:
+        covered = {name: piece[name] for name in self.in_odom if name in piece}
+        in_odom = np.reshape([self.in_odom[name] for name in covered], (-1, 4, 4))
+        similarity, scale_std = fit_odometry(poses_of(covered).reshape(-1, 4, 4), in_odom)
+        frame = (
+            f"The frame is the odometry's at {next(iter(covered))}, with z up. It gives the scale to {scale_std:.1%}."
+        )
+        piece = about_best_fit(moved(piece, similarity))
+        return AnchoredPiece(piece, METRES, frame, Z_UP, in_odom[0, :3, 3], _of_scale(scale_std))
+
+
+def require_placed(names: Sequence[str], piece: Piece, least: int) -> None:
+    lost = [name for name in names if name not in piece]
+    if len(names) - len(lost) < least:
+        first, *_, last = piece
+        raise DataError(
+            f"{lost[0]} could not be placed in the map, so it sets no scale. Name another photo: {len(piece)} were "
+            f"placed, from {first} to {last}."
+        )
+
+
+def _levelled(piece: Piece, scale: float) -> Similarity:
+    """Into the frame that has the first camera at its origin, and z up."""
+    poses = poses_of(piece)
+    plane = ground_plane(poses)
+    rotation = np.r_[plane, np.cross(*plane)[None]]
+    return Similarity(scale, rotation, -scale * rotation @ poses[0, :3, 3])
+
+
+def _of_scale(std: float) -> np.ndarray:
+    """The covariance (7, 7) of a similarity of which only the logarithm of the scale is unsure."""
+    return np.diag([0.0] * (SIMILARITY_SIZE - 1) + [std**2])
+
+
+def about_best_fit(piece: Piece) -> Piece:
+    """With its errors taken against the world as that fits all of its poses best."""
+    turn_length = _TURN_LENGTH * extent(poses_of(piece)[:, :3, 3])
+    return after_fit(piece, np.tile([1.0] * 3 + [turn_length**2] * 3, (len(piece), 1)))
+
+
+def after_fit(piece: Piece, weights: np.ndarray) -> Piece:
+    """With the errors that are left once a similarity is fitted to its poses' coordinates, with weights (N, 6)."""
+    centres = poses_of(piece)[:, :3, 3]
+    by_similarity = similarity_derivatives(centres - centres.mean(axis=0)).reshape(-1, SIMILARITY_SIZE)
+    errors = errors_of(piece).reshape(-1, weights.size)
+    roots = np.sqrt(weights).reshape(-1, 1)
+    fitted = by_similarity @ np.linalg.lstsq(roots * by_similarity, roots * errors.T, rcond=None)[0]
+    left = (errors - fitted.T).reshape(len(errors), -1, 6)
+    return {name: replace(x, errors=left[:, row].tolist()) for row, (name, x) in enumerate(piece.items())}

@@ -1,7 +1,8 @@
 """The keypoints of a capture's photos, and the matches between them."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,46 +20,84 @@ from vision_uq.runtime.progress import track
 
 SHORT_SIDE = 720
 KEYPOINTS = 1500
-# Few photos lie far apart, and need more keypoints to connect.
-KEYPOINTS_OF_FEW = 5000
+# Photos that lie far apart need more keypoints to connect: few photos, and those that match their neighbours weakly.
+MANY_KEYPOINTS = 5000
+# A photo matches weakly unless so many others share so many matches with it.
+STRONG_PARTNERS = 3
+STRONG_MATCHES = 100
 LEAST_MATCHES = 20
 # Where nothing tells the focal length, it starts from this share of the long side, which is a phone's.
 USUAL_FOCAL = 0.85
 
 
-def read_photos(
-    paths: Mapping[str, Path],
-    extractor: Extractor,
-    given: Camera | None,
-    likely: Camera | None = None,
-    intensity: IntensityMapping = AS_STORED,
-) -> list[UnposedPhoto]:
-    """The named photos' keypoints. `given` is their exact camera, and `likely` one to start from."""
-    count = KEYPOINTS_OF_FEW if len(paths) <= FEW else KEYPOINTS
+@dataclass(frozen=True, eq=False)
+class PhotoReader:
+    """Finds the keypoints of the named `files`. `given` is their exact camera, and `likely` one to start from."""
 
-    def read(name: str) -> UnposedPhoto:
-        image = read_image(paths[name], intensity)
-        exif = read_exif(paths[name])
+    files: Mapping[str, Path]
+    extractor: Extractor
+    given: Camera | None
+    likely: Camera | None = None
+    intensity: IntensityMapping = AS_STORED
+
+    def read_all(self, weak: Collection[str] = ()) -> list[UnposedPhoto]:
+        """In order. Those that are known to be `weak` get many keypoints."""
+        is_few = len(self.files) <= FEW
+        return self.read({name: MANY_KEYPOINTS if is_few or name in weak else KEYPOINTS for name in self.files})
+
+    def read(self, counts: Mapping[str, int]) -> list[UnposedPhoto]:
+        """The named photos, each with about so many keypoints."""
+        photos = in_threads(
+            lambda name: self._read(name, counts[name]),
+            counts,
+            pixels=lambda _, photo: photo.camera.width * photo.camera.height,
+        )
+        return list(track(photos, "Finding keypoints", len(counts)))
+
+    def _read(self, name: str, count: int) -> UnposedPhoto:
+        image = read_image(self.files[name], self.intensity)
+        exif = read_exif(self.files[name])
         height, width = image.shape[:2]
-        intrinsics = choose_intrinsics(width, height, given, exif, likely)
+        intrinsics = choose_intrinsics(width, height, self.given, exif, self.likely)
         known = None if intrinsics.guessed else intrinsics.camera
         focal = exif.focal * math.hypot(width, height) if exif.focal else USUAL_FOCAL * max(width, height)
         camera = known.resized(width, height) if known else Camera.centred(width, height, focal * exif.digital_zoom)
-        keypoints = Keypoints.find(extractor, image, camera, SHORT_SIDE, count)
-        exact = bool(given) or camera.model == FISHEYE  # only a pinhole is estimated
-        return UnposedPhoto(name, keypoints, camera, exact=exact, guessed=not (known or exif.focal))
-
-    photos = in_threads(read, paths, pixels=lambda _, photo: photo.camera.width * photo.camera.height)
-    return list(track(photos, "Finding keypoints", len(paths)))
+        keypoints = Keypoints.find(self.extractor, image, camera, SHORT_SIDE, count)
+        exact = bool(self.given) or camera.model == FISHEYE  # only a pinhole is estimated
+        guessed = not (known or exif.focal)
+        return UnposedPhoto(name, keypoints, camera, exact, guessed, keypoints_sought=count)
 
 
-def match_photos(photos: Sequence[UnposedPhoto], matcher: Matcher) -> PairMatches:
-    """The matches of those pairs that are worth trying, and have enough. They are not yet verified by geometry."""
-    descriptors = [photo.keypoints.descriptors for photo in photos]
+def link_photos(
+    photos: Sequence[UnposedPhoto], reader: PhotoReader, matcher: Matcher
+) -> tuple[list[UnposedPhoto], PairMatches]:
+    """Match the pairs that are worth trying. Photos that match weakly are read again, with many keypoints.
 
+    Returns:
+        The photos as they were last read, and the unverified matches of the pairs that have enough.
+    """
+    pairs = choose_pairs([photo.keypoints.descriptors for photo in photos])
+    matches = _match(photos, pairs, matcher)
+    strong = [number for pair, own in matches.items() if len(own) >= STRONG_MATCHES for number in pair]
+    partners = np.bincount(strong, minlength=len(photos))
+    weak = [number for number, x in enumerate(photos) if partners[number] < STRONG_PARTNERS and _has_more_keypoints(x)]
+    photos = list(photos)
+    if weak:
+        richer = reader.read({photos[number].name: MANY_KEYPOINTS for number in weak})
+        for number, photo in zip(weak, richer, strict=True):
+            photos[number] = photo
+        matches |= _match(photos, [pair for pair in pairs if not set(pair).isdisjoint(weak)], matcher)
+    return photos, {pair: own for pair, own in matches.items() if len(own) >= LEAST_MATCHES}
+
+
+def _has_more_keypoints(photo: UnposedPhoto) -> bool:
+    """Whether it had about as many as were sought, and those were not many."""
+    return photo.keypoints_sought == KEYPOINTS and len(photo.keypoints.rays) > 0.9 * KEYPOINTS
+
+
+def _match(photos: Sequence[UnposedPhoto], pairs: Sequence[tuple[int, int]], matcher: Matcher) -> PairMatches:
     def match(pair: tuple[int, int]) -> np.ndarray:
-        return np.stack(matcher.match(descriptors[pair[0]], descriptors[pair[1]]), axis=1).astype(np.uint32)
+        first, second = (photos[number].keypoints.descriptors for number in pair)
+        return np.stack(matcher.match(first, second), axis=1).astype(np.uint32)
 
-    pairs = choose_pairs(descriptors)
-    found = track(in_threads(match, pairs, threads=2), "Matching", len(pairs))
-    return {pair: matches for pair, matches in zip(pairs, found, strict=True) if len(matches) >= LEAST_MATCHES}
+    return dict(zip(pairs, track(in_threads(match, pairs, threads=2), "Matching", len(pairs)), strict=True))

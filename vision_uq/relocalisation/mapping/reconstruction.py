@@ -21,7 +21,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from vision_uq.relocalisation.mapping.records import PLACING, RESULT, VERIFYING, PairMatches, Piece, UnposedPhoto
+from vision_uq.relocalisation.mapping.records import (
+    MENDING,
+    PLACING,
+    RESULT,
+    VERIFYING,
+    Job,
+    PairMatches,
+    Piece,
+    UnposedPhoto,
+)
 from vision_uq.runtime.errors import DataError, needing_extra
 from vision_uq.runtime.progress import track
 
@@ -39,16 +48,17 @@ def require_pycolmap() -> None:
 def reconstruct(
     photos: Sequence[UnposedPhoto], matches: PairMatches, seed: int, known: Mapping[str, np.ndarray] | None = None
 ) -> list[Piece]:
-    """The pieces that the photos fall into, largest first.
+    """The pieces that the photos fall into, largest first. None of them is folded.
 
     With `known` camera-to-world poses of some photos, there is one piece, which grows from those and does not bend
     them. Its frame may differ from theirs by a similarity.
     """
-    known = dict(known or {})
-    steps = {VERIFYING: len(matches), PLACING: len(photos) - len(known)}
+    by_index = {index: known[photo.name] for index, photo in enumerate(photos) if known and photo.name in known}
+    unplaced = len(photos) - len(by_index)
+    steps = {VERIFYING: len(matches), PLACING: unplaced, MENDING: unplaced}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as job, tempfile.TemporaryFile() as log:
-        pickle.dump((list(photos), matches, seed, known, Path(scratch)), job)
+        pickle.dump(Job(list(photos), matches, seed, by_index, Path(scratch)), job)
         job.seek(0)
         with subprocess.Popen(COMMAND, stdin=job, stdout=subprocess.PIPE, stderr=log, env=environment) as process:
             assert process.stdout

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from vision_uq.runtime.errors import ConfigError
+from vision_uq.settings.bags import BagSettings, RigSettings
+
+FROM_TAGS = "exif"
 
 
 @dataclass
-class CaptureSettings:
-    # A video, or a folder of photos.
+class CaptureSettings(BagSettings):
+    # A video, a bag, or a folder of photos.
     input: str | None = None
     out: str | None = None
     overwrite: bool = False
@@ -26,14 +29,17 @@ class CaptureSettings:
 
 
 @dataclass
-class MapSettings(CaptureSettings):
-    # A table of image,x,y,z in metres, or of image,latitude,longitude,altitude, for three or more photos. A video's
-    # frames go by number, from 0.
+class MapSettings(CaptureSettings, RigSettings):
+    # A table of image,x,y,z in metres, or of image,latitude,longitude,altitude, for three or more photos. It may have a
+    # column accuracy. A video's frames go by number, from 0. Or exif, for the photos' own GPS tags.
     positions: str | None = None
-    # The standard deviation of each of their coordinates, in metres. By default their misses give it.
-    accuracy: float | None = None
     # Or [IMAGE, IMAGE, METRES]: how far apart two photos were taken.
     distance: list[str] | None = None
+    # In metres, the standard deviation of each coordinate of the positions, or of the distance. By default the
+    # positions' misses give it, and a distance's is 2 cm.
+    accuracy: float | None = None
+    # The keypoints: sift, aliked, or a file of ALIKED's weights. By default they are model.extractor's.
+    features: str | None = None
     # The settings of a geometric model, and of its calibration.
     model: Any = None
     calibration: Any = None
@@ -42,15 +48,19 @@ class MapSettings(CaptureSettings):
         super().__post_init__()
         if self.positions and self.distance:
             raise ConfigError("positions= and distance= both set the scale. Give one.")
-        if self.accuracy is not None and not (self.positions and 0 < self.accuracy < math.inf):
-            raise ConfigError("accuracy= is a positive number of metres, by which the table of positions= may be off.")
+        is_measured = bool(self.positions or self.distance)
+        if self.accuracy is not None and not (is_measured and 0 < self.accuracy < math.inf):
+            raise ConfigError("accuracy= is a positive number of metres, by which positions= or distance= may be off.")
+        if is_measured and (self.mount or (self.odometry or "none").lower() != "none"):
+            raise ConfigError("With positions= or distance=, no odometry is used. Leave odometry= and mount= out.")
 
 
 @dataclass
 class ExtendSettings(CaptureSettings):
     # The geometric model to add to. `out` is the new model file.
     checkpoint: str | None = None
-    # Whether to use the poses of a folder that has some.
+    # Whether to use the poses of a folder that has some. Those of another map's folder are found anew in any case,
+    # unless check_poses is false.
     use_poses: bool = True
     # Whether the map must confirm that those poses are in its world frame. It cannot for a place that it does not show.
     check_poses: bool = True

@@ -3,7 +3,7 @@
 import io
 import shutil
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.features.keypoints import Matcher
 from vision_uq.relocalisation.features.registry import LocalFeatures
 from vision_uq.relocalisation.mapping.capture import Capture
-from vision_uq.relocalisation.mapping.matching import match_photos, read_photos
+from vision_uq.relocalisation.mapping.matching import MANY_KEYPOINTS, PhotoReader, link_photos
 from vision_uq.relocalisation.mapping.reconstruction import reconstruct
 from vision_uq.relocalisation.mapping.records import LEAST_PHOTOS, PairMatches, Piece, UnposedPhoto
 from vision_uq.runtime.errors import DataError
@@ -33,12 +33,14 @@ class Stages:
     Attributes:
         frames: A digest of the capture, and of the settings that the reconstruction depends on.
         chosen: For each frame of the capture, why it was left out, or nothing if it was kept.
+        seconds: The time of each frame of a video or a bag that was kept.
         pieces: The reconstruction, once it is done.
         result: A digest of everything that the finished map depends on.
     """
 
     frames: str = ""
     chosen: dict[str, str] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
     pieces: list[Piece] | None = None
     result: str | None = None
 
@@ -74,7 +76,7 @@ def choose_frames(
     stages = Stages.read(finished)
     if not stages.can_continue(frames, capture, finished, wanted):
         try:
-            stages = Stages(frames, capture.choose_frames(folder / IMAGES, spacing, wanted))
+            stages = Stages(frames, *capture.choose_frames(folder / IMAGES, spacing, wanted))
         except DataError:  # no later run could use the frames so far
             shutil.rmtree(folder, ignore_errors=True)
             raise
@@ -92,18 +94,25 @@ def place_frames(
     """The other two stages: matching, and structure from motion."""
     kept = stages.kept_frames(capture, folder)
     if stages.pieces is None and len(kept) >= LEAST_PHOTOS:
-        photos = read_photos(kept, features.extractor, camera)
-        stages.pieces = reconstruct(photos, _matches(folder / _MATCHES, photos, features.matcher), seed)
+        photos, matches = _linked(folder / _MATCHES, PhotoReader(kept, features.extractor, camera), features.matcher)
+        stages.pieces = reconstruct(photos, matches, seed)
         stages.write(folder)
     (folder / _MATCHES).unlink(missing_ok=True)
     return stages.pieces or []
 
 
-def _matches(path: Path, photos: Sequence[UnposedPhoto], matcher: Matcher) -> PairMatches:
-    """Those of the file, if it is whole: a zip archive ends in its index, and has a checksum for each array."""
+def is_map_folder(folder: Path) -> bool:
+    """Whether `map` wrote the folder, as a map or as one of its other pieces. Its poses are in a frame of its own."""
+    return (folder / _RECORD).is_file()
+
+
+def _linked(path: Path, reader: PhotoReader, matcher: Matcher) -> tuple[list[UnposedPhoto], PairMatches]:
+    """With the file's matches, if it is whole: a zip archive ends in its index, and has a checksum for each array."""
     with suppress(FileNotFoundError, zipfile.BadZipFile), np.lib.npyio.NpzFile(io.BytesIO(path.read_bytes())) as file:
-        return {(a, b): file[f"arr_{row}"] for row, (a, b) in enumerate(file["pairs"].tolist())}
-    matches = match_photos(photos, matcher)
-    np.savez(content := io.BytesIO(), *matches.values(), pairs=np.array(list(matches)))
+        matches = {(a, b): file[f"arr_{row}"] for row, (a, b) in enumerate(file["pairs"].tolist())}
+        return reader.read_all(weak=set(file["weak"].tolist())), matches
+    photos, matches = link_photos(reader.read_all(), reader, matcher)
+    weak = [photo.name for photo in photos if photo.keypoints_sought == MANY_KEYPOINTS]
+    np.savez(content := io.BytesIO(), *matches.values(), pairs=np.array(list(matches)), weak=np.array(weak))
     write_bytes(path, content.getvalue())
-    return matches
+    return photos, matches

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vision_uq.geometry.cameras import FISHEYE, PINHOLE
+from vision_uq.relocalisation.features.registry import SIFT, LocalFeatures
 from vision_uq.relocalisation.mapping.records import Piece
 from vision_uq.runtime.files import write_csv, write_text
 
@@ -19,8 +20,18 @@ HOW_TO_FILM = (
     "overlap the last by two thirds."
 )
 UNPLACED = "too few of its keypoints match those of the placed photos"
-OTHER_PIECE = "it is in a smaller piece, which does not connect with the map"
+OTHER_PIECE = "it is in {}, which does not connect with the map"
 _COEFFICIENTS = {PINHOLE: ("k1", "k2", "p1", "p2", "k3"), FISHEYE: ("k1", "k2", "k3", "k4")}
+
+
+def piece_folder(row: int) -> str:
+    """Where a map keeps this one of its other pieces. They are numbered from 2, since the map itself is the first."""
+    return f"pieces/{row + 2}"
+
+
+def features_advice(features: LocalFeatures) -> str:
+    """For frames that do not connect."""
+    return "If the light changes, or the frames are far apart, map with features=aliked." * (features.names[0] == SIFT)
 
 
 def write_poses(path: Path, piece: Piece, units: str) -> None:
@@ -44,9 +55,9 @@ def write_poses(path: Path, piece: Piece, units: str) -> None:
 
 def explain_left_out(chosen: Mapping[str, str], pieces: Sequence[Piece]) -> dict[str, str]:
     """Why each frame that is not in the first piece is left out. `chosen` is from `Capture.choose_frames`."""
-    others = {name for piece in pieces[1:] for name in piece}
+    others = {name: OTHER_PIECE.format(piece_folder(row)) for row, piece in enumerate(pieces[1:]) for name in piece}
     reasons = {
-        name: reason or (OTHER_PIECE if name in others else UNPLACED)
+        name: reason or others.get(name, UNPLACED)
         for name, reason in chosen.items()
         if not (pieces and name in pieces[0])
     }

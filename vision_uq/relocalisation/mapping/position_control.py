@@ -1,0 +1,128 @@
+"""The world frame of known positions, and the refusal of those that the photos contradict."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vision_uq.geometry.ground import up_direction
+from vision_uq.relocalisation.mapping.anchoring import PositionFit, robust_extent
+from vision_uq.relocalisation.mapping.control import (
+    METRES,
+    Z_UP,
+    AnchoredPiece,
+    about_best_fit,
+    after_fit,
+    require_placed,
+)
+from vision_uq.relocalisation.mapping.positions import LEAST_POSITIONS, KnownPositions, require_width
+from vision_uq.relocalisation.mapping.records import Piece, errors_of, moved, poses_of
+from vision_uq.runtime.errors import DataError, warn
+
+logger = logging.getLogger(__name__)
+
+# An axis of the user's frame is taken to be vertical if it is within 15 degrees of the cameras' own up.
+LEVEL_COSINE = np.cos(np.radians(15))
+# Positions are too rough for the place if they leave its turn in radians, or its scale, less sure than this.
+MOST_TURN_STD = 0.4
+
+
+@dataclass(frozen=True)
+class PositionControl:
+    """The frame is that of the known positions."""
+
+    positions: KnownPositions
+
+    @property
+    def names(self) -> Sequence[str]:
+        """Where every photo has a position, none needs to be kept for it."""
+        return () if self.positions.from_tags else list(self.positions.by_name)
+
+    def anchor(self, piece: Piece) -> AnchoredPiece:
+        require_placed(list(self.positions.by_name), piece, LEAST_POSITIONS)
+        if lost := [name for name in self.names if name not in piece]:
+            warn(f"{len(lost)} photo(s) with a known position could not be placed, such as {lost[0]}.")
+        names = self._sound_names([name for name in self.positions.by_name if name in piece], piece)
+        fit = self._fit(names, piece)
+        centre, covariance = fit.similarity_covariance()
+        if np.linalg.eigvalsh(covariance[3:, 3:]).max() > MOST_TURN_STD**2:
+            raise DataError(
+                "The positions are too rough for a place of this size, or too nearly on a line, to tell how the map "
+                "lies. Give more exact ones that lie farther apart, or use distance=."
+            )
+        similarity = fit.similarity()
+        piece = moved(piece, similarity)
+        by_name = dict(zip(names, fit.robust_weights(), strict=True))
+        weights = np.array([[by_name.get(name, 0.0)] * 3 + [0.0] * 3 for name in piece])
+        up = self._up(poses_of(piece))
+        frame = f"It meets {len(names)} known positions to within {fit.misses(similarity).max():.3f} m. "
+        frame += self._describe_axes(up)
+        known = dict(zip(names, fit.known, strict=True))
+        return AnchoredPiece(after_fit(piece, weights), METRES, frame, up, centre, covariance, known)
+
+    def _fit(self, names: list[str], piece: Piece) -> PositionFit:
+        found = poses_of({name: piece[name] for name in names})[:, :3, 3]
+        known = np.array([self.positions.by_name[name].point for name in names])
+        require_width(known, "The known positions of the placed photos")
+        accuracies = [self.positions.by_name[name].accuracy for name in names]
+        if None in accuracies:
+            return PositionFit(found, known)
+        # However exact a position is, the reconstruction cannot meet it more closely than its own error allows.
+        own_std = (
+            np.median(errors_of(about_best_fit(piece))[..., :3].std(axis=0))
+            * robust_extent(known)
+            / robust_extent(found)
+        )
+        return PositionFit(found, known, np.hypot(np.array(accuracies), own_std))
+
+    def _sound_names(self, names: list[str], piece: Piece) -> list[str]:
+        """Those whose positions agree with the photos. A blunder in a table is an error, since it can be corrected."""
+        fit = self._fit(names, piece)
+        if fit.is_mirrored():
+            raise DataError(f"The positions are a mirror image of the places where the photos were taken. {self._swap}")
+        blunders = fit.blunders()
+        rest = fit.without(blunders)
+        if rest.is_too_rough():
+            worst = fit.worst()
+            raise DataError(
+                f"The positions contradict the photos, and {names[worst]} most: it is missed by "
+                f"{fit.misses(fit.similarity())[worst]:.2f} m. Check their rows, units and axes. If they are all that "
+                "rough, state it in metres with accuracy=."
+            )
+        misses = fit.misses(rest.similarity())
+        culprits = ", ".join(f"{names[row]} is missed by {misses[row]:.2f} m" for row in blunders[:3])
+        culprits += f" and {len(blunders) - 3} more" * (len(blunders) > 3)
+        if blunders and not self.positions.from_tags:
+            raise DataError(
+                f"The positions contradict the photos: {culprits}, and the others by at most "
+                f"{np.delete(misses, blunders).max():.2f} m. Correct or remove what is named."
+            )
+        if blunders:
+            logger.info("Some GPS positions contradict the photos, and are not used: %s.", culprits)
+        return [name for row, name in enumerate(names) if row not in blunders]
+
+    def _up(self, poses: np.ndarray) -> tuple[float, float, float] | None:
+        if not self.positions.is_geodetic:
+            up = up_direction(poses)
+            x, y, z = (np.round(up) + 0.0).tolist()
+            return (x, y, z) if np.abs(up).max() > LEVEL_COSINE else None
+        # A mirror image of positions in one plane is fitted by turning the map over.
+        _, picture_down, ahead = poses[:, 2, :3].mean(axis=0)
+        if picture_down > 0.5 or ahead > LEVEL_COSINE:
+            raise DataError(f"The positions turn the map upside down. {self._swap} Or the photos are not upright.")
+        return Z_UP
+
+    def _describe_axes(self, up: tuple[float, float, float] | None) -> str:
+        if self.positions.is_geodetic:
+            return f"x is east, y north and z up, from the position of {next(iter(self.positions.by_name))}."
+        if up is None:
+            return "The frame is theirs."
+        axis = "-" * (sum(up) < 0) + "xyz"[np.flatnonzero(up)[0]]
+        return f"The frame is theirs, with {axis} up." + " If z should point up, swap x and y." * (axis == "-z")
+
+    @property
+    def _swap(self) -> str:
+        if self.positions.is_geodetic:
+            return "Latitude and longitude may be swapped, or one of them may have lost its sign."
+        return "x and y are swapped, or one axis points the other way. The frame must be right-handed."
