@@ -15,8 +15,12 @@ import numpy as np
 import torch
 
 import vision_uq
+from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.evaluation.record import PoseRecord
-from vision_uq.relocalisation.mapping.control import GroundControl
+from vision_uq.relocalisation.mapping.position_control import PositionControl
+from vision_uq.relocalisation.mapping.positions import KnownPositions, Position
+from vision_uq.relocalisation.mapping.records import poses_of
+from vision_uq.relocalisation.mapping.stages import Stages
 
 NOISE_METRES = 1.0
 DRAWS = 10
@@ -34,11 +38,11 @@ def make_map(training, out):
     return vision_uq.make_map(out / "photos", out / "map", out / "positions.csv")
 
 
-def refitted(model, results, mapped, control):
-    """The results, had the map with these poses by name been fitted to the control's positions."""
-    similarity = control.to_world(mapped)
-    poses = {name: similarity.poses(pose) for name, pose in mapped.items()}
-    error = control.map_error(poses, similarity.scale * model.estimator.scene_size, camera_given=False)
+def refitted(model, results, piece, control):
+    """The results, had the model's reconstruction been fitted to the control's positions."""
+    anchored = control.anchor(piece)
+    similarity = Similarity.between_poses(model.estimator.references.poses.numpy(), poses_of(anchored.piece))
+    error = anchored.map_error(similarity.scale * model.estimator.scene_size)
     axes = np.kron(np.diag([similarity.scale, 1]), similarity.rotation)
     for result in results:
         own = result.covariance - model.description.map_error.covariance(torch.tensor(result.camera_to_world)).numpy()
@@ -56,7 +60,7 @@ def describe(name, model, results, truth):
     for part in ("position", "rotation"):
         errors, radii = record.error(part), record.radii(part, 0.9)
         print(
-            f"  {part}: median error {np.median(errors):.3f} and radius {np.median(radii):.3f}, "
+            f"  {part}: median error {np.median(errors):.4f} and radius {np.median(radii):.4f}, "
             f"{record.covered(part, 0.9).sum():.0f} covered, median ratio {np.median(radii / errors):.1f}"
         )
 
@@ -72,15 +76,16 @@ def main():
     results = [model.predict(sample.image) for sample in test]
     describe("Three exact positions", model, results, test.poses)
 
-    mapped = {frame.image_path.name: frame.camera_to_world for frame in vision_uq.open_dataset(path.parent).frames}
+    piece = Stages.read(path.parent).pieces[0]
     for accuracy in (None, NOISE_METRES):
         rng, drawn = np.random.default_rng(0), []
         for _ in range(DRAWS):
-            noisy = {
-                x.image_path.name: x.camera_to_world[:3, 3] + rng.normal(0, NOISE_METRES, 3) for x in training.frames
+            noisy = training.poses[:, :3, 3] + rng.normal(0, NOISE_METRES, (len(training), 3))
+            known = {
+                x.image_path.name: Position(tuple(own), accuracy) for x, own in zip(training.frames, noisy, strict=True)
             }
             try:
-                drawn += refitted(model, results, mapped, GroundControl(noisy, accuracy=accuracy))
+                drawn += refitted(model, results, piece, PositionControl(KnownPositions(known)))
             except vision_uq.DataError as error:
                 print("Refused:", error)
         if drawn:

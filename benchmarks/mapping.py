@@ -3,22 +3,37 @@
 python -m benchmarks.mapping film --scene DIR --out DIR     its training frames as walk.mp4, and three positions
 python -m benchmarks.mapping score --scene DIR --out DIR    the map in that folder against the scene's poses
 python -m benchmarks.mapping extend --scene DIR --out DIR   map half of its training frames, and add the rest unposed
+
+--poses FILE.csv, with the columns image,x,y,z,qw,qx,qy,qz, takes the place of the scene's own poses.
 """
 
 import argparse
+import csv
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import vision_uq
+from benchmarks.anchoring import describe
 from vision_uq.data.videos import writing_video
+from vision_uq.geometry.rigid import rigid_motion
 from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors
 from vision_uq.relocalisation.mapping.records import PosedCamera
 from vision_uq.relocalisation.mapping.tables import write_poses
 from vision_uq.runtime.files import write_csv
 from vision_uq.runtime.progress import track
+
+
+def with_poses(scene, table):
+    poses = {}
+    with table.open() as file:
+        for row in csv.DictReader(file):
+            numbers = [float(row[key]) for key in ("x", "y", "z", "qx", "qy", "qz", "qw")]
+            poses[scene.root / row["image"]] = rigid_motion(numbers[:3], numbers[3:])
+    return scene.with_frames(replace(frame, camera_to_world=poses[frame.image_path]) for frame in scene.frames)
 
 
 def film(frames, out):
@@ -48,10 +63,7 @@ def score(scene, out):
         return
     model, test = vision_uq.load(out / "model.safetensors"), scene.split("test")
     results = [model.predict(sample.image) for sample in track(test, "Localising")]
-    poses, localised = (np.array([getattr(x, field) for x in results]) for field in ("camera_to_world", "localised"))
-    for name, own in {"aligned": similarity.poses(poses), f"as they are, in {model.units}": poses}.items():
-        errors = PoseErrors.between(own, test.poses, localised)
-        print(f"Test frames, {name}: {np.median(errors.position):.3f}, {np.median(errors.rotation):.2f} degrees")
+    describe("Test frames, with no alignment", model, results, test.poses)
 
 
 def extend(scene, out):
@@ -70,14 +82,10 @@ def extend(scene, out):
     after = vision_uq.extend_map(before, out / "unposed", out / "model.safetensors")
     test = scene.split("test")
     first = np.array([frame.name in first_half for frame in test.frames])
-    for name, path in {"Before": before, "After": after}.items():
-        model = vision_uq.load(path)
-        results = [model.predict(sample.image) for sample in track(test, "Localising")]
-        poses, localised = (np.array([getattr(x, key) for x in results]) for key in ("camera_to_world", "localised"))
-        misses = PoseErrors.between(poses, test.poses, localised).position
-        inside = misses <= [result.position_radius(0.9) for result in results]
-        for half, own in {"first": first, "second": ~first}.items():
-            print(f"{name}, {half} half: median {np.median(misses[own]):.3f}, {inside[own].mean():.0%} in 90% radii")
+    model = vision_uq.load(after)
+    results = np.array([model.predict(sample.image) for sample in track(test, "Localising")])
+    for half, own in {"The posed half": first, "The added half": ~first}.items():
+        describe(half, model, results[own], test.poses[own])
 
 
 def main():
@@ -85,8 +93,11 @@ def main():
     parser.add_argument("step", choices=("film", "score", "extend"))
     parser.add_argument("--scene", required=True)
     parser.add_argument("--out", required=True, type=Path)
+    parser.add_argument("--poses", type=Path)
     arguments = parser.parse_args()
     scene = vision_uq.open_dataset(arguments.scene, None)
+    if arguments.poses:
+        scene = with_poses(scene, arguments.poses)
     if arguments.step == "film":
         film(scene.split("train"), arguments.out)
     else:

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from vision_uq.config import compose
 from vision_uq.core.predictor import Frames, Predictor
@@ -24,7 +24,7 @@ PathLike = str | os.PathLike[str]
 
 def train(
     experiment: str = "street",
-    data: PathLike | None = None,
+    data: PathLike | Sequence[PathLike] | None = None,
     out: PathLike | None = None,
     overrides: Sequence[str] = (),
     *,
@@ -35,7 +35,8 @@ def train(
 
     Args:
         experiment: The recipe, such as `segmentation`, `small_data`, `geometric` or `relocalisation`.
-        data: The data set's folder. The `street` experiments render their own if there is none.
+        data: The data set's folder, or a list of folders as one set. The `street` experiments render their own if
+            there is none.
         out: The run's folder, for the model, its settings and its logs. The default is `runs/train`.
         overrides: Any other settings, as on the command line, such as `["train.steps=500"]`.
         config_dir: A folder that holds your own `experiment/NAME.yaml`.
@@ -65,7 +66,7 @@ def train(
 def evaluate(
     checkpoint: PathLike | Predictor,
     out: PathLike | None = None,
-    data: PathLike | Frames | None = None,
+    data: PathLike | Sequence[PathLike] | Frames | None = None,
     split: str = "test",
     samples: int = 40,
     seed: int = 0,
@@ -78,8 +79,8 @@ def evaluate(
     Args:
         checkpoint: A model or its file. One in memory samples as it is set to, unless `overrides` say otherwise.
         out: The folder for `report.html`, `metrics.json` and `frames.csv`. The default lies beside the file.
-        data: A folder, an opened data set or a sequence of (photo, label) pairs. For a model that lies in its run
-            folder, the default is the data that it was trained on.
+        data: A folder, a list of folders, an opened data set or a sequence of (photo, label) pairs. For a model that
+            lies in its run folder, the default is the data that it was trained on.
         split: `train`, `val`, `test`, `holdout` or `all`. A `test` leaves out the frames that the model has used.
         samples: The number of samples for each photo.
         seed: The same seed gives the same figures.
@@ -102,7 +103,7 @@ def evaluate(
     """
     check_samples(samples)
     model, path = _model_or_path(checkpoint)
-    folder, frames = (data, None) if data is None or isinstance(data, str | os.PathLike) else (None, data)
+    folder, frames = (data, None) if data is None or _are_folders(data) else (None, cast("Frames", data))
     values = {"checkpoint": path, "out": out, "data.root": folder, "unknowns": unknowns, "split": split}
     settings = compose("eval", _as_list(overrides), {**values, "samples": int(samples), "seed": operator.index(seed)})
     if frames is not None and settings.data != DataSettings():
@@ -170,18 +171,18 @@ def make_map(input: PathLike, out: PathLike, positions: PathLike | None = None, 
     """Make a calibrated geometric model from a video or photos that have no poses.
 
     Args:
-        input: A video, or a folder of photos.
-        out: The folder for the model, its points, and the chosen frames with their poses.
-        positions: A table of image, x, y and z in metres, for three or more photos. It sets the scale and the world
-            frame.
-        overrides: Any other settings, as on the command line, such as `["model=geometric_light"]`.
+        input: A video, a ROS 2 bag, or a folder of photos.
+        out: The folder for the model, its report, its points, and the chosen frames with their poses.
+        positions: A table of image, x, y and z in metres, or of image, latitude, longitude and altitude, for three or
+            more photos. Or `"exif"`, for the photos' GPS tags. It sets the scale and the world frame.
+        overrides: Any other settings, as on the command line, such as `["features=aliked"]`.
 
     Returns:
         The path of `out/model.safetensors`.
 
     Raises:
         ConfigError: A setting is wrong, or `out` holds another map or a file that would be replaced.
-        DataError: The input cannot be read or cannot be mapped.
+        DataError: The input cannot be read or cannot be mapped, or the positions contradict the photos.
 
     Example:
         ```python
@@ -198,7 +199,7 @@ def extend_map(checkpoint: PathLike, input: PathLike, out: PathLike, overrides: 
 
     Args:
         checkpoint: The model's file, which stays as it is.
-        input: A video, or a folder of photos with or without poses.
+        input: A video, a ROS 2 bag, a folder of photos with or without poses, or the folder of another map or piece.
         out: The new model file.
         overrides: Any other settings, as on the command line, such as `["overwrite=true"]`.
 
@@ -207,7 +208,7 @@ def extend_map(checkpoint: PathLike, input: PathLike, out: PathLike, overrides: 
 
     Raises:
         ConfigError: `out` exists, or the model has no map.
-        DataError: The input cannot be read, or does not connect with the map.
+        DataError: The input cannot be read, does not connect with the map, or has poses in another frame.
 
     Example:
         ```python
@@ -244,6 +245,11 @@ def compare(
     """
     folders = [os.fspath(run) for run in runs]
     return compare_workflow.compare(CompareSettings(folders, list(names) if names else None, os.fspath(out), overwrite))
+
+
+def _are_folders(data: object) -> bool:
+    parts = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(part, str | os.PathLike) for part in parts)
 
 
 def _as_list(overrides: Sequence[str]) -> list[str]:

@@ -11,6 +11,7 @@ import vision_uq
 from tests.data.recording import MOUNT, START, record_drive
 from tests.relocalisation import tiny_map
 from vision_uq import ConfigError, DataError
+from vision_uq.data.bags.messages import opened, stamp_of
 from vision_uq.data.images import write_image
 from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
@@ -153,7 +154,8 @@ def test_a_capture_in_pieces_keeps_them_all_and_extend_joins_one_once_they_overl
     for number, pose in enumerate(walk):
         write_image(tmp_path / ("gap" if 6 <= number < 17 else "ends") / f"{number:02d}.png", render(pose))
     quick = [*tiny_map.OVERRIDES[:-1], GIVEN_CAMERA]
-    path = vision_uq.make_map(tmp_path / "ends", tmp_path / "map", overrides=quick)
+    with pytest.warns(UserWarning, match="only 6 of 10 frames.*features=aliked"):
+        path = vision_uq.make_map(tmp_path / "ends", tmp_path / "map", overrides=quick)
     piece = tmp_path / "map/pieces/2"
     assert [frame.image_path.stem for frame in vision_uq.open_dataset(piece).frames] == ["17", "18", "19", "20"]
     assert "17.png to 20.png" in (tmp_path / "map/report.html").read_text()
@@ -173,6 +175,8 @@ def test_a_bag_is_mapped_with_its_own_camera_in_its_odometrys_frame(render, tmp_
     model = vision_uq.load(path)
     assert (model.units, model.description.up, model.description.camera.fx) == ("metres", (0, 0, 1), CAMERA.fx)
     assert np.abs(model.estimator.references.poses.numpy() - truth).max() < 0.05
+    with opened(tmp_path / "map/bag") as written:
+        assert [stamp_of(message) for message in written.messages("/body/pose")] == stamps
 
 
 def test_photos_of_another_place_extend_nothing(mapped, tmp_path):

@@ -5,16 +5,20 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from vision_uq.data.bags.reading import Bag
 from vision_uq.data.bags.rig import Rig, read_rig
 from vision_uq.data.dataset import RELOCALISATION
 from vision_uq.data.preprocessing import Preprocessing
+from vision_uq.data.readers.poses import UNSCALED
 from vision_uq.data.shapes import input_size
 from vision_uq.encoders.encoder import normalisation
 from vision_uq.relocalisation.building import new_relocaliser
 from vision_uq.relocalisation.features.registry import LocalFeatures
 from vision_uq.relocalisation.fitting import NO_ERROR_BARS, add_views, fit_error_bars
+from vision_uq.relocalisation.io.bag_path import CameraPath, write_path_bag
 from vision_uq.relocalisation.io.ply import write_ply
 from vision_uq.relocalisation.mapping.capture import Capture
 from vision_uq.relocalisation.mapping.control import (
@@ -28,7 +32,7 @@ from vision_uq.relocalisation.mapping.photo_copies import copy_name
 from vision_uq.relocalisation.mapping.position_control import PositionControl
 from vision_uq.relocalisation.mapping.positions import KnownPositions
 from vision_uq.relocalisation.mapping.reconstruction import require_pycolmap
-from vision_uq.relocalisation.mapping.records import LEAST_PHOTOS
+from vision_uq.relocalisation.mapping.records import LEAST_PHOTOS, Piece, poses_of
 from vision_uq.relocalisation.mapping.report import MapReport
 from vision_uq.relocalisation.mapping.settings import FROM_TAGS, MapSettings
 from vision_uq.relocalisation.mapping.stages import IMAGES, Stages, choose_frames, place_frames
@@ -42,6 +46,8 @@ from vision_uq.relocalisation.mapping.tables import (
 )
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.settings import GeometricSettings
+from vision_uq.relocalisation.uncertainty.map_error import MapError
+from vision_uq.relocalisation.vertical import world_up
 from vision_uq.runtime.devices import choose_device
 from vision_uq.runtime.errors import ConfigError, DataError, warn
 from vision_uq.runtime.files import write_text
@@ -57,6 +63,7 @@ POINTS = "map.ply"
 POSES = "poses.csv"
 LEFT_OUT = "left_out.csv"
 REPORT = "report.html"
+BAG = "bag"
 RETRIEVAL_SHORT_SIDE = 224
 
 
@@ -75,9 +82,9 @@ def map(settings: MapSettings) -> Path:
     capture = Capture(source, out, topic=settings.topic)
     camera = DataSettings(camera=settings.camera).parsed_camera() or (capture.bag.camera if capture.bag else None)
     control = _measured_control(settings, capture)
-    rig = Rig() if settings.positions or settings.distance else read_rig(capture.bag, settings)
-    if settings.mount and not rig.odometry:
-        raise ConfigError("map needs mount= only for a bag's odometry, and the input has none. Leave it out.")
+    rig = read_rig(capture.bag, settings)
+    if settings.mount and not capture.bag:
+        raise ConfigError("map needs mount= only for a bag, and the input is no bag. Leave it out.")
     frames_digest = _digest(capture.fingerprint, settings.spacing, camera, settings.seed, features.fingerprint)
     result_digest = _digest(
         frames_digest, settings.model, settings.calibration, control, settings.odometry, settings.mount
@@ -93,7 +100,9 @@ def map(settings: MapSettings) -> Path:
             pieces = place_frames(stages, capture, folder, features, camera, settings.seed)
             write_left_out(folder / LEFT_OUT, explain_left_out(stages.chosen, pieces))
             _require_pieces(len(pieces), len(files), source)
-            anchored = (_odometry_control(rig, stages) if rig.odometry else control).anchor(pieces[0])
+            if rig.odometry and isinstance(control, NoControl):
+                control = _odometry_control(rig, stages)
+            anchored = control.anchor(pieces[0])
             _write_data_set(anchored, capture, folder, folder)
             for row, piece in enumerate(pieces[1:]):
                 _write_data_set(NoControl().anchor(piece), capture, folder, folder / piece_folder(row))
@@ -104,6 +113,8 @@ def map(settings: MapSettings) -> Path:
             report = MapReport(model, anchored, pieces[1:], files, features_advice(features))
             write_text(folder / REPORT, report.html())
             write_ply(folder / POINTS, model.estimator)
+            if capture.bag and model.units != UNSCALED:
+                _write_drive(folder / BAG, anchored.piece, map_error, stages, capture.bag, rig, model)
             model.save(folder / MODEL)
             replace(stages, result=result_digest).write(folder)
     logger.info("%s", anchored.frame)
@@ -158,6 +169,17 @@ def _write_data_set(anchored: AnchoredPiece, capture: Capture, folder: Path, tar
     """The piece's photos and their poses, into `target`. `folder` is the map's working folder."""
     capture.copy_photos(list(anchored.piece), folder / IMAGES, target / IMAGES)
     write_poses(target / POSES, {copy_name(name): x for name, x in anchored.piece.items()}, anchored.units)
+
+
+def _write_drive(
+    folder: Path, piece: Piece, error: MapError, stages: Stages, bag: Bag, rig: Rig, model: Relocaliser
+) -> None:
+    """The poses of the bag's placed frames, as a bag with their own stamps."""
+    poses = poses_of(piece)
+    seconds = np.array([stages.seconds[name] for name in piece])
+    covariances = error.covariance(torch.from_numpy(poses)).numpy()
+    path = CameraPath(seconds, poses, covariances, trusted=np.ones(len(poses), bool), start=bag.start)
+    write_path_bag(folder, path, rig, world_up(model, poses))
 
 
 def _build_model(

@@ -8,12 +8,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse
 from scipy.sparse.linalg import splu
 from scipy.spatial.transform import Rotation
 
 from vision_uq.geometry.similarity import Similarity
-from vision_uq.relocalisation.intrinsics import AXIS_STD
 from vision_uq.relocalisation.mapping.bundle import Bundle
 
 DRAWS = 64
@@ -22,14 +21,19 @@ ROBUST_PIXELS = 0.5
 # Keypoints err alike, through blur, rolling shutters and the viewing angle, so their errors do not average out. On the
 # training photos of surveyed scenes, poses erred this many times as far as independent keypoints would let them.
 SHARED_ERROR = 6.0
+# How far a principal point usually is from the middle of the picture, in radians.
+CENTRE_STD = 0.005
 # The terms of a lens, with how far each is from its usual value: the focal length, k1, the principal point's x and y,
 # the pixels' aspect, k2, p1 and p2.
-LENS_STDS = np.array([0.5, 0.5, AXIS_STD, AXIS_STD, 0.001, 0.01, 0.0002, 0.0002])
+LENS_STDS = np.array([0.5, 0.5, CENTRE_STD, CENTRE_STD, 0.001, 0.01, 0.0002, 0.0002])
 FOCAL_AND_K1, CENTRE = slice(0, 2), slice(2, 4)
 # Likewise for a camera that the user has calibrated.
 GIVEN_LENS_STDS = np.array([0.001, 0.002, 0.0005, 0.0005, 0.0002, 0.002, 0.0001, 0.0001])
 # It keeps the equations solvable, although the whole may be shifted, turned and scaled freely.
 _DAMPING = 1e-10
+# Of a vector whose coordinates are standard normal.
+_MEDIAN_LENGTH_2D = 1.1774
+_MEDIAN_LENGTH_3D = 1.5382
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +66,7 @@ class Drift:
     @property
     def knows_centres(self) -> bool:
         """Whether the photos tell every principal point better than taking it to be the picture's middle."""
-        return bool((np.square(self.centres).mean(axis=(0, 2)) < AXIS_STD**2).all())
+        return bool((np.square(self.centres).mean(axis=(0, 2)) < CENTRE_STD**2).all())
 
 
 def draw_drift(bundle: Bundle, unknowns: Unknowns, seed: int) -> Drift:
@@ -104,7 +108,7 @@ def draw_misfit(fixed: Bundle, freed: Bundle, known: Collection[int], seed: int)
     found = Similarity.between_poses(freed.poses[rows], given).poses(freed.poses[rows])
     shifts = found[:, :3, 3] - given[:, :3, 3]
     turns = Rotation.from_matrix(found[:, :3, :3] @ given[:, :3, :3].swapaxes(1, 2)).as_rotvec()
-    stds = [np.median(np.linalg.norm(x, axis=1)) / stats.chi(3).median() for x in (shifts, turns)]
+    stds = [np.median(np.linalg.norm(x, axis=1)) / _MEDIAN_LENGTH_3D for x in (shifts, turns)]
     return np.repeat(stds, 3) * np.random.default_rng([seed, 1]).normal(size=(DRAWS, 1, 6))
 
 
@@ -126,7 +130,7 @@ def _derivatives(
         _block_rows(by_point, bundle.point_of, len(bundle.points)),
         _block_rows(by_pose, bundle.view_of, len(bundle.poses)),
         _block_rows(weights * _by_lens(bundle.rays), lens_of[bundle.view_of], lens_of.max() + 1),
-        float(np.median(misses) / stats.chi(2).median()),
+        float(np.median(misses) / _MEDIAN_LENGTH_2D),
     )
 
 

@@ -18,6 +18,7 @@ from vision_uq.relocalisation.mapping.control import (
 )
 from vision_uq.relocalisation.mapping.positions import LEAST_POSITIONS, KnownPositions, require_width
 from vision_uq.relocalisation.mapping.records import Piece, errors_of, moved, poses_of
+from vision_uq.relocalisation.vertical import LOOKING_DOWN
 from vision_uq.runtime.errors import DataError, warn
 
 logger = logging.getLogger(__name__)
@@ -103,13 +104,15 @@ class PositionControl:
         return [name for row, name in enumerate(names) if row not in blunders]
 
     def _up(self, poses: np.ndarray) -> tuple[float, float, float] | None:
+        _, picture_down, ahead = poses[:, 2, :3].mean(axis=0)
         if not self.positions.is_geodetic:
+            if ahead < -LOOKING_DOWN:  # a drone's camera says nothing by how it is held
+                return None
             up = up_direction(poses)
             x, y, z = (np.round(up) + 0.0).tolist()
             return (x, y, z) if np.abs(up).max() > LEVEL_COSINE else None
         # A mirror image of positions in one plane is fitted by turning the map over.
-        _, picture_down, ahead = poses[:, 2, :3].mean(axis=0)
-        if picture_down > 0.5 or ahead > LEVEL_COSINE:
+        if picture_down > 0.5 or ahead > LOOKING_DOWN:
             raise DataError(f"The positions turn the map upside down. {self._swap} Or the photos are not upright.")
         return Z_UP
 

@@ -51,8 +51,6 @@ class MapSettings(CaptureSettings, RigSettings):
         is_measured = bool(self.positions or self.distance)
         if self.accuracy is not None and not (is_measured and 0 < self.accuracy < math.inf):
             raise ConfigError("accuracy= is a positive number of metres, by which positions= or distance= may be off.")
-        if is_measured and (self.mount or (self.odometry or "none").lower() != "none"):
-            raise ConfigError("With positions= or distance=, no odometry is used. Leave odometry= and mount= out.")
 
 
 @dataclass
