@@ -20,6 +20,8 @@ def seed_generators(seed: int, device: torch.device) -> None:
 
 
 def preprocessing_for(settings: TrainSettings, frames: Dataset) -> Preprocessing:
+    """Reviewed photos have no say in the size, so that a later round finds the earlier one's features in the cache."""
+    frames = frames.where(not frame.reviewed for frame in frames.frames) or frames
     central = settings.input.crop if frames.task != SEGMENTATION else None
     size = input_size(frames.typical().image.shape, settings.input.short_side, central)
     mean, std = normalisation(getattr(settings.model, "encoder", None) or EncoderSettings())
