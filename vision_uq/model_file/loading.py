@@ -29,7 +29,7 @@ from vision_uq.settings.commands import ModelFileSettings, SamplingSettings, Unl
 from vision_uq.splits.data_folder import find_data_folder
 
 _DESCRIPTIONS: dict[str, Any] = {Segmenter.task: SegmenterDescription, Relocaliser.task: RelocaliserDescription}
-_WEIGHTS = ("network.", "holdout_head.", "unknown.", "references.")
+_WEIGHTS = ("network.", "holdout_head.", "unknown.", "good_parts.", "references.")
 
 
 def load(

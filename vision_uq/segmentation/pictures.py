@@ -8,7 +8,6 @@ import numpy as np
 from vision_uq.drawing.colours import Colour, heat_map
 from vision_uq.drawing.overlays import blend_labels, mark_unknown, panel
 from vision_uq.segmentation.maps import map_named
-from vision_uq.segmentation.unknown.limits import not_fitted
 from vision_uq.segmentation.unknown.objects import without_specks
 
 UNKNOWN_MASK = "unknown_mask"
@@ -32,10 +31,10 @@ class Pictures:
         return mark_unknown(blended, self.image, without_specks(self.maps[UNKNOWN_MASK])) if self._marks else blended
 
     def heat_map(self, measure: str) -> np.ndarray:
-        maximum = map_named(measure).maximum(len(self.classes))
+        entry = map_named(measure)
         if measure not in self.maps:
-            raise not_fitted()
-        return heat_map(self.maps[measure], maximum)
+            raise entry.missing()
+        return heat_map(self.maps[measure], entry.maximum(len(self.classes)))
 
     def panel(self, measure: str) -> np.ndarray:
         entry = map_named(measure)

@@ -20,6 +20,11 @@ from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
 from vision_uq.segmentation.calibration.promises import Promises
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, not_calibrated
 from vision_uq.segmentation.inference.estimates import MEAN, Estimate, HeldEstimate, Window, assemble
+from vision_uq.segmentation.inspection.calibration import EVEN_ODDS, InspectionCalibration, Presence
+from vision_uq.segmentation.inspection.evidence import photo_signs
+from vision_uq.segmentation.inspection.objects import DefectObject, MarkedPhoto, objects_of
+from vision_uq.segmentation.inspection.parts import require_background
+from vision_uq.segmentation.inspection.rates import DECISIONS, USUAL_RATE
 from vision_uq.segmentation.maps.mutual_information import regional
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
 from vision_uq.segmentation.quality.calibration import Assessment
@@ -130,6 +135,23 @@ class SegmentationBatch(_WithMaps[Tensor]):
         return self._once("assessment", self.assess)
 
     @property
+    def inspection(self) -> InspectionCalibration:
+        """That which holds for this number of samples. It is an error if there is none."""
+        if not self.promises.samples:
+            raise ConfigError("A single pass is not calibrated for inspection. Use the sampled result.")
+        return self.promises.calibration.require_inspection()
+
+    @property
+    def presence(self) -> Presence:
+        """The probability of any defect, and of each class."""
+        signs = photo_signs(self.class_sums(), self.maps.get("anomaly"), self.inspection.background)
+        return self.inspection.presence(signs, self.within_calibration)
+
+    def decision(self, escapes: float = USUAL_RATE, false_rejects: float = USUAL_RATE) -> Tensor:
+        """(B,), as `Segmentation.decision`: 0 for pass, 1 for review and 2 for fail."""
+        return self.inspection.gates(escapes, false_rejects).decide(self.presence.log_odds, self.within_calibration)
+
+    @property
     def novelty(self) -> Tensor:
         """(B,)."""
         if self._novelty is None:
@@ -177,7 +199,10 @@ class SegmentationBatch(_WithMaps[Tensor]):
         if counted is None and "class_sums" in self._known:
             return self._known["class_sums"]
         maps = [self.labels, self.maps["mutual_information"], *([] if counted is None else [counted])]
-        return reduce(add, (ClassSums.of(raw, *(x[:, *window] for x in maps)) for window, raw in self.windows()))
+        sums = reduce(add, (ClassSums.of(raw, *(x[:, *window] for x in maps)) for window, raw in self.windows()))
+        if counted is None:
+            self._known["class_sums"] = sums
+        return sums
 
     def assess(self, counted: Tensor | None = None) -> Assessment:
         """The `assessment` of the `counted` pixels (B, H, W) alone."""
@@ -226,7 +251,7 @@ class Segmentation(_WithMaps[np.ndarray]):
         labels: (H, W), indices into `classes`.
         maps: The uncertainty maps (H, W) by name, each of which is an attribute too. `entropy` is the total uncertainty
             and `mutual_information` the model's share of it, both in nats. `variance` is that of the probabilities,
-            averaged over the classes.
+            averaged over the classes. A model that was trained with good parts has `anomaly`, the distance from those.
         samples: How many samples it comes from.
         image: The photo, RGB uint8 (H, W, 3).
 
@@ -402,6 +427,133 @@ class Segmentation(_WithMaps[np.ndarray]):
         """
         return self._batch.abstain(error_rate, by_class)[0].numpy()
 
+    def presence(self, name: str | int | None = None) -> float:
+        """The calibrated probability that the photo holds a defect.
+
+        It draws on the samples, and on how unlike the good parts the photo's oddest place is, so a kind of defect that
+        was never labelled raises it too. It holds where defects are as common as in the calibration frames. Outside
+        the calibration nothing is ruled out, and it is at least 0.5.
+
+        Args:
+            name: A class's name or index. None stands for any class but the background, and the background for none.
+
+        Returns:
+            A probability.
+
+        Raises:
+            ConfigError: If the model has no background class, or no calibration for inspection.
+
+        Example:
+            ```python
+            print(result.presence(), result.presence("crack"))
+            ```
+        """
+        found = self._inspected().presence
+        return float(found.probability if name is None else found.by_class[0, _index_of(name, self.classes)])
+
+    def decision(self, escapes: float = USUAL_RATE, false_rejects: float = USUAL_RATE) -> str:
+        """What to do with the part. Both rates hold on average over parts that are like the calibration frames.
+
+        Args:
+            escapes: The share of the defective photos that may pass.
+            false_rejects: The share of the good photos that may fail.
+
+        Returns:
+            `pass`, `fail` or `review`. A photo outside the calibration always goes to review.
+
+        Raises:
+            ConfigError: As for `presence`, or if the model was calibrated on too few parts for a rate.
+
+        Example:
+            ```python
+            if result.decision(escapes=0.05, false_rejects=0.1) != "pass":
+                print("Take it off the line.")
+            ```
+        """
+        return DECISIONS[int(self._inspected().decision(escapes, false_rejects))]
+
+    def objects(
+        self, name: str | int | None = None, pixel_size: float | None = None, min_probability: float = EVEN_ODDS
+    ) -> list[DefectObject]:
+        """The defects: the connected regions of `labels`, background aside, that are likely to be real.
+
+        Args:
+            name: Give only those of the class with this name or index.
+            pixel_size: The side of a pixel in millimetres. With it, lengths are in mm and areas in square mm.
+            min_probability: Leave out what is less likely than this to be real. With 0, every region is given.
+
+        Returns:
+            Each with `name`, `box`, `polygon`, `area`, `length` and `probability`. The likeliest comes first.
+
+        Raises:
+            ConfigError: As for `presence`, or if `pixel_size` is not positive.
+
+        Example:
+            ```python
+            longest = max((crack.length for crack in result.objects("crack", pixel_size=0.05)), default=0)
+            ```
+        """
+        batch = self._inspected()
+        photo = MarkedPhoto(self.classes, self.labels, batch._raw_confidence[0].numpy(), self.maps.get("anomaly"))
+        rated = photo.likely_regions(batch.inspection, self.within_calibration, min_probability)
+        if name is not None:
+            wanted = _index_of(name, self.classes)
+            rated = [pair for pair in rated if pair[0].label == wanted]
+        return objects_of(rated, self.classes, pixel_size)
+
+    def to_dict(
+        self, escapes: float | None = None, false_rejects: float | None = None, pixel_size: float | None = None
+    ) -> dict[str, Any]:
+        """All that is not a map, as plain JSON types. What the model cannot give is None.
+
+        Args:
+            escapes: As for `decision`. With neither rate given, the decision is at 0.05 if the calibration allows it.
+            false_rejects: As for `decision`.
+            pixel_size: As for `objects`.
+
+        Returns:
+            `width`, `height`, `samples`, `score`, `within_calibration`, `novelty`, `familiar`, `expected_quality`,
+            `presence`, `decision` with its `escapes` and `false_rejects`, `objects` with their `pixel_size`, and
+            under `classes` each one's `area` in pixels, `expected_dice` and `presence`.
+
+        Raises:
+            ConfigError: If an argument is given that `decision` or `objects` would refuse.
+
+        Example:
+            ```python
+            message = json.dumps(result.to_dict(escapes=0.1, false_rejects=0.1))
+            ```
+        """
+        calibration = self.calibration
+        has_quality = bool(calibration and calibration.quality)
+        inspection = calibration.inspection if calibration and self._batch.promises.samples else None
+        if (escapes, false_rejects, pixel_size) != (None, None, None):
+            inspection = self._inspected().inspection
+        gates = inspection and inspection.usual_gates(escapes, false_rejects)
+        nothing = [None] * len(self.classes)
+        by_class = {
+            "area": np.bincount(self.labels.ravel(), minlength=len(self.classes)).tolist(),
+            "expected_dice": self.expected_dice.tolist() if has_quality else nothing,
+            "presence": self._batch.presence.by_class[0].tolist() if inspection else nothing,
+        }
+        return {
+            "width": self.labels.shape[1],
+            "height": self.labels.shape[0],
+            "samples": self.samples,
+            "score": self.score,
+            "within_calibration": self.within_calibration,
+            "novelty": self.limits and self.novelty,
+            "familiar": self.limits and self.familiar,
+            "expected_quality": self.expected_quality if has_quality else None,
+            "presence": inspection and self.presence(),
+            "decision": gates and self.decision(gates.escapes, gates.false_rejects),
+            "escapes": gates and gates.escapes,
+            "false_rejects": gates and gates.false_rejects,
+            "objects": inspection and [found.to_dict() for found in self.objects(pixel_size=pixel_size)],
+            "pixel_size": pixel_size,
+            "classes": {name: {key: x[i] for key, x in by_class.items()} for i, name in enumerate(self.classes)},
+        }
+
     def overlay(self, false_alarms: float | None = FALSE_ALARMS) -> np.ndarray:
         """The labels' colours over the photo: RGB uint8 (H, W, 3). Unknown objects are striped, unless that is None."""
         return self._pictures(false_alarms).overlay()
@@ -413,6 +565,11 @@ class Segmentation(_WithMaps[np.ndarray]):
     def panel(self, measure: str = "entropy", false_alarms: float | None = FALSE_ALARMS) -> np.ndarray:
         """Photo, `overlay` and heat map side by side, with legend and colour bar: RGB uint8."""
         return self._pictures(false_alarms).panel(measure)
+
+    def _inspected(self) -> SegmentationBatch:
+        """The batch, if the model has a background to tell defects from."""
+        require_background(self.classes)
+        return self._batch
 
     def _pictures(self, false_alarms: float | None) -> Pictures:
         marked = {UNKNOWN_MASK: self.unknown_mask(false_alarms)} if self.limits and false_alarms is not None else {}

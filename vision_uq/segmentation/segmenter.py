@@ -4,15 +4,15 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, overload
+from typing import Annotated, Self, overload
 
 import torch
 from torch import Tensor
 
 from vision_uq.core.folds import Fold
-from vision_uq.core.network import build_network
+from vision_uq.core.network import Network, build_network
 from vision_uq.core.novelty import NoveltyLimit
-from vision_uq.core.predictor import Frames, Predictor, as_dataset, by_architecture
+from vision_uq.core.predictor import Frames, Predictor, as_dataset, by_architecture, take_group
 from vision_uq.core.sources import NetworkSource, SampleSource
 from vision_uq.core.wrapped import WrappedSettings, device_of
 from vision_uq.data.crops import Crops
@@ -32,6 +32,7 @@ from vision_uq.segmentation.calibration.premise import Reference
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Query
 from vision_uq.segmentation.inference.finalising import finalise
+from vision_uq.segmentation.inspection.good_parts import GoodParts
 from vision_uq.segmentation.maps import map_named
 from vision_uq.segmentation.normalisation import check_normalisation
 from vision_uq.segmentation.results import Segmentation, SegmentationBatch
@@ -47,6 +48,7 @@ from vision_uq.splits.provenance import Provenance
 # A tiled model learns what is familiar from about this many crops.
 _FAMILIAR_CROPS = 120
 _PROTOTYPES, _CALIBRATION_PROTOTYPES = "unknown.prototypes", "calibration.prototypes"
+_GOOD_PARTS = "good_parts"
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ class SegmenterDescription:
     calibration: SegmentationCalibration | None = None
     fast_calibration: SegmentationCalibration | None = None
     unknown: UnknownCalibration | None = None
+    # The `unit` of the good parts, if the model knows any.
+    anomaly_unit: float | None = None
 
     @property
     def coarse_statistics(self) -> bool:
@@ -101,6 +105,7 @@ class Segmenter(Predictor):
         super().__init__(source, description, device_of(source.module))
         self._prototypes: Prototypes | None = None
         self._reference: Reference | None = None
+        self._good_parts: GoodParts | None = None
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -224,6 +229,8 @@ class Segmenter(Predictor):
 
     def _tensors(self) -> dict[str, Tensor]:
         own = {_PROTOTYPES: self._prototypes, _CALIBRATION_PROTOTYPES: self._reference and self._reference.prototypes}
+        if self._good_parts:
+            own |= {f"{_GOOD_PARTS}.{fold}": x for fold, x in self._good_parts.prototypes.items()}
         return super()._tensors() | {name: prototypes.vectors for name, prototypes in own.items() if prototypes}
 
     def _load_tensors(self, tensors: dict[str, Tensor]) -> None:
@@ -231,7 +238,20 @@ class Segmenter(Predictor):
         premise = self.description.calibration and self.description.calibration.premise
         if premise and premise.bandwidth:
             self._reference = Reference(Prototypes(tensors[_CALIBRATION_PROTOTYPES]), premise.bandwidth)
+        if unit := self.description.anomaly_unit:
+            by_fold = {int(fold): Prototypes(x) for fold, x in take_group(tensors, _GOOD_PARTS).items()}
+            self._good_parts = GoodParts(by_fold, unit)
         super()._load_tensors(tensors)
+
+    def _set_good_parts(self, good_parts: GoodParts | None) -> None:
+        """Before calibrating, since decisions are calibrated on the distance from them."""
+        self._good_parts = good_parts
+        self.description = replace(self.description, anomaly_unit=good_parts and good_parts.unit)
+
+    def _without_fold(self, number: int, head: Network | None) -> Self:
+        fold_model = super()._without_fold(number, head)
+        fold_model._good_parts = self._good_parts and self._good_parts.without(number)
+        return fold_model
 
     def _take_calibration(self, other: Predictor) -> None:
         assert isinstance(other, Segmenter)
@@ -307,7 +327,8 @@ def inference_of(model: Segmenter) -> Inference:
         scale = (fitted.bandwidth, fitted.unit)
         detector = Detector(model._prototypes, *scale, fitted.least_content, fitted.weights, preprocessing.std)
     reference = model._reference if model.calibration else None
-    return Inference(model.source, preprocessing, len(model.classes), detector, model._count, reference)
+    classes = len(model.classes)
+    return Inference(model.source, preprocessing, classes, detector, model._count, reference, model._good_parts)
 
 
 def takes_coarse_statistics(model: Segmenter) -> bool:
@@ -334,8 +355,8 @@ def segment(
 
 def check_measure(model: Segmenter, name: str) -> None:
     """It is an error if the model's results have no map of this name."""
-    if map_named(name) not in inference_of(model).maps:
-        raise not_fitted()
+    if (entry := map_named(name)) not in inference_of(model).maps:
+        raise entry.missing()
 
 
 def cross_calibrate(

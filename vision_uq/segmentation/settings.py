@@ -92,6 +92,9 @@ class SegmentationLossSettings:
     lovasz: float = 0.0
     # The weight of 1 - soft Dice, by image, in which a small thing counts as much as a large one.
     dice: float = 0.0
+    # For rare defects on a background: draw their photos often, learn from windows around them, and add a loss in
+    # which each defect counts alike and each invented one costs.
+    defects: bool = False
 
     def __post_init__(self) -> None:
         if min(self.lovasz, self.dice) < 0:

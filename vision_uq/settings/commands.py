@@ -1,5 +1,6 @@
 """The settings of the commands that use a trained model or a data set."""
 
+import math
 from dataclasses import dataclass, field, fields
 
 from vision_uq.runtime.errors import ConfigError
@@ -22,6 +23,11 @@ RANKINGS = ("mutual_information", "unknown", "novelty")
 def check_false_alarms(share: float) -> None:
     if not FEWEST_FALSE_ALARMS <= share < 1:
         raise ConfigError(f"false_alarms is a share from {FEWEST_FALSE_ALARMS} to below 1, such as 0.01, not {share}.")
+
+
+def check_pixel_size(millimetres: float | None) -> None:
+    if millimetres is not None and not 0 < millimetres < math.inf:
+        raise ConfigError(f"pixel_size is the side of a pixel in millimetres, such as 0.05, not {millimetres}.")
 
 
 @dataclass(kw_only=True)
@@ -69,7 +75,7 @@ class SamplingSettings(ModelFileSettings):
 
 @dataclass(kw_only=True)
 class PictureSettings(ForSegmentation):
-    # Segmentation: the pictures' heat map, which is entropy, mutual_information, variance or unknown.
+    # Segmentation: the pictures' heat map, which is entropy, mutual_information, variance, unknown or anomaly.
     measure: str = "entropy"
     # Segmentation: the share of known pixels that pictures and `frames.csv` may mark as unknown.
     false_alarms: float = FALSE_ALARMS

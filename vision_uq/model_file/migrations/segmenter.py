@@ -30,6 +30,7 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """A calibration gains the range of photos that it holds for: those that were familiar, and not blank."""
+    header["anomaly_unit"] = None
     unknown = header["unknown"]
     calibrations = list(filter(None, (header["calibration"], header["fast_calibration"])))
     if unknown and calibrations:
@@ -38,7 +39,7 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         premise = _premise(calibration["quality"], unknown)
         for own in filter(None, (calibration, calibration["one_sample"])):
             _add_promises_by_class(own)
-            own.update(harder=[], premise=None)
+            own.update(harder=[], premise=None, inspection=None)
         calibration["premise"] = premise
 
 

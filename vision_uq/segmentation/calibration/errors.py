@@ -11,17 +11,22 @@ from vision_uq.core.pipeline import Batch
 from vision_uq.segmentation.calibration.curves import ErrorCurves
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.evaluation.metrics import Truth
+from vision_uq.segmentation.inspection.fitting import InspectionTally
 from vision_uq.segmentation.quality.calibration import QualityCalibration, QualityTally
 from vision_uq.segmentation.results import SegmentationBatch
 
 
 @dataclass(frozen=True)
 class Role:
-    """Of one photo. An `unspoilt` one is a calibration frame, and a `staged` one helps to fit the harder stages."""
+    """Of one photo. An `unspoilt` one is a calibration frame, and a `staged` one helps to fit the harder stages.
+
+    A calibration frame's `defects` are those of `defects_in`, at the mask's own size.
+    """
 
     group: int
     unspoilt: bool
     staged: bool
+    defects: tuple[int, ...] | None = None
 
 
 class Errors:
@@ -30,6 +35,7 @@ class Errors:
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes = classes
         self._quality = QualityTally(len(classes))
+        self._inspection = InspectionTally(classes)
         self._roles: list[Role] = []
         self._staged: dict[int, ErrorCurves] = {}
         # The sum over the groups that are complete, and that over the frames of the latest group so far.
@@ -42,8 +48,10 @@ class Errors:
         whole = result.class_sums()
         has_void = any(void in sample.mask for sample in batch.samples if sample.mask is not None)
         self._quality.add(result.labels, whole, result.class_sums(truth.known) if has_void else whole, truth)
-        for sample, raw, role in zip(batch.samples, result.raw_probabilities, roles, strict=True):
+        for row, (sample, raw, role) in enumerate(zip(batch.samples, result.raw_probabilities, roles, strict=True)):
             assert sample.mask is not None
+            if role.defects is not None:
+                self._inspection.add(result, row, sample.mask, role.defects, role.group)
             curves = ErrorCurves.of_image(raw, sample.mask, void)
             if role.staged:
                 self._staged[len(self._roles)] = curves
@@ -58,7 +66,8 @@ class Errors:
         frames = self._quality.frames(self._samples)
         rows = np.array([role.unspoilt for role in self._roles]) & frames.counts.any(axis=(1, 2))
         groups = np.array([role.group for role in self._roles])
-        return replace(fitted, quality=QualityCalibration.fit(frames[rows], groups[rows], self._classes))
+        quality = QualityCalibration.fit(frames[rows], groups[rows], self._classes)
+        return replace(fitted, quality=quality, inspection=self._inspection.fit())
 
     def error_rates(self, by_class: bool) -> np.ndarray:
         """(N,): each staged photo's share of wrong pixels, or its mean over the true classes. Others have NaN."""

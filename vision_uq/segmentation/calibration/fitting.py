@@ -20,6 +20,7 @@ from vision_uq.segmentation.calibration.thresholds import SegmentationCalibratio
 from vision_uq.segmentation.evaluation.metrics import Truth
 from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Query
 from vision_uq.segmentation.inference.finalising import finalise
+from vision_uq.segmentation.inspection.parts import defects_in
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 from vision_uq.segmentation.unknown.content import content_of
@@ -116,11 +117,12 @@ class Calibrator:
         order = np.argsort(groups, kind="stable")
         ordered = frames.with_frames(frames.frames[index] for index in order)
         for sample, group in zip(read_ahead(ordered, title), groups[order].tolist(), strict=True):
+            defects = defects_in(sample, self._classes)
             # The model says nothing finer than its own size, and a huge photo must not end a finished training.
             sample = preprocessing.shrink_sample(sample)
             is_first = not self._roles or self._roles[-1].group != group
             numbers = np.flatnonzero(self._copied == group).tolist() if is_first else []
-            self._roles.append(Role(group, unspoilt=True, staged=bool(numbers)))
+            self._roles.append(Role(group, unspoilt=True, staged=bool(numbers), defects=defects))
             yield sample
             for number in numbers:
                 self._roles.append(Role(group, unspoilt=False, staged=True))
@@ -132,7 +134,7 @@ class Calibrator:
         self._errors = self._errors or {query: Errors(self._classes) for query in self._queries(inference, images)}
         unspoilt = [row for row, role in enumerate(roles) if role.unspoilt]
         if not unspoilt:
-            inference = replace(inference, detector=None)
+            inference = replace(inference, detector=None, good_parts=None)
         queries = list(self._errors)
         for query, estimate in zip(queries, inference.estimates(images, queries), strict=True):
             result = finalise(estimate, images)

@@ -18,6 +18,7 @@ from vision_uq.runtime.errors import ConfigError, DataError
 from vision_uq.segmentation.calibration.curves import KEEP_THRESHOLDS, SET_THRESHOLDS, TEMPERATURES, ErrorCurves
 from vision_uq.segmentation.calibration.levels import FEWEST_EXAMPLES, frames_needed
 from vision_uq.segmentation.calibration.premise import Premise
+from vision_uq.segmentation.inspection.calibration import InspectionCalibration
 from vision_uq.segmentation.quality.calibration import QualityCalibration
 from vision_uq.segmentation.quality.scoring import foreground
 
@@ -53,6 +54,7 @@ class SegmentationCalibration:
     sets_by_class: bool = False
     harder: "tuple[SegmentationCalibration, ...]" = ()
     premise: Premise | None = None
+    inspection: InspectionCalibration | None = None
 
     @classmethod
     def fit(cls, groups: Iterable[ErrorCurves], samples: int) -> "SegmentationCalibration":
@@ -82,6 +84,19 @@ class SegmentationCalibration:
     def stages(self) -> "tuple[SegmentationCalibration, ...]":
         """From that for the calibration frames themselves to that for the hardest photos."""
         return (self, *self.harder)
+
+    @property
+    def classes_never_found(self) -> list[int]:
+        """Those that some frames hold, and of whose pixels next to none had the class as its label."""
+        # At the highest threshold, a class's curve gives the share of its pixels that the labels missed.
+        by_class = enumerate(zip(self.frames[1:], self.missed[1:], strict=True))
+        return [index for index, (frames, missed) in by_class if frames and missed[-1] > 0.99]
+
+    def require_inspection(self) -> InspectionCalibration:
+        """`inspection`, or an error with the cure."""
+        if self.inspection is None:
+            raise not_calibrated("for presence, decisions and objects")
+        return self.inspection
 
     def for_samples(self, samples: int) -> "SegmentationCalibration | None":
         """The thresholds and the `quality` that hold for this many samples, where 0 is one pass with dropout off."""

@@ -13,6 +13,7 @@ from vision_uq.sampling.moments import ClassMoments
 from vision_uq.sampling.samples import EMBEDDING, Samples
 from vision_uq.segmentation.inference.estimates import DISTANCE, MEAN, NOVELTY, Estimate, HeldEstimate, Tensors
 from vision_uq.segmentation.inference.tiling import TiledEstimate, Tiling
+from vision_uq.segmentation.inspection.good_parts import GoodParts
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.maps.kinds import MapInputs, SampledMap, UncertaintyMap
 from vision_uq.segmentation.unknown.detector import Detector, PatchDistances
@@ -55,11 +56,12 @@ class Inference:
     count: Callable[[Samples, int], int] = Samples.count
     # From the photos' patches (B, N, D) to their distance (B,) from the calibration frames.
     reference: Callable[[Tensor], Tensor] | None = None
+    good_parts: GoodParts | None = None
 
     @property
     def maps(self) -> list[UncertaintyMap]:
         """Those that its results have."""
-        return [entry for entry in MAPS if self.detector or not entry.needs_detector]
+        return _maps_given(bool(self.detector), bool(self.good_parts))
 
     def estimates(
         self, images: Tensor, queries: Sequence[Query], seed: int = 0, overlap: float | None = None
@@ -85,7 +87,9 @@ class Inference:
         inputs = self.preprocessing(images)
         detector = self.detector if any(query.with_maps and query.with_detector for query in queries) else None
         reference = self.reference if any(query.with_maps for query in queries) else None
-        samples = self.source.start(inputs, embed=bool(detector or reference))
+        good_parts = self.good_parts if any(query.with_maps for query in queries) else None
+        samples = self.source.start(inputs, embed=bool(detector or reference or good_parts))
+        anomaly = good_parts(samples.features[EMBEDDING]) if good_parts else None
         distances = PatchDistances.of(detector, images, inputs, samples.features[EMBEDDING]) if detector else None
         figures = {NOVELTY: distances.novelty} if distances else {}
         if reference:
@@ -105,7 +109,8 @@ class Inference:
                 moments = running[query.coarse]
                 samples.fold(list(running.values()), self.count(samples, query.samples), seed, query.tolerance)
             if query.with_maps:
-                tensors = _with_maps(MapInputs(moments.result(), samples.features, distances), query.with_detector)
+                given = MapInputs(moments.result(), samples.features, distances, anomaly)
+                tensors = _with_maps(given, query.with_detector)
             else:
                 tensors = {MEAN: moments.mean}
             yield HeldEstimate(tensors, (images.shape[2], images.shape[3]), moments.count, figures)
@@ -128,8 +133,11 @@ class Inference:
         return (next(self.whole_estimates(tile, [query], seed)) for tile in tiling.cut(images))
 
 
+def _maps_given(detector: bool, good_parts: bool) -> list[UncertaintyMap]:
+    return [x for x in MAPS if (detector or not x.needs_detector) and (good_parts or not x.needs_good_parts)]
+
+
 def _with_maps(given: MapInputs, with_detector: bool) -> Tensors:
-    has_detector = with_detector and given.distances is not None
-    wanted = (entry for entry in MAPS if has_detector or not entry.needs_detector)
+    wanted = _maps_given(with_detector and given.distances is not None, given.anomaly is not None)
     maps = {entry.name: entry.compute(given) for entry in wanted if isinstance(entry, SampledMap)}
     return maps | {MEAN: given.statistics.probabilities}

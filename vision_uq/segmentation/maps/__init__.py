@@ -1,7 +1,7 @@
 """The uncertainty maps of a segmentation. To add one, write its file here and list it below."""
 
 from vision_uq.runtime.errors import ConfigError
-from vision_uq.segmentation.maps import entropy, mutual_information, unknown, variance
+from vision_uq.segmentation.maps import anomaly, entropy, mutual_information, unknown, variance
 from vision_uq.segmentation.maps.kinds import UncertaintyMap
 
 MAPS: list[UncertaintyMap] = [
@@ -9,6 +9,7 @@ MAPS: list[UncertaintyMap] = [
     mutual_information.MAP,
     variance.MAP,
     unknown.MAP,
+    anomaly.MAP,
 ]
 
 

@@ -106,9 +106,11 @@ class SegmentationObjective(Objective):
             logits, targets = _logits_at(logits, chosen, height, width), targets.flatten(1)[:, None, chosen]
         elif logits.shape[2:] != (height, width):
             logits = F.interpolate(logits, (height, width), mode="bilinear")
-        targets = targets.long()
+        return self._loss(logits, targets.long(), targets != self._ignore_index)
+
+    def _loss(self, logits: Tensor, targets: Tensor, known: Tensor) -> Tensor:
+        """From logits (B, C, h, w), and the class of each of those pixels and whether it is `known`, (B, h, w)."""
         total = F.cross_entropy(logits, targets, self.weights, ignore_index=self._ignore_index, reduction="sum")
-        known = targets != self._ignore_index
         loss = total / known.sum().clamp_min(1)
         if self._lovasz:
             labelled = known.flatten().nonzero()[:, 0]

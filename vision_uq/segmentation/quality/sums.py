@@ -13,7 +13,8 @@ class ClassSums:
 
     `area` counts the pixels that have the class as their label, `mass` sums p, and `overlap` sums p over those pixels.
     `sure` and `possible` count where p passes about 0.9 and 0.1. `spread` sums p (1 - p). To first order, the samples'
-    variance of p is twice I p (1 - p): `variance` sums that product, and `deviation` its root. `peak` is the largest p.
+    variance of p is twice I p (1 - p): `variance` sums that product, and `deviation` its root. `peak` is the largest p,
+    and `trough` the smallest.
     """
 
     pixels: Tensor
@@ -26,6 +27,7 @@ class ClassSums:
     variance: Tensor
     deviation: Tensor
     peak: Tensor
+    trough: Tensor
 
     @classmethod
     def of(cls, raw: Tensor, labels: Tensor, information: Tensor, known: Tensor | None = None) -> "ClassSums":
@@ -53,6 +55,7 @@ class ClassSums:
             variance=total(variance),
             deviation=total(variance.sqrt()),
             peak=raw.amax(dim=(2, 3)),
+            trough=raw.amin(dim=(2, 3)),
         )
 
     def __getitem__(self, rows: np.ndarray) -> "ClassSums":
@@ -61,7 +64,8 @@ class ClassSums:
     def __add__(self, other: "ClassSums") -> "ClassSums":
         """Of two parts of the same images."""
         sums = {name: x + getattr(other, name) for name, x in vars(self).items()}
-        return ClassSums(**sums | {"peak": torch.maximum(self.peak, other.peak)})
+        extremes = {"peak": self.peak.maximum(other.peak), "trough": self.trough.minimum(other.trough)}
+        return ClassSums(**sums | extremes)
 
     def unbiased(self, samples: int) -> "ClassSums":
         """Few samples understate their own variance."""

@@ -1,0 +1,1 @@
+"""Inspecting parts: whether a defect is present, pass, fail or review, and defects as objects."""
