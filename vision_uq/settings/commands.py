@@ -154,10 +154,20 @@ class DecisionSettings(ForSegmentation):
     recall: float | None = None
     # The level of the area intervals. None is 0.9, if there were calibration frames enough for that.
     area_level: float | None = None
+    # The share of defective photos that may pass. None is 0.05; with neither rate set, too few parts mean no decision.
+    escapes: float | None = None
+    # The share of good photos that may fail. None is as for `escapes`.
+    false_rejects: float | None = None
 
     def decisions(self) -> dict[str, float]:
         """Those that are asked for."""
         return {x.name: value for x in fields(DecisionSettings) if (value := getattr(self, x.name)) is not None}
+
+
+@dataclass(kw_only=True)
+class MeasuringSettings(ForSegmentation):
+    # Segmentation: the side of a pixel in millimetres, which gives the objects' sizes in those.
+    pixel_size: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -170,7 +180,13 @@ class TilingSettings(ForSegmentation):
 
 @dataclass
 class PredictSettings(
-    UnlabelledSettings, PoseStreamSettings, BagSettings, DecisionSettings, TilingSettings, PictureSettings
+    UnlabelledSettings,
+    PoseStreamSettings,
+    BagSettings,
+    DecisionSettings,
+    MeasuringSettings,
+    TilingSettings,
+    PictureSettings,
 ):
     # Start afresh, in a folder that holds the results of another model, input or settings.
     overwrite: bool = False
@@ -181,6 +197,7 @@ class PredictSettings(
     def __post_init__(self) -> None:
         super().__post_init__()
         check_false_alarms(self.false_alarms)
+        check_pixel_size(self.pixel_size)
 
 
 @dataclass

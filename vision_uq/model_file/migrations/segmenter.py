@@ -67,7 +67,7 @@ def _add_promises_by_class(calibration: dict[str, Any]) -> None:
     findable = [count >= 9 and missed[-1] <= 0.5 for count, missed in classes]
     for quality in filter(None, (calibration["quality"], calibration["single_pass_quality"])):
         del quality["least_content"]
-        quality.update(findable=findable, dice_gains=[1.0], area_gains=[1.0])
+        quality.update(findable=findable, dice_gains=[1.0], area_gains=[1.0], empty_share=0.0)
         areas = quality["areas"]
         areas["invented"] = [[] for _ in findable]
         for errors, count in zip(areas["errors"], calibration["frames"][1:], strict=True):

@@ -1,5 +1,6 @@
 """How Dice, its forecast, area intervals and recall masks fare on labelled frames. Each frame counts once."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import reduce
@@ -16,7 +17,7 @@ from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
 from vision_uq.segmentation.evaluation.metrics import Truth, mean_of_defined, ratio
 from vision_uq.segmentation.inference.estimates import Window
 from vision_uq.segmentation.io.requests import recall_classes
-from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice
+from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice, is_rightly_empty
 from vision_uq.segmentation.results import SegmentationBatch, classes_reaching
 from vision_uq.segmentation.segmenter import Segmenter
 
@@ -58,7 +59,8 @@ class QualityScorer:
 
     def row(self, frame: Mapping[str, np.ndarray]) -> dict[str, float]:
         """One frame's cells of `frames.csv`."""
-        row = {"dice": float(image_dice(frame["confusion"], self._counted))}
+        is_empty = is_rightly_empty(frame["confusion"], self._counted)
+        row = {"dice": math.nan if is_empty else float(image_dice(frame["confusion"], self._counted))}
         columns = {"dice": class_dice(frame["confusion"])}
         if "expected_dice" in frame:
             row["expected_quality"], columns["expected_dice"] = frame["expected_quality"].item(), frame["expected_dice"]
@@ -70,7 +72,7 @@ class QualityScorer:
         found, dice = {name: x[np.isfinite(dice)] for name, x in found.items()}, dice[np.isfinite(dice)]
         counts = found["confusion"]
         figures: dict[str, Any] = {
-            "dice": mean_of_defined(dice),
+            "dice": mean_of_defined(dice[~is_rightly_empty(counts, self._counted)]),
             "class_dice": dict(zip(self._classes, map(mean_of_defined, class_dice(counts).T), strict=True)),
             "pooled_dice": dict(zip(self._classes, class_dice(counts.sum(axis=0)).tolist(), strict=True)),
         }
@@ -101,6 +103,8 @@ class QualityScorer:
     def _forecast(self, dice: np.ndarray, found: Mapping[str, np.ndarray]) -> dict[str, Any]:
         assert self._quality
         expected, by_class = found["expected_quality"], np.nan_to_num(class_dice(found["confusion"]), nan=1.0)
+        # To the forecast, an image that is rightly empty has a Dice of 1.
+        constant = self._quality.empty_share + (1 - self._quality.empty_share) * self._quality.mean_dice
         return {
             **_agreement(expected, dice),
             "caught": caught(expected, dice),
@@ -109,7 +113,7 @@ class QualityScorer:
                 for index in self._counted
             },
             "by_score": {"spearman": _spearman(-found["score"], dice), "caught": caught(-found["score"], dice)},
-            "mean_error_of_a_constant": float(abs(dice - self._quality.mean_dice).mean()),
+            "mean_error_of_a_constant": float(abs(dice - constant).mean()),
             "review": {
                 "reviewed": REVIEWED.tolist(),
                 "dice_left": dice_left(expected, dice),

@@ -18,6 +18,8 @@ from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.evaluation.metrics import Confusion, Truth
 from vision_uq.segmentation.evaluation.quality import QualityScorer
 from vision_uq.segmentation.evaluation.record import Overview, SegmentationRecord
+from vision_uq.segmentation.inspection.evaluating import InspectionScorer, Observation
+from vision_uq.segmentation.inspection.inspector import Inspector
 from vision_uq.segmentation.io.prediction import check_drawing, drawn_maps, frame_figures, row_of
 from vision_uq.segmentation.pictures import Pictures
 from vision_uq.segmentation.report.gallery import WorstFrames
@@ -40,6 +42,8 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
     legend = (model.classes, model.description.colours)
     record = SegmentationRecord(model, void, settings.samples)
     scorer = QualityScorer(model, settings.samples)
+    inspector = Inspector.of(model, settings.samples)
+    inspection = inspector and InspectionScorer(inspector, model.description.colours)
     clean = Overview(model, void, settings.samples)
     gallery = WorstFrames(*legend, settings.measure, void)
     indices = iter(range(len(frames))[processes.share()])
@@ -63,9 +67,10 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
             },
             **frame_figures(result, settings.false_alarms),
             **(drawn if settings.overlays else {}),
+            **(inspection.tensors(result) if inspection else {}),
         }
 
-    def finish(sample: Sample, found: Arrays) -> tuple[dict[str, Any], list[Arrays]]:
+    def finish(sample: Sample, found: Arrays) -> tuple[dict[str, Any], list[Arrays], Observation | None]:
         if settings.overlays:
             pictures = Pictures(sample.image, found["labels"], found, *legend)
             _write_overlays(
@@ -73,19 +78,26 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
             )
         observed = [{x.removeprefix(way): found.pop(x).copy() for x in [*found] if x.startswith(way)} for way in _WAYS]
         figures = Confusion.of_counts(observed[0]["confusion"], void).figures()
-        return {"name": sample.name, **figures, **row_of(found), **scorer.row(observed[0])}, observed
+        row = {"name": sample.name, **figures, **row_of(found), **scorer.row(observed[0])}
+        inspected = inspection and inspection.observe(sample, found)
+        return row | (inspected.cells if inspected else {}), observed, inspected
 
-    rows, observations = [], []
+    rows, observations, inspections = [], [], []
     own = read_ahead(frames[processes.share()], "Evaluating")
-    for row, observed in run(Job(compute, finish), own, model.device, settings.batch_size):
+    for row, observed, inspected in run(Job(compute, finish), own, model.device, settings.batch_size):
         gallery.offer(*waiting.popleft(), row["pixel_accuracy"], row["score"])
         rows.append(row)
         observations.append(observed)
+        inspections.append(inspected)
     record, clean, gallery = map(processes.merged, (record, clean, gallery))
     metrics, rows = record.figures(), processes.reassemble(rows)
     sampled, single = map(scorer.figures, zip(*processes.reassemble(observations), strict=True))
     metrics |= sampled | {"single_pass": metrics["single_pass"] | single}
     sections = segmentation_sections(record, metrics, [gallery.section(), *quality_sections(metrics, rows)])
+    if inspection:
+        figures, own_sections = inspection.conclude(processes.reassemble(inspections), rows, frames.groups)
+        metrics |= figures
+        sections = [*own_sections, *sections]
     if stress.amounts:
         level = partial(_stress_level, model, stress, settings)
         metrics["stress"] = {

@@ -36,7 +36,11 @@ class InspectionScorer:
     colours: Sequence[Colour]
 
     def tensors(self, result: SegmentationBatch) -> dict[str, Tensor]:
-        return {"labels": result.labels.to(torch.uint8), **self.inspector.figures(result), **self.inspector.maps(result)}
+        return {
+            "labels": result.labels.to(torch.uint8),
+            **self.inspector.figures(result),
+            **self.inspector.maps(result),
+        }
 
     def observe(self, sample: Sample, found: Arrays) -> Observation:
         assert sample.mask is not None

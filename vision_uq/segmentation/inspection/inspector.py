@@ -1,12 +1,14 @@
 """Inspection as the commands do it: tensors on the device, and then one frame's cells and objects on the host."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from vision_uq.core.pipeline import Arrays
+from vision_uq.runtime.files import write_csv, write_text
 from vision_uq.segmentation.calibration.thresholds import not_calibrated, not_calibrated_for
 from vision_uq.segmentation.inspection.calibration import InspectionCalibration
 from vision_uq.segmentation.inspection.objects import MarkedPhoto, objects_of
@@ -86,15 +88,14 @@ class Inspector:
             _OBJECT_ROWS: [[x.name, x.probability, *x.box, x.area, x.length] for x in objects],
         }
 
-    def object_rows(self, rows: Iterable[Mapping[str, Any]]) -> Iterator[dict[str, Any]]:
-        """Those of `objects.csv`, from the frames' rows."""
-        for row in rows:
-            for own in row[_OBJECT_ROWS]:
-                yield dict(zip(self.object_columns, (row["name"], row["frame"], *own), strict=True))
-
-    @property
-    def object_columns(self) -> tuple[str, ...]:
-        return ("name", "frame", "class", "probability", *_BOX, *self._size_columns)
+    def write_objects(self, rows: Iterable[Mapping[str, Any]], path: Path) -> None:
+        """A table with a row for each object, from the frames' rows."""
+        columns = ("name", "frame", "class", "probability", *_BOX, *self._size_columns)
+        cells = [(row["name"], row["frame"], *own) for row in rows for own in row[_OBJECT_ROWS]]
+        if cells:
+            write_csv(path, (dict(zip(columns, own, strict=True)) for own in cells))
+        else:
+            write_text(path, ",".join(columns) + "\r\n")
 
     def metadata(self) -> dict[str, Any]:
         """For an ONNX file: what its `decision` means, and the gates on the log odds at other rates."""

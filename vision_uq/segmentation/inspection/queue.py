@@ -1,11 +1,9 @@
 """The order in which a person should look at inspected photos, from their rows of `frames.csv`."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 from vision_uq.segmentation.inspection.calibration import EVEN_ODDS
-
-Row = TypeVar("Row", bound=Mapping[str, Any])
 
 
 def risk_of(row: Mapping[str, Any]) -> float:
@@ -14,12 +12,13 @@ def risk_of(row: Mapping[str, Any]) -> float:
     return {"pass": presence, "fail": 1 - presence}.get(row.get("decision", "review"), min(presence, 1 - presence))
 
 
-def needs_a_person(row: Mapping[str, Any]) -> bool:
-    """Whether the photo was sent to review, or is taken for defective although no defect could be marked on it."""
-    decision = row.get("decision", "fail" if row["presence"] >= EVEN_ODDS else "pass")
-    return decision == "review" or not row["within_calibration"] or (decision == "fail" and not row["objects"])
+def is_unexplained(row: Mapping[str, Any]) -> bool:
+    """Whether the photo does not pass, although no defect could be marked on it."""
+    passes = row["decision"] == "pass" if "decision" in row else row["presence"] < EVEN_ODDS
+    return not (passes or row["objects"])
 
 
-def by_risk(rows: Iterable[Row]) -> list[Row]:
-    """Those that need a person and then the others, each with the highest risk first."""
-    return sorted(rows, key=lambda row: (not needs_a_person(row), -risk_of(row)))
+def urgency(row: Mapping[str, Any]) -> tuple[bool, float]:
+    """A key to sort by: first the photos that need a person and then the others, each with the highest risk first."""
+    needs_a_person = row.get("decision") == "review" or not row["within_calibration"] or is_unexplained(row)
+    return not needs_a_person, -risk_of(row)

@@ -39,10 +39,10 @@ class Region:
     def length(self) -> float:
         """The way between its two farthest pixels that stays inside it: a crack's course, or a spot's diameter."""
         step = max(1, round((self.area / _MOST_PIXELS) ** 0.5))
-        path = _longest_path(_shrunk(self.inside, step))
-        # A staircase of pixels is up to 8% longer than the line that it stands for.
-        straightened = cv2.approxPolyDP(path, 1.0, closed=False)
-        return step * (cv2.arcLength(straightened, closed=False) + 1)
+        inside = _shrunk(self.inside, step)
+        # A pixel's slack lets a straight line follow the staircase that stands for it.
+        allowed = cv2.dilate(inside.astype(np.uint8), np.ones((3, 3), np.uint8))
+        return step * (_taut_length(_longest_path(inside), allowed) + 1)
 
 
 def regions_of(labels: np.ndarray, classes: Sequence[int]) -> list[Region]:
@@ -76,4 +76,19 @@ def _longest_path(inside: np.ndarray) -> np.ndarray:
     path = [int(distances.argmax())]
     while path[-1] != first:
         path.append(previous[path[-1]])
-    return pixels[path].astype(np.int32)
+    return pixels[path]
+
+
+def _taut_length(path: np.ndarray, allowed: np.ndarray) -> float:
+    """Of a path (N, 2) that is pulled straight wherever it can stay on the `allowed` pixels (h, w)."""
+    length = 0.0
+    pieces = [path]
+    while pieces:
+        piece = pieces.pop()
+        line = np.linspace(piece[0], piece[-1], len(piece))
+        if allowed[tuple(line.round().astype(int).T)].all():
+            length += float(np.linalg.norm(piece[-1] - piece[0]))
+        else:
+            bend = int(np.linalg.norm(piece - line, axis=1).argmax())
+            pieces += [piece[: bend + 1], piece[bend:]]
+    return length

@@ -26,7 +26,7 @@ def inspection_sections(
 ) -> list[Section]:
     """For each frame there is its row of `frames.csv`, and its picture if it has a defect with no object on it."""
     shown = sorted(((row["presence"], i) for i, row in enumerate(rows) if misses[i]))
-    text = "No object lies on the defects that are outlined. The photo that was taken for the most harmless comes first."
+    text = "No object lies on the defects that are outlined. The lowest presence comes first."
     if shown[MISSES_SHOWN:]:
         text += f" {MISSES_SHOWN} of {len(shown)} photos are shown."
     pictures = list(filter(None, (misses[index] for _, index in shown[:MISSES_SHOWN])))

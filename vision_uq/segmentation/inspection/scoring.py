@@ -1,7 +1,7 @@
 """How an inspector fares on labelled frames: its decisions, its objects and its queue."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -14,7 +14,7 @@ from vision_uq.data.dataset import Sample
 from vision_uq.segmentation.evaluation.metrics import ratio
 from vision_uq.segmentation.inspection.inspector import Inspector
 from vision_uq.segmentation.inspection.parts import defects_in
-from vision_uq.segmentation.inspection.queue import by_risk
+from vision_uq.segmentation.inspection.queue import urgency
 from vision_uq.segmentation.inspection.rates import FAIL, PASS, RATES, REVIEW
 from vision_uq.segmentation.inspection.regions import Region, regions_of
 from vision_uq.segmentation.quality.scoring import foreground
@@ -93,7 +93,7 @@ def inspection_figures(
 
     calibration = inspector.calibration
     is_marked = np.array([row["objects"] > 0 for row in rows])
-    place = np.argsort([row["place"] for row in by_risk({**row, "place": i} for i, row in enumerate(rows))])
+    place = np.argsort(sorted(range(len(rows)), key=lambda index: urgency(rows[index])))
     return {
         "good_photos": int(good.sum()),
         "defective_photos": int(defective.sum()),
@@ -105,13 +105,9 @@ def inspection_figures(
         "good_without_object": share_of(~is_marked, good, parts),
         "unmarked_in_first_quarter": share_of(place < len(rows) / 4, defective & ~is_marked, parts),
         "objects_by_class": {
-            inspector.classes[index]: _counts(frames, lambda x, index=index: x.label == index)  # type: ignore[misc]
-            for index in foreground(inspector.classes)
+            inspector.classes[index]: _counts(frames, label=index) for index in foreground(inspector.classes)
         },
-        "objects_by_size": {
-            _size_name(low, high): _counts(frames, lambda x, low=low, high=high: low <= x.area < high)  # type: ignore[misc]
-            for low, high in pairwise(SIZES)
-        },
+        "objects_by_size": {_size_name(low, high): _counts(frames, areas=(low, high)) for low, high in pairwise(SIZES)},
     }
 
 
@@ -136,7 +132,14 @@ def auroc(higher: np.ndarray, lower: np.ndarray) -> float:
     return float(ratio(ranks.sum() - len(higher) * (len(higher) + 1) / 2, len(higher) * len(lower)))
 
 
-def _counts(frames: Sequence[InspectedFrame], counted: Callable[[Match], bool]) -> dict[str, int]:
+def _counts(
+    frames: Sequence[InspectedFrame], label: int | None = None, areas: tuple[float, float] = (0, math.inf)
+) -> dict[str, int]:
+    """Of the defects and the objects with this label, and with an area in this range."""
+
+    def counted(match: Match) -> bool:
+        return label in (None, match.label) and areas[0] <= match.area < areas[1]
+
     defects = [x.overlaps for frame in frames for x in frame.defects if counted(x)]
     objects = [x.overlaps for frame in frames for x in frame.objects if counted(x)]
     return {"defects": len(defects), "found": sum(defects), "objects": len(objects), "invented": objects.count(False)}

@@ -15,6 +15,7 @@ from vision_uq.segmentation.inference.estimates import MEAN, HeldEstimate
 from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.inference.tiling import median_of_tiles
 from vision_uq.segmentation.inference.traced_tiling import TracedTiling
+from vision_uq.segmentation.inspection.inspector import Inspector
 from vision_uq.segmentation.io.requests import Requests
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter, inference_of, takes_coarse_statistics
@@ -29,9 +30,13 @@ class SegmenterExport:
         self.model = model
         self._samples = settings.samples
         self._requests = replace(Requests.of(model, settings, settings.samples), area_level=settings.area_level)
-        self.embed = bool(model.description.limits or inference_of(model).reference)
+        self._inspector = Inspector.of(model, settings.samples, settings.escapes, settings.false_rejects)
+        inference = inference_of(model)
+        self.embed = bool(inference.detector or inference.reference or inference.good_parts)
         self.metadata: dict[str, Any] = {"classes": model.classes, "colours": model.description.colours}
         self.metadata |= settings.decisions()
+        if self._inspector:
+            self.metadata |= self._inspector.metadata()
         if limits := model.description.limits:
             self.metadata["unknown_thresholds"] = {str(rate): limits.threshold(rate) for rate in USUAL_RATES}
         if calibration := model.calibration and model.calibration.for_samples(settings.samples):
@@ -59,6 +64,8 @@ class SegmenterExport:
         own = {name: getattr(result, name) for name in names}
         if result.calibration:
             own |= {"within_calibration": result.within_calibration, **self._photo_thresholds(result)}
+        if self._inspector:
+            own |= self._inspector.figures(result)
         return own | self._requests.figures(result) | self._requests.masks(result)
 
     def _photo_thresholds(self, result: SegmentationBatch) -> dict[str, Tensor]:

@@ -14,8 +14,10 @@ from vision_uq.core.pipeline import Arrays, Batch, Job
 from vision_uq.data.dataset import Sample
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.calibration.thresholds import not_calibrated
+from vision_uq.segmentation.inspection.inspector import Inspector
+from vision_uq.segmentation.inspection.queue import is_unexplained
 from vision_uq.segmentation.io.requests import Requests
-from vision_uq.segmentation.io.review import THUMBNAILS, thumbnail, write_review
+from vision_uq.segmentation.io.review import THUMBNAILS, by_expected_quality, by_risk_of_error, thumbnail, write_review
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
 from vision_uq.segmentation.quality.scoring import foreground
 from vision_uq.segmentation.results import SegmentationBatch
@@ -33,6 +35,7 @@ def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Predictio
         raise ConfigError("This model was trained on crops, and cannot take a photo scaled to one. Leave tiled unset.")
     tiled = settings.tiled or model.tiled
     requests = Requests.of(model, settings, settings.samples)
+    inspector = _inspector(model, settings)
     if tiled and (settings.batch_size or 1) > 1:
         raise ConfigError("Tiled photos go one at a time. Leave batch_size unset.")
     stored = ["probabilities", *(entry.name for entry in inference_of(model).maps)] if settings.raw else []
@@ -44,6 +47,8 @@ def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Predictio
         drawn = drawn_maps(result, settings.measure, settings.false_alarms)
         wanted = {name: x for name, x in drawn.items() if settings.overlays or name != settings.measure}
         wanted |= frame_figures(result, settings.false_alarms) | requests.figures(result) | requests.masks(result)
+        if inspector:
+            wanted |= inspector.figures(result) | inspector.maps(result)
         return wanted | {name: getattr(result, name) for name in stored}
 
     def finish(sample: Sample, found: Arrays) -> Prediction:
@@ -53,14 +58,22 @@ def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Predictio
         row |= {f"share_{name}": x for name, x in zip(model.classes, (areas / labels.size).tolist(), strict=True)}
         row |= {"unknown_objects": count_objects(found[UNKNOWN_MASK])} if model.description.limits else {}
         row |= _quality_cells(found, areas, model.classes) if requests.quality else {}
+        if inspector:
+            regions = inspector.likely_regions(found)
+            row |= inspector.cells(found, regions) | inspector.measurements(regions)
         masks = _mask_files(found, requests, model.classes)
         if requests.quality:
-            masks[THUMBNAILS] = thumbnail(sample.image, labels, model.classes, model.description.colours)
+            anomaly = found.get("anomaly") if inspector and is_unexplained(row) else None
+            masks[THUMBNAILS] = thumbnail(sample.image, labels, model.classes, model.description.colours, anomaly)
         pictures = Pictures(sample.image, labels, found, model.classes, model.description.colours)
         overlay = pictures.panel(settings.measure) if settings.overlays else None
         return Prediction(row, overlay, labels, {name: found[name] for name in stored}, masks)
 
     return Job(compute, finish, 1 if tiled else None)
+
+
+def _inspector(model: Segmenter, settings: PredictSettings) -> Inspector | None:
+    return Inspector.of(model, settings.samples, settings.escapes, settings.false_rejects, settings.pixel_size)
 
 
 def _quality_cells(found: Arrays, areas: np.ndarray, classes: Sequence[str]) -> dict[str, float]:
@@ -122,5 +135,11 @@ def conclude_prediction(model: Segmenter, settings: PredictSettings, rows: Itera
     if outside := sum(not row["within_calibration"] for row in rows):
         logger.info("Nothing is promised for %d of %d frames, which are outside the calibration.", outside, len(rows))
     level = Requests.of(model, DecisionSettings(area_level=settings.area_level), settings.samples).area_level
-    write_review(rows, model.classes, model.description.colours, quality, level, out)
+    order = by_expected_quality(quality, level, model.classes)
+    if inspector := _inspector(model, settings):
+        inspector.write_objects(rows, out / "objects.csv")
+        if inspector.gates or inspector.calibration.is_for_inspection:
+            order = by_risk_of_error(inspector, rows)
+            logger.info("%s", order.facts["decisions"])
+    write_review(rows, order, model.classes, model.description.colours, out)
     logger.info("Review queue: %s", Path(settings.out or "", "review.html"))

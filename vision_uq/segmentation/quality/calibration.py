@@ -12,7 +12,7 @@ from vision_uq.segmentation.calibration.levels import FEWEST_EXAMPLES, USUAL_LEV
 from vision_uq.segmentation.evaluation.metrics import Confusion, Truth
 from vision_uq.segmentation.quality.areas import AreaModel
 from vision_uq.segmentation.quality.dice import DiceModel
-from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice
+from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice, is_rightly_empty
 from vision_uq.segmentation.quality.sums import ClassSums
 
 # Finding nothing is evidence only if the model found the class in this share of the frames that hold it.
@@ -55,7 +55,7 @@ class ScoredFrames:
 
 @dataclass(frozen=True)
 class QualityCalibration:
-    """Fitted on `frames`, with this `mean_dice` in the `counted` classes.
+    """Fitted on `frames`, with this `mean_dice` in the `counted` classes, which leaves out the `empty_share`.
 
     A class is `findable` if the frames showed that the model notices it. Where another is not predicted, nothing is
     known of its Dice. At each stage of difficulty, Dice and the areas' margins are multiplied by their gains.
@@ -69,6 +69,7 @@ class QualityCalibration:
     areas: AreaModel
     dice_gains: tuple[float, ...] = (1.0,)
     area_gains: tuple[float, ...] = (1.0,)
+    empty_share: float = 0.0
 
     @classmethod
     def fit(cls, frames: ScoredFrames, groups: np.ndarray, classes: Sequence[str]) -> "QualityCalibration":
@@ -78,9 +79,11 @@ class QualityCalibration:
         found = np.diagonal(frames.counts, axis1=1, axis2=2) > 0
         examples = np.array([len(np.unique(groups[rows])) for rows in present.T])
         findable = (examples >= FEWEST_EXAMPLES) & (found.sum(axis=0) >= _LEAST_FOUND * present.sum(axis=0))
+        empty = is_rightly_empty(frames.counts, counted)
         return cls(
             frames=len(np.unique(groups)),
-            mean_dice=float(image_dice(frames.counts, counted).mean()),
+            mean_dice=1.0 if empty.all() else float(image_dice(frames.counts[~empty], counted).mean()),
+            empty_share=float(empty.mean()),
             counted=counted,
             findable=tuple(findable.tolist()),
             dice=DiceModel.fit(frames.whole, np.nan_to_num(class_dice(frames.counts), nan=1.0), present, counted),

@@ -29,3 +29,11 @@ def image_dice(counts: np.ndarray, classes: Sequence[int]) -> np.ndarray:
     present = np.isfinite(dice).sum(axis=-1)
     mean = np.where(present > 0, np.nansum(dice, axis=-1) / present.clip(min=1), 1.0)
     return np.where(counts.any(axis=(-2, -1)), mean, np.nan)
+
+
+def is_rightly_empty(counts: np.ndarray, classes: Sequence[int]) -> np.ndarray:
+    """(...,): whether neither the truth nor the prediction holds any of `classes`.
+
+    Means of Dice leave such images out, or a model that finds nothing would score as high as they are common.
+    """
+    return np.isnan(class_dice(counts)[..., list(classes)]).all(axis=-1)

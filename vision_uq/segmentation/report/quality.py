@@ -23,7 +23,10 @@ def quality_sections(metrics: Metrics, rows: Sequence[Mapping[str, Any]]) -> lis
         ["the calibration frames' mean, in random order", math.nan, own["mean_error_of_a_constant"], SENT],
     ]
     header = ["", "Spearman with Dice", "mean error", f"of the worst {WORST:.0%}, in the first {SENT:.0%}"]
-    text = "An image's Dice is the mean over the classes in its truth or its prediction, background aside."
+    text = (
+        "An image's Dice is the mean over the classes in its truth or its prediction, background aside. An image that "
+        "is rightly empty counts as 1 in this section, and is left out of the mean Dice."
+    )
     return [Section(title, text, [Table(header, figures)], [_review(ways, rows)]), *_measurements(ways)]
 
 

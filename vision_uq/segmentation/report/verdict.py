@@ -9,6 +9,7 @@ from vision_uq.report.verdict import Finding, Verdict
 from vision_uq.segmentation.calibration.levels import frames_needed
 from vision_uq.segmentation.calibration.thresholds import DOMINANT_SHARE
 from vision_uq.segmentation.evaluation.decisions import SET_LEVEL
+from vision_uq.segmentation.inspection.report import inspection_finding
 
 Metrics = Mapping[str, Any]
 MOST_ECE = 0.03
@@ -33,6 +34,9 @@ def verdict(metrics: Metrics) -> Verdict | None:
         "result.within_calibration is false."
     )
     uncertainty = [_calibration(metrics), *_premise(metrics), _ranking(metrics)]
+    if "inspection" in metrics:
+        uncertainty.insert(0, inspection_finding(metrics["inspection"]))
+        use = "Use it on parts like these. Act on result.decision(), and hand what it sends to review to a person."
     return Verdict.of(metrics["frames"], _accuracy(metrics), uncertainty, _sampling(metrics), use)
 
 
