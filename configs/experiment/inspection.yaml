@@ -4,7 +4,7 @@ defaults:
   - segmentation
   - _self_
 
-data: {folds: 4, holdout: 0.25, holdout_run: 1}
+data: {folds: 4, holdout: 0.25, holdout_run: 1, stratify: true}
 # Where scaling would lose thin defects, it trains on crops at the photo's own scale.
 input: {short_side: 336, by_area: true, tiled: null}
 model: {widths: [64, 32, 16], dropout_levels: null}
