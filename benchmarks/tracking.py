@@ -1,18 +1,19 @@
-"""The tracker on a scene's test runs, a third of whose frames are corrupted.
+"""The tracker on a scene's test runs: as they are, with a third of the frames corrupted, across jumps, and live.
 
-python -m benchmarks.tracking MODEL --scene DIR [--rate 30]
+python -m benchmarks.tracking MODEL --scene DIR [--rate 30] [--only clean corrupted jumps speed live]
 """
 
 import argparse
 import time
 from itertools import pairwise
 
+import cv2
 import numpy as np
+import torch
 from scipy import stats
-from scipy.spatial.transform import Rotation
 
 import vision_uq
-from vision_uq.geometry.rigid import offset
+from vision_uq.geometry.rigid import moved, offset
 
 # The noise of the odometry at each step, on each axis: metres, then radians.
 ODOMETRY_STD = np.repeat([0.003, np.radians(0.15)], 3)
@@ -37,14 +38,10 @@ def corrupted(run, rng):
     return photos
 
 
-def noisy_steps(run, rng):
-    steps = [None]
-    for last, sample in pairwise(run):
-        step, noise = np.linalg.inv(last.camera_to_world) @ sample.camera_to_world, rng.normal(size=6) * ODOMETRY_STD
-        step[:3, 3] += noise[:3]
-        step[:3, :3] = Rotation.from_rotvec(noise[3:]).as_matrix() @ step[:3, :3]
-        steps.append(step)
-    return steps
+def noisy_steps(poses, rng):
+    """The odometry that leads to each pose. The first has none."""
+    steps = (np.linalg.inv(last) @ pose for last, pose in pairwise(poses))
+    return [None, *(moved(step, rng.normal(size=6) * ODOMETRY_STD) for step in steps)]
 
 
 def held(results):
@@ -66,10 +63,28 @@ def describe(name, errors, covariances=None):
     print(line)
 
 
-def accuracy(model, runs, rate):
+def clean(model, runs, rate):
+    for name, flow in {"every frame localised": False, "with flow": True}.items():
+        states, errors = [], []
+        for run in runs:
+            tracker = vision_uq.Tracker(model, flow=flow)
+            for index, sample in enumerate(run):
+                states.append(tracker.update(sample.image, index / rate))
+                errors.append(offset(sample.camera_to_world, states[-1].camera_to_world))
+        describe(name, errors, [state.covariance for state in states])
+        misses = np.linalg.norm(np.reshape(errors, (-1, 2, 3)), axis=2)
+        is_wrong = (misses > (model.tolerance[0], np.radians(model.tolerance[1]))).any(axis=1)
+        trusted = np.array([state.trusted for state in states])
+        keyframes = sum(state.keyframe for state in states)
+        print(
+            f"  Of {len(states)}: {keyframes} keyframes, {trusted.sum()} trusted, {(trusted & is_wrong).sum()} wrongly."
+        )
+
+
+def with_corrupted_frames(model, runs, rate):
     rng, errors, covariances = np.random.default_rng(0), {}, {}
     for run in runs:
-        photos, steps = corrupted(run, rng), noisy_steps(run, rng)
+        photos, steps = corrupted(run, rng), noisy_steps([x.camera_to_world for x in run], rng)
         poses = {"last localised pose": held(model.predict(photos))}
         for name, odometry in {"tracker": [None] * len(run), "tracker with odometry": steps}.items():
             tracker = vision_uq.Tracker(model)
@@ -97,15 +112,50 @@ def jumps(model, runs, rate):
     print("Frames to recover from each jump:", needed)
 
 
-def speed(model, run, rate):
-    tracker = vision_uq.Tracker(model)
-    calls = {"predict": lambda x, _: model.predict(x), "tracker": lambda x, index: tracker.update(x, index / rate)}
-    for name, call in calls.items():
-        call(run[0].image, 0)
-        start = time.perf_counter()
-        for index, sample in enumerate(run[1:], start=1):
-            call(sample.image, index)
-        print(f"{name}: {(time.perf_counter() - start) / (len(run) - 1):.3f} s a frame")
+def speed(model, runs, rate):
+    """CPU time. Each run begins a new track, and every fifth of its frames is also given to `predict`."""
+    model.predict(runs[0][0].image)
+    predicting, tracking, following = [], [], []
+    for run in runs:
+        tracker = vision_uq.Tracker(model)
+        for index, sample in enumerate(run):
+            start = time.process_time()
+            state = tracker.update(sample.image, index / rate)
+            tracking.append(time.process_time() - start)
+            if not state.keyframe:
+                following.append(tracking[-1])
+        for sample in run[::5]:
+            start = time.process_time()
+            model.predict(sample.image)
+            predicting.append(time.process_time() - start)
+    for name, seconds in {"predict": predicting, "tracker": tracking, "between keyframes": following}.items():
+        print(f"{name}: {1000 * np.mean(seconds):.1f} ms a frame")
+    print(f"The tracker takes 1/{np.mean(predicting) / np.mean(tracking):.1f} of predict's time.")
+
+
+def live(model, runs, rate):
+    """Frames come at the camera's rate by the wall clock. Hold the process to one core, as with `taskset -c 0`."""
+    model.predict(runs[0][0].image)
+    seconds, errors, covariances, waits = [], [], [], []
+    for run in runs:
+        tracker = vision_uq.Tracker(model, live=True)
+        states = []
+        begin = time.perf_counter()
+        for index, sample in enumerate(run):
+            time.sleep(max(0, begin + index / rate - time.perf_counter()))
+            start = time.perf_counter()
+            states.append(tracker.update(sample.image, index / rate))
+            seconds.append(time.perf_counter() - start)
+        waits.append(sum(not state.tracking for state in states))
+        errors += [offset(x.camera_to_world, y.camera_to_world) for x, y in zip(run, states, strict=True) if y.trusted]
+        covariances += [state.covariance for state in states if state.trusted]
+        time.sleep(1)  # until its last keyframe is done
+    median, slow, slowest = 1000 * np.quantile(seconds, [0.5, 0.99, 1])
+    print(f"update: {median:.1f} ms, 99% under {slow:.1f}, at most {slowest:.1f}. Frames before a first pose: {waits}")
+    describe(f"live, {len(errors)} of {len(seconds)} trusted", errors, covariances)
+
+
+PARTS = {"clean": clean, "corrupted": with_corrupted_frames, "jumps": jumps, "speed": speed, "live": live}
 
 
 def main():
@@ -113,14 +163,13 @@ def main():
     parser.add_argument("model")
     parser.add_argument("--scene", required=True)
     parser.add_argument("--rate", type=float, default=30, help="frames a second")
-    parser.add_argument("--speed", action="store_true", help="only time it")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     arguments = parser.parse_args()
-    model, runs = vision_uq.load(arguments.model), runs_of(vision_uq.open_dataset(arguments.scene, None))
-    if arguments.speed:
-        speed(model, runs[0], arguments.rate)
-    else:
-        accuracy(model, runs, arguments.rate)
-        jumps(model, runs, arguments.rate)
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    model, runs = vision_uq.load(arguments.model, "cpu"), runs_of(vision_uq.open_dataset(arguments.scene, None))
+    for name in arguments.only:
+        PARTS[name](model, runs, arguments.rate)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The tracker on the video that a map was made from, against the map's own poses.
 
-python -m benchmarks.turns MAP_DIR VIDEO [--every 1 2]
+python -m benchmarks.turns MAP_DIR VIDEO [--every 1 2] [--model FILE]
 """
 
 import argparse
@@ -24,7 +24,8 @@ def report(model, video, mapped, every):
     errors = PoseErrors.between(np.array([states[n].camera_to_world for n in scored]), truth, True).rotation
     by_photo = np.array([states[n].result.trusted for n in scored])
     by_track = np.array([states[n].trusted for n in scored])
-    print(f"Every {every}: {len(states)} frames, {len(scored)} of them in the map.")
+    keyframes = sum(state.keyframe for state in states.values())
+    print(f"Every {every}: {len(states)} frames, {keyframes} of them keyframes, and {len(scored)} in the map.")
     for name, trusted in (("photo", by_photo), ("track", by_track)):
         print(
             f"  The {name} is trusted in {trusted.sum()}. The track is within {DEGREES} degrees in "
@@ -37,8 +38,9 @@ def main():
     parser.add_argument("map", type=Path)
     parser.add_argument("video", type=Path)
     parser.add_argument("--every", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--model", type=Path, help="instead of the model in MAP_DIR")
     arguments = parser.parse_args()
-    model = vision_uq.load(arguments.map / "model.safetensors")
+    model = vision_uq.load(arguments.model or arguments.map / "model.safetensors")
     mapped = {int(x.image_path.stem): x.camera_to_world for x in vision_uq.open_dataset(arguments.map).frames}
     for every in arguments.every:
         report(model, arguments.video, mapped, every)

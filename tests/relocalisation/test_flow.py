@@ -12,6 +12,7 @@ from vision_uq.data.street.renderer import Renderer
 from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.geometry.rigid import moved, offset
 from vision_uq.relocalisation.tracking.flow_fit import fit_pose
+from vision_uq.relocalisation.tracking.photo_stream import UNEXPLAINED
 
 TOLERANCE = (0.25, 5.0)
 
@@ -116,7 +117,7 @@ def test_a_change_of_lens_is_not_taken_for_a_move(following, drive, change):
         assert not state.trusted or miss(state, drive[0][2]) < 0.1
 
 
-def test_a_live_tracker_catches_up_with_the_frames_that_came_while_it_localised(model, drive):
+def test_a_live_tracker_catches_up_with_the_frames_that_it_missed_and_doubts_a_cut_at_once(model, drive):
     tracker = vision_uq.Tracker(model, samples=10, live=True)
     states = []
     for index, photo in enumerate(drive[1]):
@@ -126,3 +127,5 @@ def test_a_live_tracker_catches_up_with_the_frames_that_came_while_it_localised(
     assert not states[0].tracking
     assert all(state.trusted and not state.keyframe for state in states[6:])
     assert miss(states[-1], drive[0][-1]) < 0.05
+    after_a_cut = tracker.update(drive[1][0][::-1])
+    assert (after_a_cut.trusted, after_a_cut.reason) == (False, UNEXPLAINED)

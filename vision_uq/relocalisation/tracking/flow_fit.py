@@ -13,7 +13,7 @@ INLIER_PIXELS = 1.5
 DOUBTFUL_PARALLAX = 0.04
 # However well the points agree, no fit is taken to be better than if each erred by this many pixels.
 LEAST_PIXELS = 0.1
-# How far the lens may have changed since the keyframe: its zoom, squeeze, shear and radial distortion.
+# How far the lens may have changed since the keyframe: its zoom, principal point, squeeze, shear and distortion.
 LENS_STD = 0.1
 
 
@@ -55,7 +55,8 @@ def fit_pose(points: np.ndarray, rays: np.ndarray, focal: float, start: np.ndarr
     variance = (max(float(np.median(misses)), LEAST_PIXELS) / focal) ** 2
     covariance = variance * np.linalg.inv(information[:6, :6])
 
-    # A zoom looks much like a move ahead. So the pose may be as far off as it moves when the lens is fitted too.
+    # A zoom looks much like a move ahead, and a shifted picture like a turn. So the pose may be as far off as it
+    # moves when the lens is fitted too.
     information[6:, 6:] += variance / LENS_STD**2 * np.eye(len(information) - 6)
     shift = np.linalg.solve(information, gradient)[:6] - step
     covariance += np.outer(shift, shift)
@@ -65,17 +66,18 @@ def fit_pose(points: np.ndarray, rays: np.ndarray, focal: float, start: np.ndarr
 def _linearised(
     pose: np.ndarray, points: np.ndarray, rays: np.ndarray, origin: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The residuals (N, 2), their derivatives (N, 2, 10) by the pose's offset and then the lens, and the depths."""
+    """The residuals (N, 2), their derivatives (N, 2, 12) by the pose's offset and then the lens, and the depths."""
     rotation = pose[:3, :3]
     in_camera = (points - pose[:3, 3]) @ rotation
     depths = np.abs(in_camera[:, 2]).clip(min=1e-9)
     seen = in_camera[:, :2] / depths[:, None]
     x, y = seen.T
     bend = x * x + y * y
-    zero, near = np.zeros_like(x), 1 / depths
-    # By a shift and a turn along the camera's own axes, and by a zoom, a squeeze, a shear and a radial distortion.
-    of_x = [-near, zero, x * near, x * y, -1 - x * x, y, x, x, y, x * bend]
-    of_y = [zero, -near, y * near, 1 + y * y, -x * y, -x, y, -y, zero, y * bend]
+    near = 1 / depths
+    zero, one = np.zeros_like(x), np.ones_like(x)
+    # By a shift and a turn along the camera's own axes, and then by each way in which the lens may have changed.
+    of_x = [-near, zero, x * near, x * y, -1 - x * x, y, x, one, zero, x, y, x * bend]
+    of_y = [zero, -near, y * near, 1 + y * y, -x * y, -x, y, zero, one, -y, zero, y * bend]
     jacobians = np.array([of_x, of_y]).transpose(2, 0, 1)
     jacobians[:, :, :3] = jacobians[:, :, :3] @ rotation.T
     jacobians[:, :, 3:6] = jacobians[:, :, 3:6] @ rotation.T

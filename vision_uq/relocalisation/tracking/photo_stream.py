@@ -22,6 +22,7 @@ from vision_uq.relocalisation.tracking.timeline import Timeline
 
 # At most this many frames wait for a keyframe that is being localised in the background.
 MOST_WAITING = 100
+UNEXPLAINED = "Optical flow has lost the view, and the photo that could tell why is still being localised."
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,9 @@ class PhotoStream:
         # What came from the background since the last photo.
         self._arrived = PhotoOutcome()
         self._caught_up: np.ndarray | None = None
+        self._is_following = False
+        # When flow lost a live camera's view, until a photo from then or later has been localised or has failed to be.
+        self._lost_since = math.inf
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy asks for a keyframe of its own."""
@@ -92,6 +96,10 @@ class PhotoStream:
     def pending_time(self) -> float:
         """That of the photo that is being localised in the background, or infinity."""
         return self._pending.time if self._pending else math.inf
+
+    def doubt(self, time: float) -> str | None:
+        """A live camera may have been carried elsewhere, and only the next keyframe can tell."""
+        return UNEXPLAINED if time >= self._lost_since else None
 
     def take(self, model: Relocaliser, frame: Frame, timeline: Timeline) -> PhotoOutcome:
         """Put what the next photo shows on the timeline."""
@@ -116,6 +124,8 @@ class PhotoStream:
         localised = future.result()
         self._arrived = self._adopt(localised, timeline)
         self._caught_up = localised.caught_up
+        if localised.time >= self._lost_since:
+            self._lost_since = math.inf
 
     def _take_live(self, model: Relocaliser, frame: Frame, timeline: Timeline) -> PhotoOutcome:
         arrived = self._arrived
@@ -123,6 +133,9 @@ class PhotoStream:
         self._arrived = PhotoOutcome()
         self._caught_up = None
         used = fix is not None and timeline.add_fix(frame.time, fix)
+        if used or self._is_following:
+            self._lost_since = math.inf if used else frame.time
+        self._is_following = used
         if self._pending:
             if self._options.flow and not used:
                 self._pending.waiting.append(small_grey(frame.pixels))

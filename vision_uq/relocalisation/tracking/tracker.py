@@ -256,7 +256,7 @@ class Tracker:
             if self._mount is not None:
                 _, covariance = carried(pose, covariance, np.linalg.inv(self._mount))
             probability, unsure = judge(description, covariance)
-            reason = belief.doubt or unsure
+            reason = belief.doubt or self._photos.doubt(time) or unsure
         return TrackState(
             camera_to_world=pose,
             covariance=covariance,
