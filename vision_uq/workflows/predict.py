@@ -18,13 +18,13 @@ from vision_uq.data.images import IMAGE_SUFFIXES, write_image
 from vision_uq.data.unlabelled import find_inputs, one_input, paths_of
 from vision_uq.data.videos import VIDEO_SUFFIXES, Video, writing_video
 from vision_uq.model_file.loading import load_for_command
-from vision_uq.prediction.drift_column import DriftColumn
+from vision_uq.prediction.drift_column import DriftColumn, glimpse_cell
 from vision_uq.prediction.journal import NOTE, TABLE, Journal, describe_run, require_same_run
 from vision_uq.prediction.reading import Failures, Outcome, read_photos
 from vision_uq.runtime import processes
 from vision_uq.runtime.background import in_threads, prefetched
 from vision_uq.runtime.errors import ConfigError, DataError
-from vision_uq.runtime.files import replacing, write_csv, write_json
+from vision_uq.runtime.files import replacing, write_bytes, write_csv, write_json
 from vision_uq.runtime.outputs import claimed
 from vision_uq.runtime.progress import track
 from vision_uq.settings.by_task import refuse_other_tasks
@@ -159,11 +159,14 @@ def _writing(job: Job[Prediction], out: Path, photo_journals: dict[str, Journal]
             if picture is not None:
                 files.append(f"{kind}/{sample.name}.png")
                 write_image(out / files[-1], picture)
+        for name, content in found.files.items():
+            files.append(name)
+            write_bytes(out / name, content)
         if found.raw:
             files.append(f"raw/{sample.name}.npz")
             with replacing(out / files[-1]) as temporary:
                 np.savez(temporary, **found.raw)  # type: ignore[arg-type]
-        return _Written(sample.name, found.row, files, found.overlay)
+        return _Written(sample.name, found.row | glimpse_cell(sample.image), files, found.overlay)
 
     return Job(job.compute, finish, job.batch_size)
 
