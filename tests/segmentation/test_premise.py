@@ -11,7 +11,7 @@ from torch import nn
 
 import vision_uq
 from vision_uq.core.predictor import as_dataset
-from vision_uq.segmentation.calibration.premise import Difficulty, Premise
+from vision_uq.segmentation.calibration.premise import Difficulty, Measures, Premise
 from vision_uq.segmentation.calibration.spoiling import CORRUPTIONS, spoilt_copy
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 
@@ -91,6 +91,7 @@ def test_a_harder_photo_gets_wider_promises_which_hold(model):
         (x.raw_probabilities[1] >= usual)[mask == 1].mean() for x, (_, mask) in zip(results, faint, strict=True)
     ]
     assert all(result.within_calibration for result in results)
+    print(np.mean(held_by_usual), held(model, faint))
     assert np.mean(held_by_usual) < 0.9 < held(model, faint)
     assert all(x.prediction_set(0.9)[1][x.raw_probabilities[1] >= usual].all() for x in results)
 
@@ -148,9 +149,9 @@ def test_a_model_without_a_calibration_has_no_photo_within_it():
 
 def test_the_stages_are_interpolated_linearly():
     stages, values = (0.0, 0.5, 2.0), np.array([7.0, 3.0, 2.0])
-    premise = Premise(None, Difficulty(1.0, 0.0), stages, 9.0, 2.5, (0, 0, 0))
+    premise = Premise(None, Difficulty((1.0, 0.0, 0.0), (0, 0, 0), (0, 0, 0)), stages, 9.0, 2.5, (0, 0, 0))
     distance = torch.linspace(-1, 3, 17)
-    within, weights = premise.place(distance, torch.zeros(17), torch.ones(17, 3))
+    within, weights = premise.place(Measures(distance, torch.zeros(17), torch.ones(17), torch.ones(17, 3)))
     np.testing.assert_allclose(weights.numpy() @ values, np.interp(distance, stages, values), rtol=1e-6)
     assert torch.equal(within, distance <= 2.5)
 

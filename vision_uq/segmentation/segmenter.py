@@ -42,7 +42,7 @@ from vision_uq.segmentation.unknown.fitting import DetectorFitter
 from vision_uq.segmentation.unknown.limits import Limits, UnknownCalibration, not_fitted
 from vision_uq.segmentation.unknown.prototypes import Prototypes
 from vision_uq.settings.commands import OVERLAP
-from vision_uq.splits.manifest import digests_of
+from vision_uq.splits.manifest import Entry, entries_of
 from vision_uq.splits.provenance import Provenance
 
 # A tiled model learns what is familiar from about this many crops.
@@ -367,11 +367,11 @@ def cross_calibrate(
     chosen = [fold.frames.evenly(max(1, round(share * fold.frames.group_count))) for fold in folds]
     groups = sum(frames.group_count for frames in chosen)
     calibrator = Calibrator(model.classes, model.description.coarse_statistics, settings, model.device, groups)
-    used: list[str] = []
+    used: list[Entry] = []
     for fold, frames in zip(folds, chosen, strict=True):
         # The prototypes know every fold, so these frames can say nothing of the unknown.
         inference = replace(inference_of(fold.model), detector=None)
         calibrator.add(inference, frames, f"Calibrating on fold {fold.number + 1} of {len(folds)}")
-        used += digests_of(frames)
+        used += entries_of(frames)
     model._set_calibrations(calibrator.fit())
     model._set_manifest(model.description.trained_on.manifest.replacing("calibrated", used))

@@ -39,7 +39,7 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         premise = _premise(calibration["quality"], unknown)
         for own in filter(None, (calibration, calibration["one_sample"])):
             _add_promises_by_class(own)
-            own.update(harder=[], premise=None, inspection=None)
+            own.update(conformal=True, harder=[], premise=None, inspection=None)
         calibration["premise"] = premise
 
 
@@ -49,7 +49,7 @@ def _premise(quality: dict[str, Any] | None, unknown: dict[str, Any] | None) -> 
     limits = filter(None, (unknown["left_out"], unknown["held_out"])) if unknown else ()
     return {
         "bandwidth": unknown and unknown["bandwidth"],
-        "difficulty": {"distance": 0.0, "doubt": 0.0},
+        "difficulty": {"weights": [0.0] * 3, "least_looks": [0.0] * 3, "most_looks": [0.0] * 3},
         "stages": [0.0],
         "most_distance": max((x["photos"]["threshold"] for x in limits), default=0.0),
         "most_difficulty": 0.0,

@@ -18,19 +18,19 @@ from vision_uq.segmentation.results import SegmentationBatch
 
 @dataclass(frozen=True)
 class Role:
-    """Of one photo. An `unspoilt` one is a calibration frame, and a `staged` one helps to fit the harder stages.
+    """Of one photo. An `unspoilt` one is a calibration frame, and it has a `weight` in the harder stages.
 
     A calibration frame's `defects` are those of `defects_in`, at the mask's own size.
     """
 
     group: int
     unspoilt: bool
-    staged: bool
+    weight: float
     defects: tuple[int, ...] | None = None
 
 
 class Errors:
-    """The frames of a group must come one after another. Only the staged photos' own curves are kept."""
+    """The frames of a group must come one after another. Only photos with a weight keep curves of their own."""
 
     def __init__(self, classes: Sequence[str]) -> None:
         self._classes = classes
@@ -53,7 +53,7 @@ class Errors:
             if role.defects is not None:
                 self._inspection.add(result, row, sample.mask, role.defects, role.group)
             curves = ErrorCurves.of_image(raw, sample.mask, void)
-            if role.staged:
+            if role.weight:
                 self._staged[len(self._roles)] = curves
             if role.unspoilt:
                 self._count(curves, role.group)
@@ -70,7 +70,7 @@ class Errors:
         return replace(fitted, quality=quality, inspection=self._inspection.fit())
 
     def error_rates(self, by_class: bool) -> np.ndarray:
-        """(N,): each staged photo's share of wrong pixels, or its mean over the true classes. Others have NaN."""
+        """(N,): each photo's share of wrong pixels, or its mean over the true classes. It is NaN without a weight."""
         rates = np.full(len(self._roles), np.nan)
         for row, curves in self._staged.items():
             self._staged[row] = curves = curves.on_host()
@@ -86,8 +86,8 @@ class Errors:
         harder = tuple(
             replace(
                 SegmentationCalibration.fit((x * own[row] for row, x in staged.items()), self._samples),
-                # The copies are no new frames, so a stage allows for as few as the calibration has.
-                frames=fitted.frames,
+                frames=fitted.frames,  # the copies are no new examples of any class
+                conformal=False,
                 sets_by_class=fitted.sets_by_class,
                 abstain_by_class=fitted.abstain_by_class,
             )

@@ -13,8 +13,8 @@ from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.devices import fetch, to_device
 from vision_uq.segmentation.calibration.errors import Errors, Role
 from vision_uq.segmentation.calibration.patches import PatchRecorder
-from vision_uq.segmentation.calibration.premise import Reference, doubt_of
-from vision_uq.segmentation.calibration.spoiling import spoilt_copy
+from vision_uq.segmentation.calibration.premise import Measures, Reference
+from vision_uq.segmentation.calibration.spoiling import share_shown, spoilt_copy
 from vision_uq.segmentation.calibration.stages import Observations, fit_premise
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, is_too_few
 from vision_uq.segmentation.evaluation.metrics import Truth
@@ -23,7 +23,6 @@ from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.inspection.parts import defects_in
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
-from vision_uq.segmentation.unknown.content import content_of
 from vision_uq.segmentation.unknown.limits import Limits, LimitsTally
 
 # There is a spoilt copy for each group of frames, within these bounds.
@@ -67,8 +66,7 @@ class Calibrator:
         self._roles: list[Role] = []
         self._errors: dict[Query, Errors] = {}
         self._patches = PatchRecorder()
-        # For each batch, (B, 4): the photos' doubt, and their content.
-        self._measures: list[Tensor] = []
+        self._measures: list[Measures] = []
         self._unknown: LimitsTally | None = None
 
     def add(self, inference: Inference, frames: Dataset, title: str = "Calibrating") -> None:
@@ -88,9 +86,10 @@ class Calibrator:
 
         unspoilt = np.array([role.unspoilt for role in self._roles])
         reference, distance = self._patches.fit(np.array([role.group for role in self._roles]), unspoilt)
-        measures = fetch({"all": torch.cat(self._measures)})()["all"].double().numpy()
+        joined = {name: torch.cat([vars(x)[name] for x in self._measures]) for name in vars(self._measures[0])}
+        measures = replace(Measures(**fetch(joined)()), distance=torch.from_numpy(distance).float())
         error = self._errors[self._main_query].error_rates(usual[self._main_query].sets_by_class)
-        seen = Observations(unspoilt, distance, measures[:, 0], measures[:, 1:], error)
+        seen = Observations(measures, unspoilt, np.array([role.weight for role in self._roles]), error)
         premise, weights = fit_premise(seen, reference.bandwidth)
 
         staged = {query: self._errors[query].with_stages(fitted, weights) for query, fitted in usual.items()}
@@ -122,10 +121,10 @@ class Calibrator:
             sample = preprocessing.shrink_sample(sample)
             is_first = not self._roles or self._roles[-1].group != group
             numbers = np.flatnonzero(self._copied == group).tolist() if is_first else []
-            self._roles.append(Role(group, unspoilt=True, staged=bool(numbers), defects=defects))
+            self._roles.append(Role(group, unspoilt=True, weight=1.0 if numbers else 0.0, defects=defects))
             yield sample
             for number in numbers:
-                self._roles.append(Role(group, unspoilt=False, staged=True))
+                self._roles.append(Role(group, unspoilt=False, weight=share_shown(number)))
                 yield spoilt_copy(sample, number, frames.ignore_index, most_size)
 
     def _add_batch(self, inference: Inference, batch: Batch, roles: Sequence[Role], void: int) -> None:
@@ -140,7 +139,7 @@ class Calibrator:
             result = finalise(estimate, images)
             self._errors[query].add(result, batch, truth, roles, void)
             if query == self._main_query:
-                self._measures.append(torch.cat([doubt_of(result._raw_confidence)[:, None], content_of(images)], dim=1))
+                self._measures.append(Measures.of(images, result._raw_confidence))
                 if unspoilt:
                     self._add_frames(result, truth, to_device(torch.tensor(unspoilt), images.device))
 

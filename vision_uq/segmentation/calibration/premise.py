@@ -1,8 +1,9 @@
 """The test of a calibration's premise: how much harder than its frames a photo is, and whether it has seen the like.
 
-A photo's *distance* is how far its patches lie from those of the calibration frames, and its *doubt* is the mean of one
-minus its pixels' top probability. Together they give its *difficulty*: but for a constant, the logarithm of its
-expected error rate.
+Three things tell. A photo's *distance* is how far its patches lie from those of the calibration frames. Its *doubt* is
+the mean of one minus its pixels' top probability. Its *oddness* is how far its brightness, contrast and roughness lie
+outside those frames' range, which a small network's features may not show. Together they give its *difficulty*: but for
+a constant, the logarithm of its expected error rate.
 """
 
 from dataclasses import dataclass
@@ -11,19 +12,51 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vision_uq.data.preprocessing import unit_range
 from vision_uq.runtime.devices import computing_in, to_device
-from vision_uq.segmentation.unknown.content import Content
+from vision_uq.segmentation.unknown.content import Content, content_of
 from vision_uq.segmentation.unknown.prototypes import Prototypes
 
 # Doubt below this tells no more.
 LEAST_DOUBT = 1e-3
+# Neither does a brightness, contrast or roughness below this.
+_LEAST_LOOK = 2e-3
 # No difficulty is this far from 0.
 _FAR = 1e4
 
 
-def doubt_of(confidence: Tensor) -> Tensor:
-    """(B,), from the pixels' raw top probabilities (B, H, W)."""
-    return (1 - confidence).mean(dim=2).mean(dim=1)  # by rows, or a runtime that adds in order would lose small terms
+Looks = tuple[float, float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Measures:
+    """Of photos: their `distance`, `doubt` and mean `brightness`, each (B,), and their `content_of` (B, 3)."""
+
+    distance: Tensor
+    doubt: Tensor
+    brightness: Tensor
+    content: Tensor
+
+    @classmethod
+    def of(cls, images: Tensor, confidence: Tensor, distance: Tensor | None = None) -> "Measures":
+        """From RGB images (B, 3, H, W) and their pixels' raw top probabilities (B, H, W)."""
+        # By rows, or a runtime that adds in order would lose the small terms.
+        doubt = (1 - confidence).mean(dim=2).mean(dim=1)
+        brightness = unit_range(images).mean(dim=3).mean(dim=(1, 2))
+        return cls(torch.zeros_like(doubt) if distance is None else distance, doubt, brightness, content_of(images))
+
+    @property
+    def looks(self) -> Tensor:
+        """(B, 3): the logarithms of brightness, contrast and roughness."""
+        contrast, coherence, _ = self.content.unbind(dim=1)
+        return (torch.stack([self.brightness, contrast, 1 - coherence], dim=1) + _LEAST_LOOK).log()
+
+    def features(self, least_looks: Looks, most_looks: Looks) -> Tensor:
+        """(B, 3): the distance, the logarithm of the doubt, and the oddness against this range of `looks`."""
+        least, most = to_device(torch.tensor([least_looks, most_looks]), self.doubt.device)
+        looks = self.looks
+        oddness = ((least - looks).clamp_min(0.0) + (looks - most).clamp_min(0.0)).sum(dim=1)
+        return torch.stack([self.distance, (self.doubt + LEAST_DOUBT).log(), oddness], dim=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,13 +74,16 @@ class Reference:
 
 @dataclass(frozen=True)
 class Difficulty:
-    """A photo's difficulty is `distance` times its distance, plus `doubt` times the logarithm of its doubt."""
+    """The `weights` of a photo's `Measures.features`, and the range of the calibration frames' looks."""
 
-    distance: float
-    doubt: float
+    weights: tuple[float, float, float]
+    least_looks: Looks
+    most_looks: Looks
 
-    def __call__(self, distance: Tensor, doubt: Tensor) -> Tensor:
-        return self.distance * distance + self.doubt * (doubt + LEAST_DOUBT).log()
+    def __call__(self, photos: Measures) -> Tensor:
+        """(B,)."""
+        features = photos.features(self.least_looks, self.most_looks)
+        return (features * to_device(torch.tensor(self.weights), features.device)).sum(dim=1)
 
 
 @dataclass(frozen=True)
@@ -56,7 +92,7 @@ class Premise:
 
     Attributes:
         bandwidth: That of the `Reference`. It is None where the model has none, and every distance is 0.
-        stages: The rising difficulties that thresholds were fitted at. The first is that of the calibration frames.
+        stages: The rising difficulties that thresholds were fitted at. Up to the first, the conformal ones hold.
         most_distance: Past this distance, a photo is outside the calibration.
         most_difficulty: So it is past this difficulty.
         least_content: And so it is if it shows less than this, as a blank frame does.
@@ -69,19 +105,16 @@ class Premise:
     most_difficulty: float
     least_content: Content
 
-    def place(self, distance: Tensor, doubt: Tensor, content: Tensor) -> tuple[Tensor, Tensor]:
-        """From the photos' distance (B,), doubt (B,) and `content_of` (B, 3).
-
-        Returns:
-            Whether each is within the calibration (B,), and the weights (B, stages) that interpolate between stages.
-        """
-        difficulty = self.difficulty(distance, doubt)
-        shows_something = (content >= to_device(torch.tensor(self.least_content), content.device)).all(dim=1)
-        within = shows_something & (distance <= self.most_distance) & (difficulty <= self.most_difficulty)
+    def place(self, photos: Measures) -> tuple[Tensor, Tensor]:
+        """Whether each photo is within the calibration (B,), and the weights (B, stages) that interpolate its stage."""
+        difficulty = self.difficulty(photos)
+        device = difficulty.device
+        shows_something = (photos.content >= to_device(torch.tensor(self.least_content), device)).all(dim=1)
+        within = shows_something & (photos.distance <= self.most_distance) & (difficulty <= self.most_difficulty)
 
         # Ramp k rises from 0 to 1 between stages k - 1 and k. The first is always 1, and the last always 0.
         starts = [-_FAR, *self.stages[:-1], _FAR]
         widths = [1.0, *np.diff(self.stages).tolist(), 1.0]
-        start, width = to_device(torch.tensor([starts, widths]), distance.device)
+        start, width = to_device(torch.tensor([starts, widths]), device)
         ramps = ((difficulty[:, None] - start) / width).clamp(0.0, 1.0)
         return within, ramps[:, :-1] - ramps[:, 1:]

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.runtime.devices import fetch, to_device
+from vision_uq.segmentation.calibration.premise import Measures
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, not_calibrated, not_calibrated_for
 from vision_uq.segmentation.quality.calibration import Assessment
 from vision_uq.segmentation.quality.sums import ClassSums
@@ -30,14 +31,11 @@ class Promises:
     weights: Tensor
 
     @classmethod
-    def of(
-        cls, fitted: SegmentationCalibration, samples: int, distance: Tensor | None, doubt: Tensor, content: Tensor
-    ) -> "Promises":
-        """The tensors are those that `Premise.place` takes."""
+    def of(cls, fitted: SegmentationCalibration, samples: int, photos: Measures) -> "Promises":
         if fitted.premise is None:
-            return cls(fitted, samples, doubt >= -1, torch.ones_like(doubt)[:, None])
-        distance = torch.zeros_like(doubt) if distance is None else distance
-        return cls(fitted, samples, *fitted.premise.place(distance, doubt, content))
+            ones = torch.ones_like(photos.doubt)
+            return cls(fitted, samples, ones > 0, ones[:, None])
+        return cls(fitted, samples, *fitted.premise.place(photos))
 
     @property
     def calibration(self) -> SegmentationCalibration:

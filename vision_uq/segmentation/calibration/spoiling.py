@@ -29,13 +29,23 @@ def spoilt_copy(sample: Sample, number: int, void: int, most_size: tuple[int, in
     With `most_size` (height, width), it is a crop of at most that size, which usually holds a class that matters.
     """
     rng = np.random.default_rng(number)
-    strength, change_of_view = ((number + 1) * _STEPS % 1).tolist()
+    strength, change_of_view = _amounts(number)
     height, width = np.minimum(sample.image.shape[:2], most_size or sample.image.shape[:2]).tolist()
     zoom = _MOST_ZOOM**change_of_view
     degrees = rng.choice([-1, 1]) * _MOST_DEGREES * change_of_view**2
     centre = random_centre(sample, (round(height / zoom), round(width / zoom)), void, rng)
     view = crop(sample, (height, width), centre, zoom, degrees)
     return replace(view, image=CORRUPTIONS[number % len(CORRUPTIONS)](view.image, strength, rng))
+
+
+def share_shown(number: int) -> float:
+    """How much of its frame the copy with this `number` shows. One that shows little is as little evidence."""
+    return _MOST_ZOOM ** (-2 * _amounts(number)[1])
+
+
+def _amounts(number: int) -> list[float]:
+    """The strength of the corruption and that of the change of view, each from 0 to 1."""
+    return ((number + 1) * _STEPS % 1).tolist()
 
 
 def _between(mildest: float, harshest: float, strength: float) -> float:

@@ -6,12 +6,16 @@ import numpy as np
 import torch
 from scipy import optimize
 
-from vision_uq.segmentation.calibration.premise import LEAST_DOUBT, Difficulty, Premise
+from vision_uq.segmentation.calibration.premise import Difficulty, Measures, Premise
 from vision_uq.segmentation.unknown.content import least_content
 
 STAGES = 5
 # A stage draws on the frames around it in the order of difficulty, with this deviation as a share of all.
-_STAGE_WIDTH = 0.1
+_STAGE_WIDTH = 0.12
+# This share of the calibration frames, the easiest, get no wider thresholds than the conformal ones.
+_USUAL_SHARE = 0.8
+# Of distance, doubt and oddness. More doubt is always taken to be harder, even if some copies were sure and wrong.
+_LEAST_WEIGHTS = (0.0, 0.5, 0.0)
 # Error rates below this are all alike.
 _LEAST_ERROR = 0.005
 # The calibration reaches as far as this share of the spoilt copies do. The few beyond say too little.
@@ -24,30 +28,28 @@ _COHERENCE_SLACK = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """For each of N photos, all (N,) but for the `content` (N, 3). The `error` is NaN where it was not kept."""
+    """Of N photos. The arrays are (N,), and the `error` rate is NaN where it was not kept."""
 
+    measures: Measures
     unspoilt: np.ndarray
-    distance: np.ndarray
-    doubt: np.ndarray
-    content: np.ndarray
+    weight: np.ndarray
     error: np.ndarray
 
 
 def fit_premise(seen: Observations, bandwidth: float) -> tuple[Premise, np.ndarray]:
     """Return the premise, and the weights (stages, N) of the photos in each stage but the first."""
-    contrast, coherence, exposure = least_content(torch.tensor(seen.content[seen.unspoilt]))
+    contrast, coherence, exposure = least_content(seen.measures.content[torch.from_numpy(seen.unspoilt)])
     least = (contrast, coherence - _COHERENCE_SLACK, exposure)
     # A copy that has become blank is outside the calibration whatever else it shows.
-    scored = np.isfinite(seen.error) & (seen.unspoilt | (seen.content >= least).all(axis=1))
-    rule = _fit_difficulty(seen.distance[scored], seen.doubt[scored], seen.error[scored])
-    difficulty = rule(torch.tensor(seen.distance), torch.tensor(seen.doubt)).numpy()
+    scored = np.isfinite(seen.error) & (seen.unspoilt | (seen.measures.content.numpy() >= least).all(axis=1))
+    rule = _fit_difficulty(seen, scored)
+    difficulty = rule(seen.measures).double().numpy()
 
-    copies = seen.distance[scored & ~seen.unspoilt]
-    most_distance = max(
-        _reach(seen.distance[seen.unspoilt]), np.quantile(copies, _DISTANCE_SHARE) if len(copies) else 0
-    )
-    usual = float(difficulty[seen.unspoilt].mean())
-    weights = _stage_weights(difficulty, scored & (difficulty > usual))
+    distance = seen.measures.distance.double().numpy()
+    copies = distance[scored & ~seen.unspoilt]
+    most_distance = max(_reach(distance[seen.unspoilt]), np.quantile(copies, _DISTANCE_SHARE) if len(copies) else 0)
+    usual = float(np.quantile(difficulty[seen.unspoilt], _USUAL_SHARE))
+    weights = _stage_weights(difficulty, seen.weight * (scored & (difficulty > usual)))
     stages = [usual, *(weights @ difficulty).tolist()]
     rising = np.diff(stages) > 1e-4
     stages = [usual, *np.compress(rising, stages[1:]).tolist()]
@@ -55,25 +57,29 @@ def fit_premise(seen: Observations, bandwidth: float) -> tuple[Premise, np.ndarr
     return Premise(bandwidth, rule, tuple(stages), float(most_distance), most_difficulty, least), weights[rising]
 
 
-def _fit_difficulty(distance: np.ndarray, doubt: np.ndarray, error: np.ndarray) -> Difficulty:
-    """By least squares on the logarithm of the error rate. Neither weight may be negative."""
-    if len(error) < 2:
-        return Difficulty(0.0, 0.0)
-    features = np.c_[distance, np.log(doubt + LEAST_DOUBT)]
-    target = np.log(error + _LEAST_ERROR)
-    weights = optimize.nnls(features - features.mean(axis=0), target - target.mean())[0]
-    return Difficulty(*weights.tolist())
+def _fit_difficulty(seen: Observations, scored: np.ndarray) -> Difficulty:
+    """By least squares on the logarithm of the `scored` photos' error rates."""
+    looks = seen.measures.looks.numpy()[seen.unspoilt]
+    least, most = (tuple(x.tolist()) for x in (looks.min(axis=0), looks.max(axis=0)))
+    if scored.sum() < 2:
+        return Difficulty(_LEAST_WEIGHTS, least, most)
+    features = seen.measures.features(least, most).double().numpy()[scored]
+    features -= features.mean(axis=0)
+    target = np.log(seen.error[scored] + _LEAST_ERROR)
+    gains = optimize.nnls(features, target - target.mean() - features @ _LEAST_WEIGHTS)[0]
+    return Difficulty(tuple((gains + _LEAST_WEIGHTS).tolist()), least, most)
 
 
-def _stage_weights(difficulty: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """(STAGES, N), from the easiest of the `chosen` photos to the hardest. Each row adds up to 1."""
-    rows = np.flatnonzero(chosen)[np.argsort(difficulty[chosen])]
+def _stage_weights(difficulty: np.ndarray, own_weights: np.ndarray) -> np.ndarray:
+    """(STAGES, N), from the easiest of the photos that have a weight to the hardest. Each row adds up to 1."""
+    rows = np.flatnonzero(own_weights)
+    rows = rows[np.argsort(difficulty[rows])]
     if not len(rows):
         return np.zeros((0, len(difficulty)))
     places = (np.arange(len(rows)) + 0.5) / len(rows)
     centres = (np.arange(STAGES) + 1) / STAGES
     weights = np.zeros((STAGES, len(difficulty)))
-    weights[:, rows] = np.exp(-0.5 * ((places - centres[:, None]) / _STAGE_WIDTH) ** 2)
+    weights[:, rows] = own_weights[rows] * np.exp(-0.5 * ((places - centres[:, None]) / _STAGE_WIDTH) ** 2)
     return weights / weights.sum(axis=1, keepdims=True)
 
 

@@ -34,8 +34,9 @@ class NothingLabelled(DataError):
 class SegmentationCalibration:
     """Fitted with `samples` samples a frame. The curves are those of `ErrorCurves`, as means over the groups.
 
-    `harder` holds the same for each later stage of the `premise`. `one_sample` is the calibration of a single sample,
-    which errs on the wide side for a few. They, the curves for each class and the `quality` may be absent.
+    `harder` holds the same for each later stage of the `premise`. Those are not `conformal`: spoilt copies can give no
+    guarantee, so their thresholds just reach the level. `one_sample` is the calibration of a single sample, which errs
+    on the wide side for a few. They, the curves for each class and the `quality` may be absent.
     """
 
     temperature: float
@@ -52,6 +53,7 @@ class SegmentationCalibration:
     single_pass_quality: QualityCalibration | None = None
     one_sample: "SegmentationCalibration | None" = None
     sets_by_class: bool = False
+    conformal: bool = True
     harder: "tuple[SegmentationCalibration, ...]" = ()
     premise: Premise | None = None
     inspection: InspectionCalibration | None = None
@@ -174,7 +176,8 @@ class SegmentationCalibration:
     def _set_threshold(self, level: float, row: int) -> float:
         count = self.frames[row]
         _require(count, level, "Sets")
-        risk = (count * np.array(self.missed[row]) + 1) / (count + 1)
+        missed = np.array(self.missed[row])
+        risk = (count * missed + 1) / (count + 1) if self.conformal else missed
         return float(SET_THRESHOLDS[risk <= 1 - level + 1e-9].max())
 
 

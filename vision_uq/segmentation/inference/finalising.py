@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
-from vision_uq.segmentation.calibration.premise import doubt_of
+from vision_uq.segmentation.calibration.premise import Measures
 from vision_uq.segmentation.calibration.promises import Promises
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.inference.engine import SINGLE_PASS
@@ -23,7 +23,6 @@ from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.maps.kinds import ProbabilityMap
 from vision_uq.segmentation.quality.sums import ClassSums
 from vision_uq.segmentation.results import SegmentationBatch
-from vision_uq.segmentation.unknown.content import content_of
 from vision_uq.segmentation.unknown.limits import Limits
 
 
@@ -53,8 +52,8 @@ def finalise(
     samples = SINGLE_PASS if single_pass else estimate.samples
     promises = None
     if calibration:
-        distance = estimate.figures.get(DISTANCE)
-        promises = Promises.of(calibration, samples, distance, doubt_of(maps["confidence"]), content_of(images))
+        measures = Measures.of(images, maps["confidence"], estimate.figures.get(DISTANCE))
+        promises = Promises.of(calibration, samples, measures)
     return SegmentationBatch(
         labels=maps["labels"],
         maps={entry.name: maps[entry.name] for entry in MAPS if entry.name in maps},
