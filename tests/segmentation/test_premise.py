@@ -90,10 +90,16 @@ def test_a_harder_photo_gets_wider_promises_which_hold(model):
     held_by_usual = [
         (x.raw_probabilities[1] >= usual)[mask == 1].mean() for x, (_, mask) in zip(results, faint, strict=True)
     ]
-    assert all(result.within_calibration for result in results)
-    print(np.mean(held_by_usual), held(model, faint))
-    assert np.mean(held_by_usual) < 0.9 < held(model, faint)
+    within = [pair for pair, result in zip(faint, results, strict=True) if result.within_calibration]
+    assert len(within) >= 16
+    assert np.mean(held_by_usual) < 0.9 < held(model, within)
     assert all(x.prediction_set(0.9)[1][x.raw_probabilities[1] >= usual].all() for x in results)
+
+
+def test_a_model_that_is_sure_and_blind_in_the_dark_still_keeps_its_promise(model):
+    dark = [(photo // 3, mask) for photo, mask in frames(5, seed=2)]
+    assert all(model.predict(photo, 1).probabilities[0].min() > 0.5 for photo, _ in dark)
+    assert held(model, dark) > 0.9
 
 
 @pytest.mark.parametrize("kind", ["black", "grey", "white", "noise", "tinted"])
@@ -149,7 +155,7 @@ def test_a_model_without_a_calibration_has_no_photo_within_it():
 
 def test_the_stages_are_interpolated_linearly():
     stages, values = (0.0, 0.5, 2.0), np.array([7.0, 3.0, 2.0])
-    premise = Premise(None, Difficulty((1.0, 0.0, 0.0), (0, 0, 0), (0, 0, 0)), stages, 9.0, 2.5, (0, 0, 0))
+    premise = Premise(None, Difficulty((1.0, 0.0, 0.0), 0.0, (0, 0, 0), (0, 0, 0)), stages, 9.0, 2.5, (0, 0, 0))
     distance = torch.linspace(-1, 3, 17)
     within, weights = premise.place(Measures(distance, torch.zeros(17), torch.ones(17), torch.ones(17, 3)))
     np.testing.assert_allclose(weights.numpy() @ values, np.interp(distance, stages, values), rtol=1e-6)

@@ -49,7 +49,7 @@ def _premise(quality: dict[str, Any] | None, unknown: dict[str, Any] | None) -> 
     limits = filter(None, (unknown["left_out"], unknown["held_out"])) if unknown else ()
     return {
         "bandwidth": unknown and unknown["bandwidth"],
-        "difficulty": {"weights": [0.0] * 3, "least_looks": [0.0] * 3, "most_looks": [0.0] * 3},
+        "difficulty": {"weights": [0.0] * 3, "usual_doubt": 0.0, "least_looks": [0.0] * 3, "most_looks": [0.0] * 3},
         "stages": [0.0],
         "most_distance": max((x["photos"]["threshold"] for x in limits), default=0.0),
         "most_difficulty": 0.0,

@@ -18,7 +18,7 @@ from vision_uq.segmentation.unknown.content import Content, content_of
 from vision_uq.segmentation.unknown.prototypes import Prototypes
 
 # Doubt below this tells no more.
-LEAST_DOUBT = 1e-3
+_LEAST_DOUBT = 1e-3
 # Neither does a brightness, contrast or roughness below this.
 _LEAST_LOOK = 2e-3
 # No difficulty is this far from 0.
@@ -51,13 +51,6 @@ class Measures:
         contrast, coherence, _ = self.content.unbind(dim=1)
         return (torch.stack([self.brightness, contrast, 1 - coherence], dim=1) + _LEAST_LOOK).log()
 
-    def features(self, least_looks: Looks, most_looks: Looks) -> Tensor:
-        """(B, 3): the distance, the logarithm of the doubt, and the oddness against this range of `looks`."""
-        least, most = to_device(torch.tensor([least_looks, most_looks]), self.doubt.device)
-        looks = self.looks
-        oddness = ((least - looks).clamp_min(0.0) + (looks - most).clamp_min(0.0)).sum(dim=1)
-        return torch.stack([self.distance, (self.doubt + LEAST_DOUBT).log(), oddness], dim=1)
-
 
 @dataclass(frozen=True, eq=False)
 class Reference:
@@ -74,16 +67,26 @@ class Reference:
 
 @dataclass(frozen=True)
 class Difficulty:
-    """The `weights` of a photo's `Measures.features`, and the range of the calibration frames' looks."""
+    """The `weights` of a photo's `features`, the calibration frames' median doubt, and the range of their looks."""
 
     weights: tuple[float, float, float]
+    usual_doubt: float
     least_looks: Looks
     most_looks: Looks
 
     def __call__(self, photos: Measures) -> Tensor:
         """(B,)."""
-        features = photos.features(self.least_looks, self.most_looks)
+        features = self.features(photos)
         return (features * to_device(torch.tensor(self.weights), features.device)).sum(dim=1)
+
+    def features(self, photos: Measures) -> Tensor:
+        """(B, 3): the distance, the logarithm of the doubt, and the oddness."""
+        # Less doubt than usual earns nothing, since a model that has gone blind is often sure.
+        doubt = photos.doubt.clamp_min(self.usual_doubt) + _LEAST_DOUBT
+        least, most = to_device(torch.tensor([self.least_looks, self.most_looks]), doubt.device)
+        looks = photos.looks
+        oddness = ((least - looks).clamp_min(0.0) + (looks - most).clamp_min(0.0)).sum(dim=1)
+        return torch.stack([photos.distance, doubt.log(), oddness], dim=1)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """From calibration frames and spoilt copies to a `Premise`: what makes a photo hard, and how hard it may be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +16,10 @@ _STAGE_WIDTH = 0.12
 _USUAL_SHARE = 0.8
 # Of distance, doubt and oddness. More doubt is always taken to be harder, even if some copies were sure and wrong.
 _LEAST_WEIGHTS = (0.0, 0.5, 0.0)
+# No stage has an error rate this much above that of the calibration frames.
+_MOST_ERROR_ADDED = 0.2
+# Stages whose difficulties differ by less than this are one.
+_LEAST_STEP = 1e-4
 # Error rates below this are all alike.
 _LEAST_ERROR = 0.005
 # The calibration reaches as far as this share of the spoilt copies do. The few beyond say too little.
@@ -50,24 +54,29 @@ def fit_premise(seen: Observations, bandwidth: float) -> tuple[Premise, np.ndarr
     most_distance = max(_reach(distance[seen.unspoilt]), np.quantile(copies, _DISTANCE_SHARE) if len(copies) else 0)
     usual = float(np.quantile(difficulty[seen.unspoilt], _USUAL_SHARE))
     weights = _stage_weights(difficulty, seen.weight * (scored & (difficulty > usual)))
+    error = np.nan_to_num(seen.error)
+    # The stages end where the model breaks down, since its probabilities say nothing there.
+    usual_error = error[scored & seen.unspoilt].sum() / max(1, (scored & seen.unspoilt).sum())
+    weights = weights[np.logical_and.accumulate(weights @ error <= usual_error + _MOST_ERROR_ADDED)]
+    weights = weights[np.diff(weights @ difficulty, prepend=usual) > _LEAST_STEP]
     stages = [usual, *(weights @ difficulty).tolist()]
-    rising = np.diff(stages) > 1e-4
-    stages = [usual, *np.compress(rising, stages[1:]).tolist()]
     most_difficulty = max(_reach(difficulty[seen.unspoilt]), stages[-1])
-    return Premise(bandwidth, rule, tuple(stages), float(most_distance), most_difficulty, least), weights[rising]
+    return Premise(bandwidth, rule, tuple(stages), float(most_distance), most_difficulty, least), weights
 
 
 def _fit_difficulty(seen: Observations, scored: np.ndarray) -> Difficulty:
     """By least squares on the logarithm of the `scored` photos' error rates."""
     looks = seen.measures.looks.numpy()[seen.unspoilt]
     least, most = (tuple(x.tolist()) for x in (looks.min(axis=0), looks.max(axis=0)))
+    usual_doubt = float(np.median(seen.measures.doubt.numpy()[seen.unspoilt]))
+    unfitted = Difficulty(_LEAST_WEIGHTS, usual_doubt, least, most)
     if scored.sum() < 2:
-        return Difficulty(_LEAST_WEIGHTS, least, most)
-    features = seen.measures.features(least, most).double().numpy()[scored]
+        return unfitted
+    features = unfitted.features(seen.measures).double().numpy()[scored]
     features -= features.mean(axis=0)
     target = np.log(seen.error[scored] + _LEAST_ERROR)
     gains = optimize.nnls(features, target - target.mean() - features @ _LEAST_WEIGHTS)[0]
-    return Difficulty(tuple((gains + _LEAST_WEIGHTS).tolist()), least, most)
+    return replace(unfitted, weights=tuple((gains + _LEAST_WEIGHTS).tolist()))
 
 
 def _stage_weights(difficulty: np.ndarray, own_weights: np.ndarray) -> np.ndarray:
