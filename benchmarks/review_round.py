@@ -11,6 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from scipy import stats
@@ -19,12 +20,15 @@ import vision_uq
 from benchmarks.measuring import print_header, print_row
 from vision_uq.cli.main import main as run_command
 from vision_uq.data.dataset import Dataset, Frame
+from vision_uq.segmentation.models.remembering import FrozenOutputs
+from vision_uq.segmentation.models.skip_decoder import SkipDecoderNet
 
 SHORT = [
     "input.short_side=168", "input.tiled=false", "cache.views=2", "train.steps=120", "data.folds=2", "data.holdout=0.5",
     "calibration.samples=4",
 ]  # fmt: skip
 SAMPLES = 4
+ROOM = 1e9
 
 
 def linked(frames: Iterable[Frame], classes: Path, folder: Path) -> Path:
@@ -96,7 +100,11 @@ def main() -> None:
     columns = [f"{figure}, {model}" for figure in ("AUROC", "Dice") for model in ("first", "random", "queue")]
     print_header("seed", *columns, "defective, random", "defective, queue")
     rows = []
-    with tempfile.TemporaryDirectory() as folder:
+    # All the models have one frozen trunk, so a photo need not pass it again for each of them.
+    outputs = FrozenOutputs(ROOM)
+    frozen = SkipDecoderNet.frozen
+    remembering = patch.object(SkipDecoderNet, "frozen", lambda net, images: outputs.get(frozen.__get__(net), images))
+    with tempfile.TemporaryDirectory() as folder, remembering:
         for seed in range(options.seeds):
             rows.append(one_round(options, seed, Path(folder, str(seed)), Path(folder, "cache")))
             print_row([seed, *rows[-1]])

@@ -26,7 +26,7 @@ from vision_uq.data.street.writing import write_street
 from vision_uq.drawing.colours import class_colours
 from vision_uq.segmentation.segmenter import SegmenterDescription
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
-from vision_uq.splits.manifest import Manifest
+from vision_uq.splits.manifest import Entry, Manifest
 from vision_uq.splits.provenance import Provenance
 
 SIZE, CLASSES, ROUNDS = (360, 480), 11, 3
@@ -38,7 +38,7 @@ def untrained(folder: Path, device: str) -> tuple[Path, Dataset]:
     train, test = (
         replace(vision_uq.open_dataset(folder / "segmentation", x), classes=classes) for x in ("train", "test")
     )
-    provenance = Provenance(manifest=Manifest().adding("trained", ["a photo"]))  # so that frames are recognised
+    provenance = Provenance(manifest=Manifest((Entry("a photo", None, ("trained",)),)))  # so that frames are recognised
     settings = compose("train", ["experiment=camvid"]).model
     description = SegmenterDescription(settings, Preprocessing(SIZE), provenance, classes, class_colours(classes))
     model = vision_uq.Segmenter(description).to(device)

@@ -34,13 +34,12 @@ class Evaluation:
 class Prediction:
     """For one unlabelled frame: its cells of `frames.csv`, its picture (RGB uint8), and what else is to be written.
 
-    `labels` (H, W) are uint8. `raw` holds named arrays. Each of the `masks`, uint8 (H, W), goes into the folder of its
-    name. `files` are written as they are, by their paths below the output folder.
+    `raw` holds named arrays. Each of the `masks`, uint8 (H, W), goes into the folder of its name. `files` are written
+    as they are, by their paths below the output folder.
     """
 
     row: dict[str, Any]
     overlay: np.ndarray | None
-    labels: np.ndarray | None = None
     raw: dict[str, np.ndarray] = field(default_factory=dict)
     masks: dict[str, np.ndarray] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)

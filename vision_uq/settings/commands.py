@@ -178,6 +178,12 @@ class TilingSettings(ForSegmentation):
     overlap: float = OVERLAP
 
 
+@dataclass(kw_only=True)
+class AnnotationSettings(ForSegmentation):
+    # Segmentation: labelme or coco writes the labels, with the photos, into out/annotations/ for correction.
+    annotations: str | None = None
+
+
 @dataclass
 class PredictSettings(
     UnlabelledSettings,
@@ -187,6 +193,7 @@ class PredictSettings(
     MeasuringSettings,
     TilingSettings,
     PictureSettings,
+    AnnotationSettings,
 ):
     # Start afresh, in a folder that holds the results of another model, input or settings.
     overwrite: bool = False
@@ -198,6 +205,8 @@ class PredictSettings(
         super().__post_init__()
         check_false_alarms(self.false_alarms)
         check_pixel_size(self.pixel_size)
+        if self.annotations not in (None, "labelme", "coco"):
+            raise ConfigError(f"Unknown annotations '{self.annotations}'. Choose from: labelme, coco.")
 
 
 @dataclass

@@ -85,7 +85,7 @@ class Manifest:
 
     def adding(self, role: str, frames: Iterable[Entry]) -> "Manifest":
         """With this role for these frames too. Any other roles that they come with are left behind."""
-        wanted = {x.digest: x for x in (Entry(x, None, ()) if isinstance(x, str) else x for x in frames)}
+        wanted = {entry.digest: entry for entry in frames}
         known = {entry.digest for entry in self.entries}
         entries = [
             replace(entry, roles=(*entry.without(role).roles, role)) if entry.digest in wanted else entry

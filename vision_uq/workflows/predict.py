@@ -150,7 +150,7 @@ def _writing(job: Job[Prediction], out: Path, photo_journals: dict[str, Journal]
 
     def finish(sample: Sample, arrays: Arrays) -> _Written:
         found = job.finish(sample, arrays)
-        pictures = {"labels": found.labels, **found.masks}
+        pictures = dict[str, np.ndarray | None](found.masks)
         if journal := photo_journals.get(sample.name):
             journal.forget()  # it no longer describes the files
             pictures["overlays"] = found.overlay

@@ -16,6 +16,7 @@ from vision_uq.runtime.errors import ConfigError
 from vision_uq.segmentation.calibration.thresholds import not_calibrated
 from vision_uq.segmentation.inspection.inspector import Inspector
 from vision_uq.segmentation.inspection.queue import is_unexplained
+from vision_uq.segmentation.io.annotations import PreLabeller, PreLabels, label_file
 from vision_uq.segmentation.io.requests import Requests
 from vision_uq.segmentation.io.review import THUMBNAILS, by_expected_quality, by_risk_of_error, thumbnail, write_review
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
@@ -39,6 +40,7 @@ def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Predictio
     if tiled and (settings.batch_size or 1) > 1:
         raise ConfigError("Tiled photos go one at a time. Leave batch_size unset.")
     stored = ["probabilities", *(entry.name for entry in inference_of(model).maps)] if settings.raw else []
+    pre_labeller = PreLabeller(settings.annotations, model.classes) if settings.annotations else None
 
     def compute(batch: Batch) -> dict[str, Tensor]:
         result = next(
@@ -67,7 +69,10 @@ def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Predictio
             masks[THUMBNAILS] = thumbnail(sample.image, labels, model.classes, model.description.colours, anomaly)
         pictures = Pictures(sample.image, labels, found, model.classes, model.description.colours)
         overlay = pictures.panel(settings.measure) if settings.overlays else None
-        return Prediction(row, overlay, labels, {name: found[name] for name in stored}, masks)
+        pre_labels = pre_labeller(sample, labels) if pre_labeller else PreLabels({}, {})
+        raw = {name: found[name] for name in stored}
+        files = {f"labels/{sample.name}.png": label_file(labels, model.classes), **pre_labels.files}
+        return Prediction(row | pre_labels.cells, overlay, raw=raw, masks=masks, files=files)
 
     return Job(compute, finish, 1 if tiled else None)
 
@@ -125,6 +130,9 @@ def row_of(found: Arrays) -> dict[str, float]:
 
 
 def conclude_prediction(model: Segmenter, settings: PredictSettings, rows: Iterable[dict[str, Any]], out: Path) -> None:
+    if settings.annotations:
+        rows = list(rows)
+        PreLabeller(settings.annotations, model.classes).conclude(rows, out)
     calibration = model.calibration and model.calibration.for_samples(settings.samples)
     if not (calibration and (quality := calibration.quality)):
         logger.info(
