@@ -1,39 +1,51 @@
-"""Time and peak memory of training a relocaliser, and of a query, as the rendered scene gets more frames."""
+"""How a relocaliser's file and a query's time grow with the frames that were filmed, and with the size of the place."""
 
 import argparse
 import tempfile
-from functools import partial
+import time
 from pathlib import Path
-from statistics import median
+
+import numpy as np
 
 import vision_uq
-from benchmarks.measuring import hardware, in_new_process, peak_megabytes, print_header, print_row, seconds
-from benchmarks.rendered import random_views
+from benchmarks.measuring import hardware, in_new_process, peak_megabytes, print_header, print_row
+from benchmarks.rendered import filmed_streets
 
 QUERIES = 20
 
 
-def train(experiment: str, folder: Path) -> tuple[float, float, float]:
-    training = partial(vision_uq.train, experiment, folder, folder, ["input.short_side=112", "device=cpu"])
-    return seconds(training), peak_megabytes(), (folder / "model.safetensors").stat().st_size / 1e6
-
-
-def query(folder: Path) -> tuple[float, float]:
-    model, frames = vision_uq.load(folder / "model.safetensors", "cpu"), vision_uq.open_dataset(folder, "test")
-    return median(seconds(partial(model.predict, sample.image)) for sample in frames), peak_megabytes()
+def measure(experiment: str, folder: Path) -> list[object]:
+    """Times are the processor's, summed over its cores."""
+    start = time.process_time()
+    path = vision_uq.train(experiment, folder, folder / "run", ["input.short_side=112", "device=cpu"])
+    training = time.process_time() - start
+    model = vision_uq.load(path, "cpu")
+    times, errors = [], []
+    for sample in vision_uq.open_dataset(folder, "test"):
+        start = time.process_time()
+        result = model.predict(sample.image)
+        times.append(time.process_time() - start)
+        errors.append(np.linalg.norm(result.position - sample.camera_to_world[:3, 3]))
+    views = len(model.estimator.references.kept)
+    return [training, peak_megabytes(), views, path.stat().st_size / 1e6, np.median(times), 100 * np.median(errors)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiment", default="geometric")
-    parser.add_argument("--frames", nargs="+", type=int, default=[200, 2000])
+    parser.add_argument("--experiment", default="geometric_light")
+    parser.add_argument("--frames", type=int, default=40, help="of one street, in the smallest capture")
+    parser.add_argument("--factor", type=int, default=10, help="by which the frames, and then the streets, grow")
     options = parser.parse_args()
     print(f"{options.experiment}, rendered frames of 192x144, {hardware()}\n")
-    print_header("frames", "training (s)", "its peak MB", "model file MB", "query (s)", "its peak MB")
-    for count in options.frames:
+    print_header("streets", "frames", "training (s)", "peak MB", "views kept", "file (MB)", "query (s)", "error (cm)")
+    for streets, frames in (
+        (1, options.frames),
+        (1, options.factor * options.frames),
+        (options.factor, options.frames),
+    ):
         with tempfile.TemporaryDirectory() as name:
-            folder = random_views(Path(name), count, QUERIES, seed=0).root
-            print_row([count, *in_new_process(train, options.experiment, folder), *in_new_process(query, folder)])
+            folder = filmed_streets(Path(name), streets, frames, QUERIES).root
+            print_row([streets, streets * frames, *in_new_process(measure, options.experiment, folder)])
 
 
 if __name__ == "__main__":
