@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
@@ -35,6 +37,16 @@ def test_the_covariance_is_that_of_fits_to_noisy_keypoints(free):
     fits = [PoseFit(matches(0.1, rng), POSE, 8).refined(free, steps=3) for _ in range(150)]
     errors, covariance = np.array([offset(fit.pose, POSE) for fit in fits]), 0.1**2 * fits[0].covariance()[:6, :6]
     assert np.mean((errors @ np.linalg.inv(covariance) * errors).sum(axis=1)) == pytest.approx(6, rel=0.15)
+
+
+def test_far_views_whose_points_are_off_count_for_little():
+    seen = matches(0, np.random.default_rng(0))
+    is_far = seen.view >= 6
+    poses = seen.poses.copy()
+    poses[6:, :3, 3] += 1
+    seen = replace(seen, poses=poses, points=seen.points + 0.002 * is_far[:, None])
+    even, favouring = (PoseFit(seen, POSE, 8, favour_near_views=x).refined(free=0) for x in (False, True))
+    assert np.linalg.norm(offset(favouring.pose, POSE)) < np.linalg.norm(offset(even.pose, POSE)) / 20
 
 
 def test_bunched_inliers_fix_the_pose_less_well():

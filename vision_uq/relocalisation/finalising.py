@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vision_uq.data.glimpses import glimpse_of
 from vision_uq.relocalisation.description import RelocaliserDescription
 from vision_uq.relocalisation.estimator import Estimate
 from vision_uq.relocalisation.io.match_picture import MatchPicture
@@ -104,4 +105,5 @@ def as_localisation(
         reason = unsure_reason(fields["probability"], description.tolerance, description.units)
     picture = MatchPicture.of(photo, found["keypoints"]) if photo is not None and "keypoints" in found else None
     fields["units"] = description.units
+    fields["_glimpse"] = None if photo is None else glimpse_of(photo)
     return Localisation(**fields, calibration=description.calibration, reason=reason, _picture=picture)

@@ -276,6 +276,8 @@ class Localisation(CalibratedPose):
     focal: float | None = None
     units: str = "metres"
     _picture: MatchPicture | None = field(default=None, repr=False)
+    # By which `DriftMonitor` tells a repeated view.
+    _glimpse: np.ndarray | None = field(default=None, repr=False)
 
     def draw_matches(self) -> np.ndarray:
         """Draw the photo's keypoints as inliers, outliers and unmatched ones, with the verdict below.

@@ -52,7 +52,7 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         fill(map_error, reach=0.0, places=[[*map_error["centre"], 0.0, 0.0, 0.0]], bending=[bending])
     tensors["references.kept"] = torch.arange(len(tensors["references.poses"]))
     if header["model"]["architecture"] == "geometric":
-        fill(header["model"], view_spacing=0.0, view_points=None)
+        fill(header["model"], view_spacing=0.0, least_view_points=0, favour_near_views=False)
         tensors["lighting"] = torch.full((len(tensors["references.poses"]), 3), math.nan, dtype=torch.float16)
 
 

@@ -16,6 +16,8 @@ from vision_uq.relocalisation.geometric.redundancy import viewpoint_changes
 STEPS = 8
 # An inlier whose residual is this share of the tolerance has half the weight of a perfect one.
 HALF_WEIGHT = 1 / 8
+# Where near views are favoured, one at this change of viewpoint has half the weight of one from the very same spot.
+HALF_WEIGHT_CHANGE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,7 @@ class PoseFit:
     """A camera-to-world `pose` (4, 4), and the `lens` (6,) by which the photo's camera differs from the stated one.
 
     Inliers miss by less than `inlier_pixels`. The first `free` numbers of the lens are among the unknowns.
+    With `favour_near_views`, an inlier's weight falls with the square of its view's change of viewpoint.
     """
 
     matches: Matches
@@ -30,6 +33,7 @@ class PoseFit:
     inlier_pixels: float
     lens: np.ndarray = field(default_factory=lambda: np.zeros(LENS_SIZE))
     free: int = 0
+    favour_near_views: bool = False
 
     @property
     def zoom(self) -> float:
@@ -62,7 +66,7 @@ class PoseFit:
     @property
     def total_weight(self) -> float:
         """The inliers, each counted by how well it fits."""
-        return float(self._weights.sum())
+        return float(self._residual_weights.sum())
 
     @property
     def residual(self) -> float:
@@ -77,8 +81,7 @@ class PoseFit:
     @property
     def viewpoint_change(self) -> float:
         """The root mean square of the `viewpoint_changes` from the views that own the inliers."""
-        changes = viewpoint_changes(self.matches.poses, self.pose, self.depth)
-        return float(np.sqrt(np.mean(changes[self.matches.view[self.inlier_rows]] ** 2)))
+        return float(np.sqrt(np.mean(self._viewpoint_changes**2)))
 
     def refined(self, free: int, steps: int = STEPS) -> "PoseFit":
         """After Gauss-Newton steps, each on the inliers of the last, with this many of the lens's numbers free."""
@@ -125,7 +128,18 @@ class PoseFit:
         return rows.T @ rows
 
     @cached_property
+    def _viewpoint_changes(self) -> np.ndarray:
+        """From each inlier's view."""
+        return viewpoint_changes(self.matches.poses, self.pose, self.depth)[self.matches.view[self.inlier_rows]]
+
+    @cached_property
     def _weights(self) -> np.ndarray:
+        if not (self.favour_near_views and len(self.inlier_rows)):
+            return self._residual_weights
+        return self._residual_weights / (1 + np.square(self._viewpoint_changes / HALF_WEIGHT_CHANGE))
+
+    @cached_property
+    def _residual_weights(self) -> np.ndarray:
         """Cauchy's, so that an inlier at the edge of the tolerance has little weight."""
         return 1 / (1 + np.square(self.residuals[self.inlier_rows] / (HALF_WEIGHT * self.inlier_pixels)).sum(axis=1))
 

@@ -161,12 +161,14 @@ def _with_likeliest_lens(
     elif abs(belief.lens[ZOOM]) > max(WRONG_FOCAL, WRONG_FOCAL_STDS * zoom_std):
         doubt = Doubt.OTHER_FOCAL
 
+    # Near views are favoured only once the lens is settled, which takes all views.
+    favour = options.favour_near_views
     if first.zoom == 1 and (intrinsics.certain or not belief.lens.any()):
-        fit = first.refined(free=0) if options.refit else first
+        fit = replace(first, favour_near_views=favour).refined(free=0) if options.refit else first
     else:
         change = belief.lens - free.lens
         starts = (free.moved(np.r_[pose_per_lens @ change, change]), first)
-        fits = (replace(start, lens=belief.lens).refined(free=0) for start in starts)
+        fits = (replace(start, lens=belief.lens, favour_near_views=favour).refined(free=0) for start in starts)
         fit = max(fits, key=lambda fit: fit.total_weight)
     if fit.inliers < options.least_inliers * (1 if doubt == Doubt.NONE else 2):
         return Solution(first.matches)

@@ -27,13 +27,15 @@ class GeometryOptions:
     region_dropout: float = 0.5
     # Polish the pose by robust least squares, and refit that in each sample. Otherwise each sample runs RANSAC anew.
     refit: bool = True
+    # In that fit, a match counts for more the nearer its view is, since the error of its depth then matters less.
+    favour_near_views: bool = True
     # A view is dropped if it matches one that is kept, within this change of viewpoint: the baseline over the depth,
     # and the turn in radians. 0 keeps every view.
-    view_spacing: float = 0.06
-    # The most points that a view keeps. Those that most other views agree on come first.
-    view_points: int | None = None
+    view_spacing: float = 0.02
     # The most points that the map keeps, shared evenly between its views. With SIFT, each takes 142 bytes.
     most_points: int | None = None
+    # A view's share is at least this, so that the map of a large place grows past `most_points` and stays usable.
+    least_view_points: int = 0
 
     def __post_init__(self) -> None:
         for name in ("short_side", "keypoints", "partners", "mapping_pixels", "views", "inlier_pixels"):
@@ -41,14 +43,13 @@ class GeometryOptions:
                 raise ConfigError(f"model.{name} must be positive, not {getattr(self, name)}.")
         if self.most_points is not None and self.most_points < 1000:
             raise ConfigError(f"model.most_points must be at least 1000, not {self.most_points}.")
-        if self.view_points is not None and self.view_points < self.least_inliers:
-            raise ConfigError(f"model.view_points must be at least model.least_inliers, not {self.view_points}.")
+        if self.least_view_points < 0:
+            raise ConfigError(f"model.least_view_points cannot be negative, as {self.least_view_points} is.")
         if not 0 <= self.view_spacing <= 1:
             raise ConfigError(f"model.view_spacing must be from 0 to 1, not {self.view_spacing}.")
         if self.least_inliers < 6 or not (0 <= self.view_dropout < 1 and 0 <= self.region_dropout < 1):
             raise ConfigError("model.least_inliers must be at least 6, and the dropout rates at least 0 and under 1.")
 
     def points_per_view(self, views: int) -> int | None:
-        """The most that each may have, in a map that keeps so many views."""
-        limits = (self.view_points, self.most_points and self.most_points // max(views, 1))
-        return min((limit for limit in limits if limit is not None), default=None)
+        """Each view's share of `most_points`, in a map that keeps so many views."""
+        return self.most_points and max(self.most_points // max(views, 1), self.least_view_points)
