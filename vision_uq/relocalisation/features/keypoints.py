@@ -1,12 +1,9 @@
-"""Keypoints, and the interfaces through which they are found and matched."""
+"""Keypoints, and the two interfaces through which they are found and matched."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from vision_uq.geometry.cameras import Camera
 
@@ -29,23 +26,6 @@ class Extractor(Protocol):
             Their x and y (N, 2) in pixels of the scaled photo, whose top left pixel is centred on (0, 0), and their
             descriptors (N, D), in the number type that the model file is to store. N may be 0.
         """
-
-
-@runtime_checkable
-class LearnedExtractor(Extractor, Protocol):
-    """An extractor with weights. They move to the model's device, and its file holds them."""
-
-    def download(self) -> None:
-        """Take the published weights."""
-
-    def to(self, device: torch.device) -> None:
-        """Compute on this device from now on."""
-
-    def tensors(self) -> dict[str, Tensor]:
-        """The weights, by name."""
-
-    def load_tensors(self, tensors: Mapping[str, Tensor]) -> None:
-        """The reverse of `tensors`."""
 
 
 class Matcher(Protocol):

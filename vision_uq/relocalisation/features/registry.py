@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from vision_uq.relocalisation.features.aliked import Aliked
-from vision_uq.relocalisation.features.keypoints import Extractor, LearnedExtractor, Matcher
+from vision_uq.relocalisation.features.keypoints import Extractor, Matcher
+from vision_uq.relocalisation.features.learned_extractor import LearnedExtractor
 from vision_uq.relocalisation.features.mutual_nearest import LENIENT_RATIO, MutualNearest
 from vision_uq.relocalisation.features.sift import Sift
 from vision_uq.relocalisation.geometric.settings import GeometryOptions
