@@ -17,10 +17,11 @@ LENS_SIZE = 6
 ZOOM = 0
 # Each case's prior probability, and the standard deviations that it adds to those of the stated camera.
 CASES = {
-    "stated": (0.66, (0, 0, 0, 0, 0, 0)),
+    "stated": (0.64, (0, 0, 0, 0, 0, 0)),
     "slightly zoomed": (0.22, (0.015, 0, 0, 0, 0, 0)),
     "slightly distorted": (0.05, (0.015, 0.005, 0.005, 0.005, 0.005, 0.03)),
     "zoomed": (0.03, (0.2, 0, 0, 0, 0, 0)),
+    "shifted": (0.02, (0.01, 0.12, 0.12, 0, 0, 0)),
     "cut": (0.02, (0.1, 0.05, 0.05, 0.005, 0, 0)),
     "distorted": (0.02, (0.1, 0.02, 0.02, 0.02, 0.02, 0.1)),
 }
