@@ -1,8 +1,8 @@
 """One round of the review loop: the first photos of the queue are corrected, or as many that are drawn at random.
 
 A seed draws the parts that the first model learns from, and the rest of the training split is the pool. A corrected
-photo gets its true mask. Every model is `inspection` at half size, with two folds and a short schedule, and all share
-one feature cache.
+photo gets its true mask. To keep fifteen training runs cheap, every photo is scaled to a small square, the schedule is
+short, and all runs share one feature cache. The second round is hardly calibrated, so it is judged by raw probabilities.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from unittest.mock import patch
 
+import cv2
 import numpy as np
 from scipy import stats
 
@@ -20,15 +21,29 @@ import vision_uq
 from benchmarks.measuring import print_header, print_row
 from vision_uq.cli.main import main as run_command
 from vision_uq.data.dataset import Dataset, Frame
+from vision_uq.data.images import write_image
 from vision_uq.segmentation.models.remembering import FrozenOutputs
 from vision_uq.segmentation.models.skip_decoder import SkipDecoderNet
 
-SHORT = [
-    "input.short_side=168", "input.tiled=false", "cache.views=2", "train.steps=120", "data.folds=2", "data.holdout=0.5",
-    "calibration.samples=4",
-]  # fmt: skip
-SAMPLES = 4
+SIDE = 140
+SAMPLES = 2
+SHORT = [f"input.short_side={SIDE}", "input.by_area=false", "input.tiled=false", "cache.views=1", "train.steps=120"]
+FIRST_ROUND = ["data.folds=2", "data.holdout=0.5", f"calibration.samples={SAMPLES}"]
+SECOND_ROUND = ["data.folds=0", "data.holdout=0.05", f"calibration.samples={SAMPLES}"]
+# A photo's score is the mean of this many of its highest probabilities of a defect.
+TOP_PIXELS = 20
 ROOM = 1e9
+
+
+def scaled_copy(data: Dataset, folder: Path) -> Path:
+    for frame, sample in zip(data.frames, data, strict=True):
+        name = f"{frame.image_path.stem}.png"
+        photo = cv2.resize(sample.image, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+        mask = cv2.resize(sample.mask, (SIDE, SIDE), interpolation=cv2.INTER_NEAREST_EXACT)
+        write_image(folder / frame.split / "images" / name, photo)
+        write_image(folder / frame.split / "masks" / name, mask)
+    (folder / "classes.txt").write_text("\n".join(data.classes))
+    return folder
 
 
 def linked(frames: Iterable[Frame], classes: Path, folder: Path) -> Path:
@@ -50,22 +65,21 @@ def queue_of(model: Path, pool: Dataset, photos: Path, out: Path) -> list[Frame]
 
 
 def scores(path: Path, test: Dataset) -> list[float]:
-    """The AUROC of `presence`, and the Dice of any defect, averaged over the defective photos."""
+    """The AUROC of a photo's score, and the Dice of any defect, averaged over the defective photos."""
     model = vision_uq.load(path)
-    presence: dict[bool, list[float]] = {True: [], False: []}
+    photo_scores: dict[bool, list[float]] = {True: [], False: []}
     dice = []
     for sample in test:
         result = model.predict(sample.image, SAMPLES)
         truth, marked = sample.mask > 0, result.labels > 0
-        presence[bool(truth.any())].append(result.presence())
+        photo_scores[bool(truth.any())].append(np.sort(1 - result.raw_probabilities[0], axis=None)[-TOP_PIXELS:].mean())
         if truth.any():
             dice.append(2 * (truth & marked).sum() / (truth.sum() + marked.sum()))
-    wins = stats.mannwhitneyu(presence[True], presence[False]).statistic
-    return [wins / len(presence[True]) / len(presence[False]), float(np.mean(dice))]
+    wins = stats.mannwhitneyu(photo_scores[True], photo_scores[False]).statistic
+    return [wins / len(photo_scores[True]) / len(photo_scores[False]), float(np.mean(dice))]
 
 
-def one_round(options: argparse.Namespace, seed: int, folder: Path, cache: Path) -> list[float]:
-    data = vision_uq.open_dataset(options.data, "all", groups=options.groups)
+def one_round(data: Dataset, options: argparse.Namespace, seed: int, folder: Path, cache: Path) -> list[float]:
     training = data.split("train")
     rng = np.random.default_rng(seed)
     order = np.argsort(rng.permutation(training.group_count)[training.groups], kind="stable")
@@ -75,7 +89,7 @@ def one_round(options: argparse.Namespace, seed: int, folder: Path, cache: Path)
     overrides = [*SHORT, f"data.groups='{options.groups}'", f"cache.folder={cache}"]
 
     old = linked(start.frames, classes, folder / "old")
-    models = [vision_uq.train("inspection", old, folder / "first", overrides)]
+    models = [vision_uq.train("inspection", old, folder / "first", [*overrides, *FIRST_ROUND])]
     photos = linked(pool.frames, classes, folder / "pool") / "train/images"
     choices = {
         "random": [pool.frames[place] for place in rng.permutation(len(pool))],
@@ -83,7 +97,8 @@ def one_round(options: argparse.Namespace, seed: int, folder: Path, cache: Path)
     }
     for name, chosen in choices.items():
         corrected = linked(chosen[: options.add], classes, folder / name)
-        models.append(vision_uq.train("inspection", [old, corrected], folder / f"with {name}", overrides))
+        out = folder / f"with {name}"
+        models.append(vision_uq.train("inspection", [old, corrected], out, [*overrides, *SECOND_ROUND]))
     aurocs, dices = zip(*(scores(path, data.split("test")) for path in models), strict=True)
     defective = [sum(pool.read(x).mask.any() for x in chosen[: options.add]) for chosen in choices.values()]
     return [*aurocs, *dices, *map(int, defective)]
@@ -91,7 +106,7 @@ def one_round(options: argparse.Namespace, seed: int, folder: Path, cache: Path)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="a folder with classes.txt, and images/ and masks/ in train/ and test/")
+    parser.add_argument("data", help="a data set with train and test splits, whose first class is the background")
     parser.add_argument("--groups", default="(part[0-9]+)")
     parser.add_argument("--start", type=int, default=60)
     parser.add_argument("--add", type=int, default=30)
@@ -105,8 +120,10 @@ def main() -> None:
     frozen = SkipDecoderNet.frozen
     remembering = patch.object(SkipDecoderNet, "frozen", lambda net, images: outputs.get(frozen.__get__(net), images))
     with tempfile.TemporaryDirectory() as folder, remembering:
+        small = scaled_copy(vision_uq.open_dataset(options.data, "all"), Path(folder, "data"))
+        data = vision_uq.open_dataset(small, "all", groups=options.groups)
         for seed in range(options.seeds):
-            rows.append(one_round(options, seed, Path(folder, str(seed)), Path(folder, "cache")))
+            rows.append(one_round(data, options, seed, Path(folder, str(seed)), Path(folder, "cache")))
             print_row([seed, *rows[-1]])
     print_row(["mean", *np.mean(rows, axis=0)])
 
