@@ -2,7 +2,7 @@
 
 A seed draws the parts that the first model learns from, and the rest of the training split is the pool. A corrected
 photo gets its true mask. To keep fifteen training runs cheap, every photo is scaled to a small square, the schedule is
-short, and all runs share one feature cache. The second round is hardly calibrated, so it is judged by raw probabilities.
+short, and all runs share one feature cache. The second round is hardly calibrated, so raw probabilities judge it.
 """
 
 import argparse

@@ -68,6 +68,8 @@ def test_a_camera_that_rests_or_trembles_adds_no_evidence():
     assert alarms(held, count_repeats=True).index(True) == alarms(views).index(True)
     rows = [{"name": "a", "frame": None, "time_s": None, "novelty": 1.0, **glimpse_cell(photo)} for photo in held]
     assert [row["drifted"] for row in DriftColumn(model).follow(rows)] == alarms(held)
+    parts = DriftColumn(model).follow(row | {"decision": "pass"} for row in rows)
+    assert [row["drifted"] for row in parts] == alarms(held, count_repeats=True)
 
 
 def test_photos_that_are_each_familiar_can_add_up_to_drift():

@@ -38,6 +38,7 @@ class DriftColumn:
     def follow(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """The rows, with the column `drifted`."""
         due = -math.inf
+        previous = None
         for row in map(dict, rows):
             text = row.pop(_GLIMPSE, None)
             if self._monitor is None:
@@ -47,9 +48,12 @@ class DriftColumn:
             self._unfamiliar += row["novelty"] > self._threshold
             if not row["frame"] or row["time_s"] >= due:
                 due = (row["time_s"] or 0) + VIDEO_SECONDS
-                glimpse = np.frombuffer(base64.b64decode(text), np.int8) if text else None
+                # Each inspected photo is of another part, however alike they look, unless it is the very same.
+                is_new_part = "decision" in row and row["frame"] is None and text != previous
+                glimpse = np.frombuffer(base64.b64decode(text), np.int8) if text and not is_new_part else None
                 if self._monitor.update(SimpleNamespace(novelty=row["novelty"], _glimpse=glimpse)) and not self._alarm:
                     self._alarm = row["name"] + ("" if row["frame"] is None else f", frame {row['frame']}")
+            previous = text
             yield row | {"drifted": self._monitor.drifted}
 
     @property
