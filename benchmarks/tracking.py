@@ -1,6 +1,6 @@
 """The tracker on a scene's test runs: as they are, with a third of the frames corrupted, across jumps, and live.
 
-python -m benchmarks.tracking MODEL --scene DIR [--rate 30] [--only clean corrupted jumps speed live]
+python -m benchmarks.tracking MODEL --scene DIR [--rate 30] [--only clean held corrupted jumps speed live]
 """
 
 import argparse
@@ -44,14 +44,6 @@ def noisy_steps(poses, rng):
     return [None, *(moved(step, rng.normal(size=6) * ODOMETRY_STD) for step in steps)]
 
 
-def held(results):
-    """The last localised pose at each frame."""
-    poses = []
-    for result in results:
-        poses.append(result.camera_to_world if result.localised or not poses else poses[-1])
-    return poses
-
-
 def describe(name, errors, covariances=None):
     errors = np.array(errors)
     position, rotation = np.sqrt(np.square(errors).reshape(-1, 2, 3).sum(axis=2).mean(axis=0))
@@ -81,23 +73,34 @@ def clean(model, runs, rate):
         )
 
 
+def corrupted_runs(runs):
+    """Each run, with its corrupted photos and its odometry. They are the same at every call."""
+    rng = np.random.default_rng(0)
+    return [(run, corrupted(run, rng), noisy_steps([x.camera_to_world for x in run], rng)) for run in runs]
+
+
+def held(model, runs, _):
+    """What the tracker is to beat on corrupted runs: the last localised pose at each frame."""
+    errors = []
+    for run, photos, _ in corrupted_runs(runs):
+        pose = None
+        for sample, result in zip(run, model.predict(photos), strict=True):
+            pose = result.camera_to_world if result.localised or pose is None else pose
+            errors.append(offset(sample.camera_to_world, pose))
+    describe("last localised pose", errors)
+
+
 def with_corrupted_frames(model, runs, rate):
-    rng, errors, covariances = np.random.default_rng(0), {}, {}
-    for run in runs:
-        photos, steps = corrupted(run, rng), noisy_steps([x.camera_to_world for x in run], rng)
-        poses = {"last localised pose": held(model.predict(photos))}
-        for name, odometry in {"tracker": [None] * len(run), "tracker with odometry": steps}.items():
+    for name, has_odometry in {"tracker": False, "tracker with odometry": True}.items():
+        errors, covariances = [], []
+        for run, photos, steps in corrupted_runs(runs):
             tracker = vision_uq.Tracker(model)
-            states = [
-                tracker.update(photo, index / rate, step, None if step is None else np.diag(ODOMETRY_STD**2))
-                for index, (photo, step) in enumerate(zip(photos, odometry, strict=True))
-            ]
-            poses[name] = [state.camera_to_world for state in states]
-            covariances.setdefault(name, []).extend(state.covariance for state in states)
-        for name, own in poses.items():
-            errors.setdefault(name, []).extend(offset(x.camera_to_world, y) for x, y in zip(run, own, strict=True))
-    for name, own in errors.items():
-        describe(name, own, covariances.get(name))
+            for index, (sample, photo, step) in enumerate(zip(run, photos, steps, strict=True)):
+                odometry = (step, np.diag(ODOMETRY_STD**2)) if has_odometry and index else ()
+                state = tracker.update(photo, index / rate, *odometry)
+                errors.append(offset(sample.camera_to_world, state.camera_to_world))
+                covariances.append(state.covariance)
+        describe(name, errors, covariances)
 
 
 def jumps(model, runs, rate):
@@ -155,7 +158,7 @@ def live(model, runs, rate):
     describe(f"live, {len(errors)} of {len(seconds)} trusted", errors, covariances)
 
 
-PARTS = {"clean": clean, "corrupted": with_corrupted_frames, "jumps": jumps, "speed": speed, "live": live}
+PARTS = {"clean": clean, "held": held, "corrupted": with_corrupted_frames, "jumps": jumps, "speed": speed, "live": live}
 
 
 def main():

@@ -12,6 +12,8 @@ import pytest
 from torch import nn
 
 import vision_uq
+from tests.data.recording import MOUNT, START, record_drive
+from tests.relocalisation.tiny_map import CAMERA
 from vision_uq.cli.main import main
 from vision_uq.data.images import write_image
 from vision_uq.data.street.renderer import Renderer
@@ -38,11 +40,14 @@ def inputs(street, tmp_path_factory):
         write_image(folder / "mine" / "masks" / f"{index}.png", sample.mask)
     (folder / "mine" / "classes.txt").write_text("\n".join(CLASSES))
     poses = [camera_pose(2 + 0.3 * step, np.sin(step / 3), 40 + 6 * np.cos(step / 2)) for step in range(14)]
-    photos = [renderer.render(vision_uq.Camera.centred(256, 192, 210), pose).image for pose in poses]
+    photos = [renderer.render(CAMERA, pose).image for pose in poses]
     for name, frames in {"walk": photos[:11], "later": photos[11:]}.items():
         with writing_video(folder / f"{name}.mp4", 10) as append:
             for frame in frames:
                 append(frame)
+    for name, part in {"first_drive": slice(11), "second_drive": slice(11, None)}.items():
+        stamps = [START + step * 10**8 for step in range(14)][part]
+        record_drive(folder / name, stamps, photos[part], CAMERA, np.array(poses[part]) @ np.linalg.inv(MOUNT))
     for index, (photo, pose) in enumerate(zip(photos, poses, strict=True)):
         write_posed_frame(folder / "posed" / f"seq-0{1 + (index % 5 == 3)}", index, photo, pose)
     (folder / "posed" / "TrainSplit.txt").write_text("sequence1")
@@ -71,7 +76,9 @@ def commands(block):
             yield [*words[1:], *(extra for word in words for extra in SMALLER.get(word, ()))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/own-network.md", "docs/video.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide.md", "docs/own-network.md", "docs/video.md", "docs/robot.md"]
+)
 def test_the_snippets_run_and_write_what_the_page_names(page, inputs, street, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
     text, names = (ROOT / page).read_text("utf-8"), own_objects(street)

@@ -313,3 +313,12 @@ def test_results_and_states_become_strict_json():
     np.testing.assert_allclose(
         [found["body_to_world"], found["result"]["camera_to_world"]], [np.eye(4), MOUNT], atol=1e-12
     )
+
+
+def test_odometry_that_is_stuck_does_not_leave_a_trusted_track_behind_the_photos():
+    tracker = Tracker(Echo())
+    poses = [moved(np.eye(4), [0.008 * index, 0, 0, 0, 0, 0]) for index in range(40)]
+    states = [tracker.update(pose, None, np.eye(4), 1e-8 * np.eye(6)) for pose in poses]
+    misses = np.array([np.linalg.norm(state.position - pose[:3, 3]) for state, pose in zip(states, poses, strict=True)])
+    assert misses.max() < 0.05
+    assert all(miss < state.position_radius(0.9) for miss, state in zip(misses, states, strict=True))

@@ -123,34 +123,14 @@ class Camera:
         """
         width = _field(message, "width", "image_width")
         height = _field(message, "height", "image_height")
-        matrix = (
-            _numbers(message, "p", "P", "projection_matrix")
-            if rectified
-            else _numbers(message, "k", "K", "camera_matrix")
-        )
+        names = ("p", "P", "projection_matrix") if rectified else ("k", "K", "camera_matrix")
+        matrix = _numbers(message, *names)
         if width is None or height is None or matrix.size != (12 if rectified else 9):
-            raise ConfigError(f"A CameraInfo has a width, a height and the matrix {'p' if rectified else 'k'}.")
+            raise ConfigError(f"A CameraInfo has a width, a height and the matrix {names[0]}.")
         if not matrix[0]:
-            raise ConfigError(
-                "The CameraInfo is that of a camera that is not calibrated. Calibrate it, or leave it out."
-            )
-        name = "" if rectified else _field(message, "distortion_model") or ""
-        distortion = () if rectified else _numbers(message, "d", "D", "distortion_coefficients")
-        if name not in _ROS_MODELS and np.any(distortion):
-            raise ConfigError(f"The distortion model '{name}' is not plumb_bob, rational_polynomial or equidistant.")
-        model = _ROS_MODELS.get(name, PINHOLE)
-        if model == FISHEYE and not np.any(distortion[4:]):
-            distortion = distortion[:4]  # some drivers always send five
-        camera = cls.from_matrix(
-            matrix.reshape(3, -1)[:, :3], width, height, distortion if np.any(distortion) else (), model
-        )
-        region = _field(message, "roi")
-        if _field(region, "width") and _field(region, "height"):
-            cx = camera.cx - (_field(region, "x_offset") or 0)
-            cy = camera.cy - (_field(region, "y_offset") or 0)
-            camera = replace(camera, width=_field(region, "width"), height=_field(region, "height"), cx=cx, cy=cy)
-        binning = (_field(message, "binning_x") or 1, _field(message, "binning_y") or 1)
-        return camera if binning == (1, 1) else camera.resized(camera.width // binning[0], camera.height // binning[1])
+            raise ConfigError("The CameraInfo's camera is not calibrated. Calibrate it, or leave it out.")
+        model, distortion = (PINHOLE, ()) if rectified else _ros_lens(message)
+        return _as_published(cls.from_matrix(matrix.reshape(3, -1)[:, :3], width, height, distortion, model), message)
 
     @property
     def matrix(self) -> np.ndarray:
@@ -204,6 +184,31 @@ class Camera:
             seen = self.pixels(other.rays(np.c_[np.arange(other.width), np.full(other.width, row)]))
             grid[row] = (seen + 0.5) / (self.width, self.height) * 2 - 1
         return grid
+
+
+def _ros_lens(message: Any) -> tuple[str, tuple[float, ...]]:
+    """A `CameraInfo`'s model and its coefficients."""
+    name = _field(message, "distortion_model") or ""
+    distortion = tuple(_numbers(message, "d", "D", "distortion_coefficients").tolist())
+    if name not in _ROS_MODELS and any(distortion):
+        raise ConfigError(f"The distortion model '{name}' is not plumb_bob, rational_polynomial or equidistant.")
+    model = _ROS_MODELS.get(name, PINHOLE)
+    most = 4 if model == FISHEYE else 8
+    if not any(distortion[most:]):  # some drivers pad the list with zeros
+        distortion = distortion[:most]
+    return model, distortion if any(distortion) else ()
+
+
+def _as_published(camera: Camera, message: Any) -> Camera:
+    """A `CameraInfo`'s camera is the whole sensor's, and its images may be a region of that, or binned."""
+    region = _field(message, "roi")
+    if _field(region, "width") and _field(region, "height"):
+        cx = camera.cx - (_field(region, "x_offset") or 0)
+        cy = camera.cy - (_field(region, "y_offset") or 0)
+        camera = replace(camera, width=_field(region, "width"), height=_field(region, "height"), cx=cx, cy=cy)
+    across = _field(message, "binning_x") or 1
+    down = _field(message, "binning_y") or 1
+    return camera if across == down == 1 else camera.resized(camera.width // across, camera.height // down)
 
 
 def _field(message: Any, *names: str) -> Any:

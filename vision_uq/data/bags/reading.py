@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,6 @@ class Bag:
         start: The first one's stamp, in nanoseconds.
         length: How many there are.
         rate: About how many there are a second.
-        camera: Their intrinsics, if the bag has those of a calibrated camera.
         damage: After reading, which images could not be used, if any. A warning says so too.
     """
 
@@ -48,7 +48,7 @@ class Bag:
             self.length = counts[chosen]
             with closing(bag.messages(chosen)) as messages:
                 first = list(islice(messages, FIRST_IMAGES))
-            self.camera = _camera_of(bag, chosen, first[0].header.frame_id)
+            self._info = _camera_info(bag, chosen, first[0].header.frame_id)
             decode(first[0], self._what)
         self.frame: str = first[0].header.frame_id.lstrip("/")
         stamps = [stamp_of(message) for message in first]
@@ -58,6 +58,16 @@ class Bag:
         if not len(steps) and (len(stamps) > 1 or not self.start):
             raise DataError(f"{self._what} has no time. Have the camera's driver set header.stamp, and record again.")
         self.rate = NANOSECONDS / float(np.median(steps)) if len(steps) else DEFAULT_RATE
+
+    @property
+    def camera(self) -> Camera | None:
+        """The images' intrinsics, if the bag has those of a calibrated camera."""
+        if self._info is None or not self._info.k[0]:
+            return None
+        try:
+            return Camera.from_camera_info(self._info, rectified="rect" in _bare_topic(self.topic).name.split("_"))
+        except ConfigError as error:
+            raise DataError(f"Cannot use the camera_info of {self.path}. {error} Or give camera=.") from error
 
     @property
     def files(self) -> list[Path]:
@@ -93,19 +103,18 @@ class Bag:
         return f"An image on {self.topic} of {self.path}"
 
 
-def _camera_of(bag: OpenBag, topic: str, frame: str) -> Camera | None:
-    """From the `CameraInfo` beside the images' topic or, failing that, from the only one in their frame."""
+def _bare_topic(topic: str) -> PurePosixPath:
+    return PurePosixPath(topic.removesuffix("/compressed"))
+
+
+def _camera_info(bag: OpenBag, topic: str, frame: str) -> Any:
+    """The first `CameraInfo` beside the images' topic or, failing that, the only one in their frame, or None."""
     infos = {}
     for name in bag.topics("sensor_msgs/msg/CameraInfo"):
         with closing(bag.messages(name)) as messages:
             infos[name] = next(messages)
-    images = PurePosixPath(topic.removesuffix("/compressed"))
+    images = _bare_topic(topic)
     beside = [name for name in (f"{images}/camera_info", str(images.with_name("camera_info"))) if name in infos]
     in_frame = [name for name, info in infos.items() if info.header.frame_id == frame]
     names = beside[:1] or in_frame
-    if len(names) != 1 or not infos[names[0]].k[0]:
-        return None
-    try:
-        return Camera.from_camera_info(infos[names[0]], rectified="rect" in images.name.split("_"))
-    except ConfigError as error:
-        raise DataError(f"Cannot use {names[0]} of the bag {bag.path}. {error}") from error
+    return infos[names[0]] if len(names) == 1 else None

@@ -23,6 +23,7 @@ from vision_uq.relocalisation.results import CalibratedPose, Localisation
 from vision_uq.relocalisation.ros import check_axes, levelling, require_metres
 from vision_uq.relocalisation.tracking.error_bars import judge
 from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
+from vision_uq.relocalisation.uncertainty.trust import UNSURE
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.settings.commands import PredictSettings
 from vision_uq.settings.data import DataSettings
@@ -104,9 +105,10 @@ def _of_body(result: Localisation, mount: np.ndarray | None, model: Relocaliser)
         return result
     pose, covariance = carried(result.camera_to_world, result.covariance, np.linalg.inv(mount))
     body = replace(result, camera_to_world=pose, covariance=covariance)
-    if not result.trusted:
+    if not result.probability > 0:  # it has no error bars
         return body
-    probability, reason = judge(model.description, covariance)
+    probability, unsure = judge(model.description, covariance)
+    reason = result.reason if result.reason and not result.reason.startswith(UNSURE) else unsure
     return replace(body, trusted=not reason, probability=probability, reason=reason)
 
 

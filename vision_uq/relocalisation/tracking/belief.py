@@ -44,6 +44,8 @@ class Belief:
         self._last_used: tuple[np.ndarray, float] | None = None
         # How long the track has gone on by its velocity alone, with neither a photo nor odometry.
         self._coasted_seconds = 0.0
+        # The track's offset from the last trusted photo. Odometry that slips holds it away, so it counts as error.
+        self._disagreement = np.zeros(6)
         # Flow from a keyframe before this time is void, since the track was contradicted in between.
         self._keyframes_hold_from = math.inf
 
@@ -56,7 +58,8 @@ class Belief:
     def covariance(self) -> np.ndarray:
         """(6, 6), without the map's own error."""
         assert self._filter
-        return self._filter.covariance + self._unforeseen(SUDDEN_ACCELERATIONS, self._coasted_seconds**2 / 2)
+        unforeseen = self._unforeseen(SUDDEN_ACCELERATIONS, self._coasted_seconds**2 / 2)
+        return self._filter.covariance + unforeseen + np.outer(self._disagreement, self._disagreement)
 
     def holds(self, keyframe_time: float) -> bool:
         """Whether the flow from a keyframe of this time may still be used."""
@@ -105,10 +108,9 @@ class Belief:
             return False
         if self._filter.squared_distance(fix.pose, fix.covariance) < GATE:
             self._filter.correct(fix.pose, fix.covariance)
-            if not (fix.trusted and self._coasted_seconds):
-                return True
             left = offset(self._filter.pose, fix.pose)
-            if left @ np.linalg.solve(fix.covariance, left) < NEAR_PHOTO:
+            self._disagreement = left if fix.trusted else self._disagreement
+            if not fix.trusted or left @ np.linalg.solve(fix.covariance, left) < NEAR_PHOTO:
                 return True
         else:
             # A pose that is not trusted overrules the prediction only once that has had time to go stale.
@@ -117,6 +119,7 @@ class Belief:
             if self._filter.squared_distance(fix.pose, fix.covariance + self._unforeseen(*sudden)) >= GATE:
                 return False
         self._filter = self._new_filter(fix)
+        self._disagreement = np.zeros(6)
         return True
 
     def _jump(self, fix: Fix) -> bool:
@@ -130,6 +133,7 @@ class Belief:
         if self._filter and self._votes < VOTES_TO_JUMP:
             return False
         self._filter = self._candidate
+        self._disagreement = np.zeros(6)
         self._last_used = None
         return True
 
