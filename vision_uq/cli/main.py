@@ -18,7 +18,7 @@ usage: vision-uq demo [out=DIR]
        vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [fast=true]
                       [unknowns=DIR]
        vision-uq predict checkpoint=FILE input=IMAGE|FOLDER|VIDEO|BAG out=DIR [samples=40] [raw=true] [tiled=true]
-                         [track=true] [bag=body|optical] [view=true] [topic=NAME]
+                         [track=true] [bag=body|optical] [view=true] [topic=NAME] [annotations=labelme|coco]
        vision-uq map input=VIDEO|FOLDER|BAG out=DIR [positions=FILE.csv|exif] [distance=[A,B,METRES]]
                      [features=sift|aliked] [model=geometric_light]
        vision-uq extend checkpoint=FILE input=VIDEO|FOLDER|BAG out=FILE
