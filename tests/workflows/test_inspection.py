@@ -2,24 +2,33 @@
 
 import csv
 import json
+import re
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from fastapi.testclient import TestClient
+from PIL import Image
 from scipy import ndimage
 from sklearn.metrics import f1_score, roc_auc_score
 
+import inspection_server
 import vision_uq
-from examples import inspection_server
 from tests.data.making import save
 from tests.segmentation.parts import SAMPLES, TINY, drawn, write_parts
+from tests.test_docs import commands
 from vision_uq import ConfigError
 from vision_uq.cli.main import main
 from vision_uq.core.predictor import model_to_score
 from vision_uq.segmentation.inspection.report import inspection_finding
 from vision_uq.segmentation.segmenter import inference_of
+from vision_uq.segmentation.settings import SegmentationCalibrationSettings
+
+TUTORIAL = Path(__file__).parents[2] / "docs" / "inspection.md"
 
 
 @pytest.fixture(scope="module")
@@ -192,3 +201,50 @@ def test_the_server_answers_with_the_result(path, model, root):
 def test_a_run_names_the_classes_that_it_never_found(root, tmp_path):
     with pytest.warns(vision_uq.VisionUQWarning, match="next to no pixel of scratch, <b>spot"):
         vision_uq.train("inspection", root, tmp_path, [*TINY, "train.steps=1", "data.folds=0", "calibration.samples=1"])
+
+
+def test_a_file_without_the_part_names_the_call_that_adds_it(path, root):
+    older = vision_uq.load(path, "cpu")
+    older.description = replace(older.description, calibration=replace(older.calibration, inspection=None))
+    photo = drawn(1, "scratch")[0]
+    assert older.predict(photo, SAMPLES).to_dict()["presence"] is None
+    with pytest.raises(ConfigError, match="vision-uq calibrate"):
+        older.predict(photo, SAMPLES).objects()
+    older.calibrate(vision_uq.open_dataset(root, "test"), SegmentationCalibrationSettings(samples=1))
+    assert older.predict(photo, SAMPLES).decision(0.1, 0.1) == "fail"
+
+
+def test_a_defect_that_is_lost_in_scaling_still_makes_its_part_defective():
+    net = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3, padding=1), torch.nn.Conv2d(4, 2, 1))
+    model = vision_uq.wrap_segmenter(net, ["good", "chip"], size=(32, 32))
+    pairs = [drawn(seed, size=(160, 160)) for seed in range(6)]
+    for _, mask in pairs[:2]:
+        mask[0, 0] = 1
+    model.calibrate(pairs, SegmentationCalibrationSettings(samples=1))
+    assert (model.calibration.inspection.good.parts, model.calibration.inspection.defective.parts) == (4, 2)
+    result = model.predict(pairs[0][0], 1)
+    assert result.presence("chip") == result.presence() == pytest.approx(1 - result.presence("good"))
+
+
+def test_the_tutorial_shows_the_server_as_it_is():
+    assert Path(inspection_server.__file__).read_text() in TUTORIAL.read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_the_tutorial_runs_and_ends_in_a_decision(root, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(root, "parts")
+    Path("parts/classes.txt").write_text("background\ncrack\nspot")
+    for seed in range(100, 104):
+        save(Path(f"new_parts/part{seed}.png"), drawn(seed, "scratch" if seed % 2 else None)[0])
+    Image.fromarray(drawn(200, "scratch")[0]).save("part.jpg", quality=100)
+    text = TUTORIAL.read_text("utf-8").partition("<!-- not run: ")[0]
+    for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        if "corrected" in block:
+            shutil.copytree("runs/new/annotations", "corrected")
+        if language == "python":
+            exec(block, {})
+        for command in () if language else commands(block):
+            assert main([*command, *(TINY if command[0] == "train" else [f"samples={SAMPLES}"])]) == 0
+    assert capsys.readouterr().out.endswith("fail\n")
+    assert [path for path in re.findall(r"`(runs/[\w./]+)`", text) if not Path(path).exists()] == []

@@ -152,6 +152,10 @@ def _summarise(metrics: dict[str, Any], folder: Path) -> None:
     for key, title in (("unknown", "hidden classes, by"), ("unknowns", "unknown objects, by")):
         if found := metrics.get(key):
             _summarise_detection(title, found)
+    for found in metrics.get("inspection", {}).get("decisions", ()):
+        shares = {key.replace("_", " "): found[key]["share"] for key in ("escapes", "false_rejects", "review")}
+        listed = ", ".join(f"{name} {share:.1%}" for name, share in shares.items() if share is not None)
+        print(f"  decisions at rates of {found['asked']:g}: {listed}")
     if "verdict" in metrics:
         print(metrics["verdict"]["summary"])
     print(f"Report: {folder / _workflow('evaluate').REPORT_NAME}")

@@ -57,7 +57,10 @@ def create(
         preprocessing = replace(preprocessing, size=(side, side), crop=None, tiled=True)
         logger.info("Training on crops of %dx%d at the photos' own scale. The model will predict in tiles.", side, side)
     elif settings.input.by_area:
-        preprocessing = replace(preprocessing, size=counts.mean_shape(settings.input.short_side))
+        # Reviewed photos have no say, so that a later round finds the earlier one's features in the cache.
+        shapes = counts.shapes[[not frame.reviewed for frame in frames.frames]]
+        usual = replace(counts, shapes=shapes) if len(shapes) else counts
+        preprocessing = replace(preprocessing, size=usual.mean_shape(settings.input.short_side))
     objective = _objective(settings, frames, counts)
     description = SegmenterDescription(settings.model, preprocessing, provenance, frames.classes, frames.colours)
     model = Segmenter(description, settings.model.pretrained)
