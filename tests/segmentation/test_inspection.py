@@ -58,6 +58,15 @@ def test_the_rates_hold_although_the_same_parts_fit_the_regression():
     assert (np.mean(rates, axis=0) <= 0.2 + 2 * stats.sem(rates)).all()
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_nothing_passes_where_many_defects_look_just_like_good_parts(seed):
+    kinds = np.random.default_rng(seed).permutation([0] * 20 + [1] * 8 + [2] * 30)
+    signs = torch.tensor([[-0.9, 0.0], [-0.9, 0.0], [1.5, 0.0]])[kinds]
+    regression, *found = fit_decisions(signs, kinds > 0, np.arange(len(kinds)))
+    log_odds = regression.log_odds(signs[:, None])[:, 0].tolist()
+    assert "pass" not in decisions(Gates.of(*found, 0.2, 0.1), *log_odds)
+
+
 def test_what_lies_between_the_gates_or_outside_the_calibration_is_reviewed():
     gates = Gates.of(scores(range(-6, 3)), scores(range(-2, 7)), 0.1, 0.1)
     assert decisions(gates, -2.5, -2.0, 2.0, 2.5) == ["pass", "review", "review", "fail"]
@@ -100,10 +109,10 @@ def test_a_region_is_as_long_as_the_way_through_it(corners, thickness, length):
 
 def test_a_photo_with_no_known_pixel_or_a_hidden_defect_is_not_a_good_part():
     def defects(mask, unknown=None):
-        return defects_in(Sample("", np.zeros(0), np.array([mask]), unknown=unknown), ("dent", "background"))
+        return defects_in(Sample("", np.zeros(0), np.array([mask]), unknown=unknown), ("dent", "background", "void"), 2)
 
-    assert (defects([1, 255]), defects([0, 1])) == ((), (0,))
-    assert defects([255, 255]) is defects([1, 255], np.array([[False, True]])) is None
+    assert (defects([1, 2]), defects([0, 1])) == ((), (0,))
+    assert defects([2, 2]) is defects([1, 2], np.array([[False, True]])) is None
 
 
 def test_a_fold_is_not_compared_with_its_own_patches():

@@ -246,7 +246,7 @@ class Segmenter(Predictor):
     def _set_good_parts(self, good_parts: GoodParts | None) -> None:
         """Before calibrating, since decisions are calibrated on the distance from them."""
         self._good_parts = good_parts
-        self.description = replace(self.description, anomaly_unit=good_parts and good_parts.unit)
+        self.description = replace(self.description, anomaly_unit=good_parts.unit if good_parts else None)
 
     def _without_fold(self, number: int, head: Network | None) -> Self:
         fold_model = super()._without_fold(number, head)

@@ -18,7 +18,7 @@ from vision_uq.segmentation.inspection.objective import DefectObjective
 from vision_uq.segmentation.inspection.parts import require_background
 from vision_uq.segmentation.io.exporting import SegmenterExport
 from vision_uq.segmentation.io.prediction import conclude_prediction, prediction_job
-from vision_uq.segmentation.models.class_counts import ClassCounts
+from vision_uq.segmentation.models.class_counts import ClassCounts, mean_shape
 from vision_uq.segmentation.models.loss import SegmentationObjective, class_weights
 from vision_uq.segmentation.models.remembering import remembering_frozen
 from vision_uq.segmentation.report.comparison import comparison_sections
@@ -59,8 +59,8 @@ def create(
     elif settings.input.by_area:
         # Reviewed photos have no say, so that a later round finds the earlier one's features in the cache.
         shapes = counts.shapes[[not frame.reviewed for frame in frames.frames]]
-        usual = replace(counts, shapes=shapes) if len(shapes) else counts
-        preprocessing = replace(preprocessing, size=usual.mean_shape(settings.input.short_side))
+        size = mean_shape(shapes if len(shapes) else counts.shapes, settings.input.short_side)
+        preprocessing = replace(preprocessing, size=size)
     objective = _objective(settings, frames, counts)
     description = SegmenterDescription(settings.model, preprocessing, provenance, frames.classes, frames.colours)
     model = Segmenter(description, settings.model.pretrained)

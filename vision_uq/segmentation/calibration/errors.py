@@ -51,7 +51,7 @@ class Errors:
         for row, (sample, raw, role) in enumerate(zip(batch.samples, result.raw_probabilities, roles, strict=True)):
             assert sample.mask is not None
             if role.defects is not None:
-                self._inspection.add(result, row, sample.mask, role.defects, role.group)
+                self._inspection.add(result, row, sample.mask, void, role.defects, role.group)
             curves = ErrorCurves.of_image(raw, sample.mask, void)
             if role.weight:
                 self._staged[len(self._roles)] = curves

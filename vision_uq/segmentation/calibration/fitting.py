@@ -116,7 +116,7 @@ class Calibrator:
         order = np.argsort(groups, kind="stable")
         ordered = frames.with_frames(frames.frames[index] for index in order)
         for sample, group in zip(read_ahead(ordered, title), groups[order].tolist(), strict=True):
-            defects = defects_in(sample, self._classes)
+            defects = defects_in(sample, self._classes, frames.ignore_index)
             # The model says nothing finer than its own size, and a huge photo must not end a finished training.
             sample = preprocessing.shrink_sample(sample)
             is_first = not self._roles or self._roles[-1].group != group

@@ -43,7 +43,7 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
     record = SegmentationRecord(model, void, settings.samples)
     scorer = QualityScorer(model, settings.samples)
     inspector = Inspector.of(model, settings.samples)
-    inspection = inspector and InspectionScorer(inspector, model.description.colours)
+    inspection = InspectionScorer(inspector, model.description.colours, void) if inspector else None
     clean = Overview(model, void, settings.samples)
     gallery = WorstFrames(*legend, settings.measure, void)
     indices = iter(range(len(frames))[processes.share()])
@@ -79,7 +79,7 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
         observed = [{x.removeprefix(way): found.pop(x).copy() for x in [*found] if x.startswith(way)} for way in _WAYS]
         figures = Confusion.of_counts(observed[0]["confusion"], void).figures()
         row = {"name": sample.name, **figures, **row_of(found), **scorer.row(observed[0])}
-        inspected = inspection and inspection.observe(sample, found)
+        inspected = inspection.observe(sample, found) if inspection else None
         return row | (inspected.cells if inspected else {}), observed, inspected
 
     rows, observations, inspections = [], [], []
@@ -88,7 +88,8 @@ def evaluate(model: Segmenter, frames: Dataset, settings: EvalSettings, out: Pat
         gallery.offer(*waiting.popleft(), row["pixel_accuracy"], row["score"])
         rows.append(row)
         observations.append(observed)
-        inspections.append(inspected)
+        if inspected:
+            inspections.append(inspected)
     record, clean, gallery = map(processes.merged, (record, clean, gallery))
     metrics, rows = record.figures(), processes.reassemble(rows)
     sampled, single = map(scorer.figures, zip(*processes.reassemble(observations), strict=True))

@@ -34,6 +34,7 @@ class InspectionScorer:
 
     inspector: Inspector
     colours: Sequence[Colour]
+    void: int
 
     def tensors(self, result: SegmentationBatch) -> dict[str, Tensor]:
         return {
@@ -47,7 +48,7 @@ class InspectionScorer:
         classes = self.inspector.classes
         regions = self.inspector.likely_regions(found)
         cells = self.inspector.cells(found, regions)
-        frame = InspectedFrame.of(sample, [region for region, _ in regions], classes)
+        frame = InspectedFrame.of(sample, [region for region, _ in regions], classes, self.void)
         miss = None
         if frame.is_defective and not frame.has_a_find:
             names = ", ".join(dict.fromkeys(classes[defect.label] for defect in frame.defects))

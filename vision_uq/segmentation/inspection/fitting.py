@@ -15,7 +15,7 @@ from vision_uq.segmentation.inspection.rates import PartScores
 from vision_uq.segmentation.quality.logistic import Logistic
 from vision_uq.segmentation.results import SegmentationBatch
 
-# The scores that set the gates come from this many regressions, each fitted without the parts that it scores.
+# The parts that set the gates are scored by this many more regressions, each fitted without those that it scores.
 _CROSS_FITS = 10
 # A poor model can mark thousands of specks in a photo. An even choice of this many stands for them.
 _MOST_REGIONS = 50
@@ -34,7 +34,9 @@ class InspectionTally:
         self._region_labels: list[int] = []
         self._region_is_real: list[bool] = []
 
-    def add(self, result: SegmentationBatch, row: int, mask: np.ndarray, defects: Sequence[int], part: int) -> None:
+    def add(
+        self, result: SegmentationBatch, row: int, mask: np.ndarray, void: int, defects: Sequence[int], part: int
+    ) -> None:
         """One `row` of a batch, whose `mask` is at the result's size. At its own size, it held these `defects`."""
         if self._background is None:
             return
@@ -52,8 +54,7 @@ class InspectionTally:
 
         maps = {name: x.numpy() for name, x in found.items()}
         photo = MarkedPhoto(self._classes, maps["labels"], maps["confidence"], maps.get("anomaly"))
-        labelled = np.isin(mask, range(len(self._classes)))
-        regions = [region for region in photo.regions() if region.values(labelled).any()]
+        regions = [region for region in photo.regions() if (region.values(mask) != void).any()]
         regions = regions[:: 1 + len(regions) // _MOST_REGIONS]
         self._region_signs.append(photo.signs(regions))
         self._region_labels += [region.label for region in regions]
@@ -65,7 +66,8 @@ class InspectionTally:
         signs = torch.stack(self._signs)
         held = np.array(self._held)
         classes = np.arange(len(self._classes))
-        any_defect, good, defective = fit_decisions(signs[:, self._background], held.any(axis=1), np.array(self._parts))
+        has_defect = held.sum(axis=1) > 0
+        any_defect, good, defective = fit_decisions(signs[:, self._background], has_defect, np.array(self._parts))
         is_defect = np.broadcast_to(classes != self._background, held.shape)
         each_class = Logistic.fit(signs.double().numpy(), held, is_defect, PHOTO_WEIGHTS, None)
 
@@ -88,10 +90,14 @@ def fit_decisions(signs: Tensor, defective: np.ndarray, parts: np.ndarray) -> tu
     def fitted_to(used: np.ndarray) -> Logistic:
         return Logistic.fit(signs[:, None].double().numpy(), defective[:, None], used[:, None], PHOTO_WEIGHTS, None)
 
+    regression = fitted_to(np.ones(len(parts), bool))
+    log_odds = regression.log_odds(signs[:, None]).double().numpy()[:, 0]
+    # A regression flatters the parts that fitted it. One without them has another offset, which could put photos of
+    # equal signs on the wrong side of a gate. So each photo gets the worse of its two scores.
     folds = np.unique(parts, return_inverse=True)[1] % _CROSS_FITS
-    log_odds = np.zeros(len(parts))
     for fold in np.unique(folds):
         own = folds == fold
-        log_odds[own] = fitted_to(~own).log_odds(signs[:, None]).numpy()[own, 0]
+        both = [log_odds[own], fitted_to(~own).log_odds(signs[:, None]).numpy()[own, 0]]
+        log_odds[own] = np.where(defective[own], np.min(both, axis=0), np.max(both, axis=0))
     good_scores, defective_scores = (PartScores.of(log_odds[kind], parts[kind]) for kind in (~defective, defective))
-    return fitted_to(np.ones(len(parts), bool)), good_scores, defective_scores
+    return regression, good_scores, defective_scores

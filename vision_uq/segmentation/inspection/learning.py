@@ -31,7 +31,8 @@ def learn_good_parts(
     """
     if background_of(frames.classes) is None:
         return None
-    good = np.flatnonzero([defects_in(x, frames.classes) == () for x in read_ahead(frames, "Finding the good parts")])
+    samples = read_ahead(frames, "Finding the good parts")
+    good = np.flatnonzero([defects_in(sample, frames.classes, frames.ignore_index) == () for sample in samples])
     good = good[np.linspace(0, len(good) - 1, min(len(good), MOST_VIEWS)).round().astype(int)]
     photos = frames.with_frames(frames.frames[index] for index in good)
     own_folds = np.array(folds)[good] if folds else photos.groups % FOLDS

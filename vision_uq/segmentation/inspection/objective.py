@@ -58,7 +58,7 @@ class DefectObjective(SegmentationObjective):
             centre += rng.uniform(-0.25, 0.25, 2) * WINDOW
         shapes = [target.shape, *(x.shape[1:] for x in inputs.values())]
         of_target, *of_maps = aligned_windows(shapes, centre, WINDOW)
-        axes = [axis for axis in self._mirrored_axes if rng.random() < 0.5]
+        axes = tuple(axis for axis in self._mirrored_axes if rng.random() < 0.5)
         maps = {name: x[:, *window].flip(axes) for (name, x), window in zip(inputs.items(), of_maps, strict=True)}
         return maps, np.flip(target[of_target], axes)
 
@@ -71,7 +71,7 @@ def balanced_repeats(held: np.ndarray) -> np.ndarray:
     """How often to draw each frame (N,), so that the shares come near those above. `held` (N, K) are its defects."""
     is_good = ~held.any(axis=1)
     frames_of_class = held.sum(axis=0)
-    class_share = (1 - GOOD_SHARE) / max(1, np.count_nonzero(frames_of_class))
+    class_share = (1 - GOOD_SHARE) / max(1, int(np.count_nonzero(frames_of_class)))
     shares = held @ (class_share / frames_of_class.clip(min=1)) + is_good * GOOD_SHARE / max(1, is_good.sum())
     return (shares / shares.min()).round().astype(int)
 

@@ -24,13 +24,13 @@ def require_background(classes: Sequence[str]) -> int:
     return background
 
 
-def defects_in(sample: Sample, classes: Sequence[str]) -> tuple[int, ...] | None:
+def defects_in(sample: Sample, classes: Sequence[str], void: int) -> tuple[int, ...] | None:
     """The classes that the sample's mask holds, background aside. A good part has none.
 
     None stands for a photo that is neither: its mask is all void, or holds a class that is hidden from the model.
     """
     assert sample.mask is not None
-    held = [index for index in np.unique(sample.mask).tolist() if 0 <= index < len(classes)]
+    held = [index for index in np.unique(sample.mask).tolist() if index != void]
     if not held or (sample.unknown is not None and sample.unknown.any()):
         return None
     return tuple(index for index in held if index != background_of(classes))

@@ -43,11 +43,11 @@ class InspectedFrame:
     objects: list[Match]
 
     @classmethod
-    def of(cls, sample: Sample, objects: Sequence[Region], classes: Sequence[str]) -> "InspectedFrame":
+    def of(cls, sample: Sample, objects: Sequence[Region], classes: Sequence[str], void: int) -> "InspectedFrame":
         assert sample.mask is not None
-        held = defects_in(sample, classes)
-        is_defect = np.isin(sample.mask, foreground(classes))
-        is_labelled = np.isin(sample.mask, range(len(classes)))
+        held = defects_in(sample, classes, void)
+        is_labelled = sample.mask != void
+        is_defect = is_labelled & np.isin(sample.mask, foreground(classes))
         is_marked = np.zeros(sample.mask.shape, bool)
         for region in objects:
             left, top, right, bottom = region.box

@@ -35,12 +35,6 @@ class ClassCounts:
             rows.append((frames.pixel_counts(mask)[:-1], frames.pixel_counts(on_edges)[:-1], mask.shape))
         return cls(*map(np.array, zip(*rows, strict=True)))
 
-    def mean_shape(self, side: int) -> tuple[int, int]:
-        """A (height, width) in the frames' mean proportions, with about as many pixels as a square of this side."""
-        ratio = np.exp(np.log(self.shapes[:, 0] / self.shapes[:, 1]).mean()).clip(1 / STRIP_RATIO, STRIP_RATIO)
-        height, width = (_SIDE_STEP * max(1, round(side * ratio**power / _SIDE_STEP)) for power in (0.5, -0.5))
-        return height, width
-
     def too_thin_for(self, side: int, by_area: bool = False) -> bool:
         """Whether scaling would shrink the photos, and leave some class `THIN` in most of them.
 
@@ -50,3 +44,10 @@ class ClassCounts:
         widths = 2 * self.pixels / self.outlines.clip(min=1) * scales[:, None]
         usual = [np.median(own[own > 0]) for own in widths.T if own.any()]
         return bool(np.median(scales) < (_HARMLESS_SCALE if by_area else 1) and min(usual, default=THIN) < THIN)
+
+
+def mean_shape(shapes: np.ndarray, side: int) -> tuple[int, int]:
+    """A (height, width) in the mean proportions of `shapes` (N, 2), with about the pixels of a square of this side."""
+    ratio = np.exp(np.log(shapes[:, 0] / shapes[:, 1]).mean()).clip(1 / STRIP_RATIO, STRIP_RATIO)
+    height, width = (_SIDE_STEP * max(1, round(side * ratio**power / _SIDE_STEP)) for power in (0.5, -0.5))
+    return height, width
