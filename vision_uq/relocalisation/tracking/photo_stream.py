@@ -204,7 +204,9 @@ class PhotoStream:
 def _catch_up(localised: _Localised, waiting: deque[np.ndarray]) -> _Localised:
     """Follow the keyframe through the frames that came meanwhile, since the camera may be too far on to find it."""
     pose = None
-    while localised.keyframe and waiting:
+    for _ in range(2 * MOST_WAITING):  # frames may keep coming faster than they are followed
+        if not (localised.keyframe and waiting):
+            break
         if flow := localised.keyframe.follow(waiting.popleft(), localised.keyframe.fix.pose if pose is None else pose):
             pose = flow.fit.pose
     return replace(localised, caught_up=pose)
