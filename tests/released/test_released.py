@@ -55,6 +55,18 @@ def test_stored_models_give_the_error_bars_that_they_did(path):
         assert found[name] == pytest.approx(expected, rel=relative, abs=2e-3 if is_share_of_pixels else 1e-7), name
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_older_segmenter_promises_nothing_past_its_limit_of_novelty_whatever_it_learns_later(version):
+    model = vision_uq.load(HERE / f"unknown{version}" / "segmenter.safetensors", "cpu")
+    street = model.read_photo(HERE / f"version{version}" / "photo.png")
+    inverted = [255 - np.roll(street, shift, axis=1) for shift in range(3)]
+    usual, foreign = model.predict([street, inverted[0]], 12)
+    assert (usual.familiar, usual.within_calibration) == (True, True)
+    assert (foreign.familiar, foreign.within_calibration) == (False, False)
+    model.fit_novelty(inverted)
+    assert model.predict(inverted[0], 12).prediction_set(0.75).all()
+
+
 @every_model
 def test_migrations_leave_no_key_to_a_default_and_none_unread(path):
     model = vision_uq.load(path, "cpu", module=own_networks.ensemble() if path.stem == "wrapped" else None)

@@ -42,6 +42,23 @@ def test_a_report_opens_with_a_true_verdict(boldness, count, grade, words, tmp_p
     assert "<b>" not in page
 
 
+class Blind(torch.nn.Module):
+    def forward(self, x):
+        return 0 * x[:, :1] - 5
+
+
+def test_a_model_that_only_says_background_is_not_told_that_its_probabilities_hold(tmp_path):
+    masks = np.zeros((20, 32, 32), bool)
+    masks[:, 4:6, 4:8] = True
+    pairs = [(photo, mask) for (photo, _), mask in zip(frames(20), masks, strict=True)]
+    model = vision_uq.wrap_segmenter(Blind(), ["background", "dent"], None, (0, 0, 0), (1, 1, 1), "sigmoid")
+    metrics = vision_uq.evaluate(model, tmp_path, pairs, overrides=["overlays=false"])
+    answers = {finding["question"]: finding["answer"] for finding in metrics["verdict"]["findings"]}
+    assert metrics["ece"] < 0.01
+    assert answers["Do the probabilities hold?"].startswith("No.")
+    assert "it overlooks dent" in metrics["verdict"]["summary"]
+
+
 def test_radii_that_are_too_small_are_named(relocaliser_file, tmp_path):
     model = vision_uq.load(relocaliser_file, "cpu")
     calibration = model.description.calibration
