@@ -21,6 +21,8 @@ from .runtime.errors import VisionUQError as VisionUQError
 from .runtime.errors import VisionUQWarning as VisionUQWarning
 from .sampling.dropout import Dropout as Dropout
 from .sampling.insertion import add_dropout as add_dropout
+from .sampling.learned import LearnedDropout as LearnedDropout
+from .sampling.learned import dropout_penalty as dropout_penalty
 from .sampling.likelihood import precision_from_weight_decay as precision_from_weight_decay
 from .sampling.likelihood import predictive_log_likelihood as predictive_log_likelihood
 from .sampling.likelihood import weight_decay_from_precision as weight_decay_from_precision

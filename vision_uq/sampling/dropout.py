@@ -75,6 +75,10 @@ class DropoutOff(Draw):
 _draw: ContextVar[Draw | None] = ContextVar("draw", default=None)
 
 
+def is_drawing() -> bool:
+    return _draw.get() is not None
+
+
 def active_draw() -> Draw:
     draw = _draw.get()
     if draw is None:

@@ -47,6 +47,8 @@ def _module(module: nn.Module) -> Hashable:
     return (
         _Same(module),
         type(module),
+        # A learned rate is a parameter, but a graph holds it as a constant.
+        module.p if isinstance(module, nn.Dropout) else None,
         *((name, x.shape, x.dtype) for name, x in weights if x is not None),
         *((name, fingerprint(value)) for name, value in vars(module).copy().items() if name not in _BOOKKEEPING),
     )

@@ -87,7 +87,7 @@ class Interceptor(TorchFunctionMode):
         return x.copy_(dropped) if call.get("inplace") or func.__name__.endswith("_") else dropped
 
     def _is_switched_off(self, training: object) -> bool:
-        call, callers = _present_call()
+        call, callers = present_call()
         if isinstance(callers[0], _DropoutNd):
             return False
         self._repeats[call] += 1
@@ -112,7 +112,7 @@ class Interceptor(TorchFunctionMode):
         return gain * (1 - p) * (self._draw.drop(x - _SELU_SATURATION, p, kind) + _SELU_SATURATION)
 
 
-def _present_call() -> tuple[Call, list[nn.Module]]:
+def present_call() -> tuple[Call, list[nn.Module]]:
     """The dropout call on the stack, and the modules that it was made in, innermost first."""
     places, callers = [], list[nn.Module]()
     for frame, _ in traceback.walk_stack(None):

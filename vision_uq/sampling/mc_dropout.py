@@ -10,6 +10,7 @@ from vision_uq.runtime.errors import SamplingError
 from vision_uq.runtime.limits import check_samples
 from vision_uq.sampling.dropout import Draw, drawing
 from vision_uq.sampling.foreign import OutputChoice
+from vision_uq.sampling.layers import SomeSites, sites_by_module
 from vision_uq.sampling.likelihood import check_positive
 from vision_uq.sampling.locks import PASSES
 from vision_uq.sampling.masks import MaskStore
@@ -147,6 +148,45 @@ class MCDropout:
         own, so it follows further training. It gives no gradients.
         """
         return lambda x: self.sample(x, 1, seed)[0]
+
+    def variance_by_layer(self, x: Any, samples: int = 40, seed: int = 0) -> dict[str, float]:
+        """Which layers the model's doubt about `x` comes from.
+
+        Each module that drops anything is sampled in turn, with all other dropout off, so it costs `samples` passes for
+        each. The variance is that of the model's raw output, summed over its elements and over the batch.
+
+        Args:
+            x: The model's input.
+            samples: The number of passes for each module, at least 2.
+            seed: As for `classify`.
+
+        Returns:
+            Each module's share of the sum of these variances, by its name in `named_modules()` and in the order in
+            which they run. A call of `F.dropout` counts under the module that makes it.
+
+        Example:
+            ```python
+            shares = vision_uq.MCDropout(net).variance_by_layer(x)
+            suspect = max(shares, key=shares.get)
+            ```
+        """
+        check_samples(samples)
+        if samples < 2:
+            raise SamplingError("A variance needs at least 2 samples.")
+        prepared, inputs = self._planner.prepare(x)
+        sampler = prepared.sampler()
+        with sampler.computing(inputs[0].device):
+            sites = sites_by_module(prepared.foreign, inputs)
+        variances = dict.fromkeys(sites, 0.0)
+        for part in prepared.parts(inputs):
+            features = sampler.trunk(*part)
+            for name, active in sites.items():
+                moments = Moments()
+                alone = sampler.with_masks(SomeSites(active), inputs[0].device)
+                DropoutSamples(alone, features).fold([moments], samples, seed)
+                variances[name] += moments.variance.sum().item()
+        total = sum(variances.values())
+        return {name: variance / total if total else 0.0 for name, variance in variances.items()}
 
     def explain(self, x: Any) -> Explanation:
         """What share of the work on `x` is shared between the samples, and what is sampled. Print the result."""

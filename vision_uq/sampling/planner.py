@@ -22,6 +22,7 @@ PLANS_KEPT = 8
 class Prepared:
     """A plan, with samplers of its head by whether that stops short of the model's last scaling."""
 
+    foreign: ForeignModel
     plan: Plan
     probe: Probe
     samplers: dict[bool, Sampler]
@@ -92,5 +93,5 @@ class Planner:
             del self._prepared[next(iter(self._prepared))]
         # The fingerprint is taken afterwards, since a model may write to its attributes as it runs.
         state = model_fingerprint(self._model) if plan.traced else None
-        prepared = self._prepared[call, state] = Prepared(plan, probed, samplers)
+        prepared = self._prepared[call, state] = Prepared(foreign, plan, probed, samplers)
         return prepared

@@ -109,6 +109,12 @@ class Sampler:
         other.model = model
         return other
 
+    def with_masks(self, store: MaskStore, device: torch.device) -> "Sampler":
+        """A sampler of the same model that takes its masks on this device from the `store`."""
+        other = copy.copy(self)
+        other._stores = {device: store}
+        return other
+
     def trunk(self, *inputs: Tensor) -> Features:
         """Run what no dropout feeds."""
         with self.computing(inputs[0].device):
