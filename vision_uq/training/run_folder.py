@@ -33,7 +33,7 @@ _BEGINNINGS = {
     **dict.fromkeys((MODEL, CHECKPOINT, LAST_GOOD), rb'.{8}\{"__metadata__":\{"vision_uq"'),
     STEPS: rb"step,loss,learning_rate\r\n",
     HISTORY: rb"step,loss[,\r]|$",
-    _SETTINGS: rb'\{\s+"out": .*"seed": .*"device": .*"overwrite": ',
+    _SETTINGS: rb'\{\s.*"out": .*"seed": .*"device": .*"overwrite": ',
 }
 # Settings that say where and how a run is carried out, and not what it learns.
 _FREE = {
