@@ -12,12 +12,13 @@ from tests.data.making import save
 from tests.fake_gpu import META, Traffic
 from vision_uq.cli.main import main
 from vision_uq.runtime import devices
+from vision_uq.segmentation.calibration.fitting import Calibrator
 from vision_uq.segmentation.models.skip_decoder import SkipDecoderNet
 from vision_uq.training.fabric import training_precision
 
 PIXELS = 72 * 96
-# A frame's row: four means, the score, the novelty and the unknown share as float32, and whether it is familiar.
-ROW = 7 * 4 + 1
+# A frame's row: four means, the score, the novelty and the unknown share as float32, and two flags.
+ROW = 7 * 4 + 2
 # The expected quality, and for each of the street's classes its expected Dice and its area interval.
 CLASSES = 7
 QUALITY = 4 + CLASSES * 3 * 4
@@ -81,15 +82,15 @@ def test_only_what_was_asked_for_comes_back(
     assert sum(traffic.to_host) == 10 * returned
 
 
-def test_calibration_brings_back_its_curves_once(off_the_cpu, segmenter_file, frames):
-    model, returned = vision_uq.load(segmenter_file), []
-    for count in (8, 16):
-        with Traffic() as traffic:
-            model.calibrate(frames[:count])
-        returned.append(sum(traffic.to_host))
-    # Each further frame's novelty and, for each of six calibrations, its confusion matrix, content and class sums.
-    assert returned[1] - returned[0] == 8 * (4 + 6 * (8 * CLASSES**2 + 3 * 4 + 2 * 4 * (1 + 9 * CLASSES)))
-    assert returned[0] < 600_000
+def test_calibration_brings_nothing_back_until_every_frame_is_scored(off_the_cpu, segmenter_file, frames, monkeypatch):
+    model, fit, before_fitting = vision_uq.load(segmenter_file), Calibrator.fit, []
+    monkeypatch.setattr(Calibrator, "fit", lambda self: before_fitting.append([*traffic.to_host]) or fit(self))
+    with Traffic() as traffic:
+        model.calibrate(frames[:12])
+    assert before_fitting == [[]]
+    # For each of the 12 frames and their 12 spoilt copies: six sets of curves, and a draw from its patches.
+    curves = 8 * (25 + 258 * (1 + CLASSES) + 2 * 256 * CLASSES)
+    assert sum(traffic.to_host) < 24 * (6 * curves + 100_000)
     # The single pass, the one sample that has a calibration of its own, and the other 39.
     assert off_the_cpu[-3:] == [8, 8, 39 * 8]
 

@@ -220,7 +220,7 @@ class SegmentationRecord(Tally):
             "frames": calibration.frames[0],
             "class_frames": dict(zip(self.classes, calibration.frames[1:], strict=True)),
             "by_class": calibration.sets_by_class,
-            "within": float(ratio(*self._within.value)),
+            "within": float(self._within.value[0] / max(1, self._within.value[1])),
         }
 
     def _by_class(self, values: np.ndarray) -> dict[str, float]:
