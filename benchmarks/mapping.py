@@ -5,6 +5,7 @@ python -m benchmarks.mapping score --scene DIR --out DIR    the map in that fold
 python -m benchmarks.mapping extend --scene DIR --out DIR   map half of its training frames, and add the rest unposed
 
 --poses FILE.csv, with the columns image,x,y,z,qw,qx,qy,qz, takes the place of the scene's own poses.
+--every N uses only every Nth frame.
 """
 
 import argparse
@@ -94,8 +95,10 @@ def main():
     parser.add_argument("--scene", required=True)
     parser.add_argument("--out", required=True, type=Path)
     parser.add_argument("--poses", type=Path)
+    parser.add_argument("--every", type=int, default=1)
     arguments = parser.parse_args()
     scene = vision_uq.open_dataset(arguments.scene, None)
+    scene = scene.with_frames(scene.frames[:: arguments.every])
     if arguments.poses:
         scene = with_poses(scene, arguments.poses)
     if arguments.step == "film":

@@ -35,6 +35,7 @@ def describe(pieces, count, truth):
             f"  {len(piece)}: median {np.median(errors.position):.3f} and {np.median(errors.rotation):.2f} degrees, "
             f"at most {errors.rotation.max():.2f}; {(errors.rotation > FOLDED_DEGREES).sum()} over {FOLDED_DEGREES}"
         )
+    print(f"  {sum(bool(x.lookalike) for piece in pieces for x in piece.values())} were kept apart from a look-alike")
 
 
 def with_gaps(photos, matches, rng):

@@ -13,6 +13,8 @@ from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.features.keypoints import Keypoints
 from vision_uq.relocalisation.mapping import drift
 from vision_uq.relocalisation.mapping.bundle import Bundle
+from vision_uq.relocalisation.mapping.folds import find_parts
+from vision_uq.relocalisation.mapping.matching import weakly_tied
 from vision_uq.relocalisation.mapping.reconstruction import reconstruct
 from vision_uq.relocalisation.mapping.records import UnposedPhoto, poses_of
 
@@ -103,3 +105,21 @@ def test_the_drift_has_the_covariance_of_the_dense_least_squares_problem():
     found = np.cov(draws[:, 2:].reshape(-1, 12).T)
     assert not draws[:, :2].any()
     assert found / np.outer(stds, stds) == pytest.approx(expected / np.outer(stds, stds), abs=0.08)
+
+
+def test_a_wing_that_is_torn_from_its_strongest_match_is_set_apart_and_the_weaker_links_are_blamed():
+    photos, matches = film_two_wings(np.arange(-2.0, 4.0))
+    poses = np.array([standing_at(x) for x in range(-2, 4)])
+    poses[3:, 1, 3] += 1  # a storey lower
+    # A few points hold the two halves so. Of the pairs across, only that of 0 and 5 is weak.
+    matches[0, 5] = matches[0, 5][:20]
+    view_of, point_of = np.indices((6, 3)).reshape(2, -1)
+    bundle = Bundle(np.arange(6), poses, [CAMERA] * 6, np.eye(3) + 8, view_of, point_of, np.zeros((18, 2)))
+    parts = find_parts(bundle, photos, matches)
+    assert sorted(map(sorted, parts.groups)) == [[0, 1, 2], [3, 4, 5]]
+    assert [link.pair for link in parts.false_links] == [(0, 5)]
+
+
+def test_photos_on_both_sides_of_a_weak_link_are_found_and_those_far_from_it_are_not():
+    counts = {(a, b): 200 for a, b in itertools.combinations(range(8), 2) if b - a <= 2} | {(2, 4): 30, (3, 5): 30}
+    assert weakly_tied({pair: np.zeros((count, 2)) for pair, count in counts.items()}, 9) == [2, 3, 4, 5, 8]

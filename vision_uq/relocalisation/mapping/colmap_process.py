@@ -6,7 +6,7 @@ This is a program that `reconstruction` starts. Nothing imports it, and it impor
 import os
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -16,7 +16,6 @@ import numpy as np
 import pycolmap
 
 from vision_uq.relocalisation.mapping import colmap_mapper
-from vision_uq.relocalisation.mapping.bundle import Bundle
 from vision_uq.relocalisation.mapping.drift import Unknowns, draw_drift, draw_misfit
 from vision_uq.relocalisation.mapping.folds import Link, find_parts
 from vision_uq.relocalisation.mapping.records import (
@@ -36,6 +35,9 @@ from vision_uq.relocalisation.mapping.verification import verified
 LEAST_PARALLAX = 2.0
 # The photos are placed at most this often. A fold that is left then is cut into pieces.
 MOST_ATTEMPTS = 3
+
+# One of COLMAP's models, and what its last adjustment could change.
+AdjustedModel = tuple[Any, Unknowns]
 
 
 def main() -> None:
@@ -57,12 +59,12 @@ def find_pieces(job: Job, report: Callable[[str], None]) -> list[Piece]:
     models, false_links = _unfolded_models(job, _verify(job, report), report)
     lookalikes = {}
     for link in sorted(false_links, key=lambda link: link.shared):
-        lookalikes |= {link.first: job.photos[link.second].name, link.second: job.photos[link.first].name}
+        first, second = link.pair
+        lookalikes |= {first: job.photos[second].name, second: job.photos[first].name}
     pieces: list[Piece] = []
-    for model in sorted(models, key=lambda model: model.num_reg_images(), reverse=True):
-        names = {model.image(number).name for number in model.reg_image_ids()}
-        # COLMAP may place a photo in several models.
-        if len(names.difference(*pieces)) >= LEAST_PHOTOS and (piece := _finish(model, job, lookalikes)):
+    for model, unknowns in sorted(models, key=lambda entry: entry[0].num_reg_images(), reverse=True):
+        piece = _as_piece(model, unknowns, job, lookalikes)
+        if len(set(piece).difference(*pieces)) >= LEAST_PHOTOS:  # COLMAP may place a photo in several models
             pieces.append(piece)
     return pieces
 
@@ -80,50 +82,58 @@ def _verify(job: Job, report: Callable[[str], None]) -> PairMatches:
     return inliers
 
 
-def _unfolded_models(job: Job, inliers: PairMatches, report: Callable[[str], None]) -> tuple[list[Any], list[Link]]:
-    """COLMAP's models, and the links that folded them. Without those links, true but weaker ones may take over."""
+def _unfolded_models(
+    job: Job, inliers: PairMatches, report: Callable[[str], None]
+) -> tuple[list[AdjustedModel], list[Link]]:
+    """The models, and the links that folded them. Without those links, true ones may take over."""
     database = job.scratch / "matches.db"
     false_links: list[Link] = []
     for attempt in range(MOST_ATTEMPTS):
         colmap_mapper.write_database(database, job.photos, inliers)
         advance = partial(report, MENDING if attempt else PLACING)
-        models, folding = [], []
-        for model in colmap_mapper.place_photos(database, job.photos, job.seed, job.known, advance):
-            parts = find_parts(colmap_mapper.as_bundle(model, job.photos), inliers, job.known)
-            # A stray photo or two are left out, which is not worth another attempt.
+        placed = colmap_mapper.place_photos(database, job.photos, job.seed, job.known, advance)
+        models: list[AdjustedModel] = []
+        cut: set[tuple[int, int]] = set()
+        for model, unknowns in _adjusted(placed, job):
+            parts = find_parts(colmap_mapper.as_bundle(model, job.photos), job.photos, inliers, job.known)
             groups = [group for group in parts.groups if len(group) >= LEAST_PHOTOS]
-            folding += parts.false_links if len(groups) > 1 else []
-            attached = (group for group in groups if not job.known or group & job.known.keys())
-            models += [colmap_mapper.only(model, group) for group in attached]
-        if not folding:
+            # A stray photo or two that are not torn from others are left out, which is not worth another attempt.
+            if len(groups) > 1 or parts.rivals:
+                cut |= {link.pair for link in (*parts.false_links, *parts.rivals)}
+                false_links += parts.false_links if len(groups) > 1 else []
+            if len(parts.groups) == 1:
+                models.append((model, unknowns))
+            else:
+                attached = (group for group in groups if not job.known or group & job.known.keys())
+                models += _adjusted([colmap_mapper.only(model, group) for group in attached], job)
+        if not cut:
             break
-        false_links += folding
-        cut = {(link.first, link.second) for link in folding}
         inliers = {pair: own for pair, own in inliers.items() if pair not in cut}
     return models, false_links
 
 
-def _finish(model: Any, job: Job, lookalikes: dict[int, str]) -> Piece:
-    """The model after its last adjustment, with its errors. It is empty if the model has no depth."""
-    if colmap_mapper.as_bundle(model, job.photos).parallax() <= LEAST_PARALLAX:
-        return {}
-    colmap_mapper.drop_weak_points(model, job.known)
-    if model.num_reg_images() < LEAST_PHOTOS:
-        return {}
+def _adjusted(models: list[Any], job: Job) -> Iterator[AdjustedModel]:
+    """Those of COLMAP's models that have depth, after their last adjustment."""
     exact = [number for number, photo in enumerate(job.photos) if photo.exact]
-    unknowns = Unknowns(exact, job.known, with_centre=True)
-    bundle = colmap_mapper.as_bundle(model, job.photos)
-    unknowns = replace(unknowns, with_centre=draw_drift(bundle, unknowns, job.seed).knows_centres)
-    colmap_mapper.adjust(model, unknowns)
+    for model in models:
+        if colmap_mapper.as_bundle(model, job.photos).parallax() <= LEAST_PARALLAX:
+            continue
+        colmap_mapper.drop_weak_points(model, job.known)
+        if model.num_reg_images() >= LEAST_PHOTOS and model.num_points3D():
+            unknowns = Unknowns(exact, job.known, with_centre=True)
+            drift = draw_drift(colmap_mapper.as_bundle(model, job.photos), unknowns, job.seed)
+            unknowns = replace(unknowns, with_centre=drift.knows_centres)
+            colmap_mapper.adjust(model, unknowns)
+            yield model, unknowns
+
+
+def _as_piece(model: Any, unknowns: Unknowns, job: Job, lookalikes: dict[int, str]) -> Piece:
+    """With its errors. This uses the model up."""
     bundle = colmap_mapper.as_bundle(model, job.photos)
     errors = draw_drift(bundle, unknowns, job.seed).poses
     if job.known:
         colmap_mapper.adjust(model, replace(unknowns, fixed=()))
         errors += draw_misfit(bundle, colmap_mapper.as_bundle(model, job.photos), job.known, job.seed)
-    return _as_piece(bundle, errors, job, lookalikes)
-
-
-def _as_piece(bundle: Bundle, errors: np.ndarray, job: Job, lookalikes: dict[int, str]) -> Piece:
     points = np.bincount(bundle.view_of, minlength=len(bundle.photos))
     piece = {}
     for view, number in enumerate(bundle.photos.tolist()):

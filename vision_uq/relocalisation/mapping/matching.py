@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import dok_array
+from scipy.sparse.csgraph import connected_components
 
 from vision_uq.data.exif import read_exif
 from vision_uq.data.images import AS_STORED, read_image
@@ -22,9 +24,8 @@ SHORT_SIDE = 720
 KEYPOINTS = 1500
 # Photos that lie far apart need more keypoints to connect: few photos, and those that match their neighbours weakly.
 MANY_KEYPOINTS = 5000
-# A photo matches weakly unless so many others share so many matches with it.
-STRONG_PARTNERS = 3
-STRONG_MATCHES = 100
+# Three photos are tied firmly if each two share so many matches.
+FIRM_MATCHES = 100
 LEAST_MATCHES = 20
 # Where nothing tells the focal length, it starts from this share of the long side, which is a phone's.
 USUAL_FOCAL = 0.85
@@ -78,9 +79,7 @@ def link_photos(
     """
     pairs = choose_pairs([photo.keypoints.descriptors for photo in photos])
     matches = _match(photos, pairs, matcher)
-    strong = [number for pair, own in matches.items() if len(own) >= STRONG_MATCHES for number in pair]
-    partners = np.bincount(strong, minlength=len(photos))
-    weak = [number for number, x in enumerate(photos) if partners[number] < STRONG_PARTNERS and _has_more_keypoints(x)]
+    weak = [number for number in weakly_tied(matches, len(photos)) if _has_more_keypoints(photos[number])]
     photos = list(photos)
     if weak:
         richer = reader.read({photos[number].name: MANY_KEYPOINTS for number in weak})
@@ -88,6 +87,20 @@ def link_photos(
             photos[number] = photo
         matches |= _match(photos, [pair for pair in pairs if not set(pair).isdisjoint(weak)], matcher)
     return photos, {pair: own for pair, own in matches.items() if len(own) >= LEAST_MATCHES}
+
+
+def weakly_tied(matches: PairMatches, count: int) -> list[int]:
+    """Firm triples tie the photos into groups. These photos are in none, or match a photo of another group."""
+    shared = dok_array((count, count), dtype=int)
+    for (first, second), own in matches.items():
+        shared[first, second] = shared[second, first] = len(own)
+    firm = (shared.tocsr() >= FIRM_MATCHES).astype(int)
+    group_of = connected_components(firm * (firm @ firm))[1]
+    is_weak = np.bincount(group_of)[group_of] == 1
+    for pair, own in matches.items():
+        if group_of[pair[0]] != group_of[pair[1]] and len(own) >= LEAST_MATCHES:
+            is_weak[list(pair)] = True
+    return np.flatnonzero(is_weak).tolist()
 
 
 def _has_more_keypoints(photo: UnposedPhoto) -> bool:
