@@ -75,8 +75,8 @@ def test_a_keyframe_is_due_when_the_covariance_has_grown_or_after_a_second(model
         return [tracker.update(photo, index / rate).keyframe for index, photo in enumerate(drive[1][::5])]
 
     assert keyframes((9.0, 90.0), rate=2) == [True, False, True]
-    assert not keyframes((9.0, 90.0), rate=1.05)[1]
-    assert keyframes((0.01, 90.0), rate=1.05)[1]
+    assert not keyframes((9.0, 90.0), rate=1.01)[1]
+    assert keyframes((0.01, 90.0), rate=1.01)[1]
     assert keyframes((9.0, 90.0), rate=30, flow=False) == [True] * 3
 
 

@@ -25,7 +25,7 @@ DOUBLING_BASELINE = 0.09
 DOUBLING_SECONDS = 1.25
 # The next keyframe is due when those two have multiplied the variance by the first factor, or when a poor fit has
 # taken it to the second. That one is higher, since a frame that is only blurred would make a poor keyframe.
-DUE_AGEING = 1.8
+DUE_AGEING = 1.6
 DUE_GROWTH = 10.0
 # It can wait while the standard deviation is under this share of the model's tolerance, for at most this many seconds.
 NEGLIGIBLE = 0.1
