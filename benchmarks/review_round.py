@@ -76,7 +76,7 @@ def scores(path: Path, test: Dataset) -> list[float]:
         if truth.any():
             dice.append(2 * (truth & marked).sum() / (truth.sum() + marked.sum()))
     wins = stats.mannwhitneyu(photo_scores[True], photo_scores[False]).statistic
-    return [wins / len(photo_scores[True]) / len(photo_scores[False]), float(np.mean(dice))]
+    return [float(wins) / len(photo_scores[True]) / len(photo_scores[False]), float(np.mean(dice))]
 
 
 def one_round(data: Dataset, options: argparse.Namespace, seed: int, folder: Path, cache: Path) -> list[float]:

@@ -111,6 +111,7 @@ def test_a_narrow_val_split_gives_way_to_frames_that_span_the_data(tmp_path):
 
 def test_fine_tuning_calibrates_on_as_many_frames_as_are_new(tmp_path):
     first = divided(drawn(tmp_path / "train", range(30)).parent, Roles(500, True)).provenance.manifest
+    assert len(divided(tmp_path, Roles(500, True, earlier=30), first).held_out) == 4  # none is new, yet some validate
     drawn(tmp_path / "train", range(30, 60))
     splits = divided(tmp_path, Roles(500, True, earlier=30), first)
     assert numbers(splits.frames.where(fold != NO_FOLD for fold in splits.folds.values())) == {*range(30, 60)}

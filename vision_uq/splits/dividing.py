@@ -81,10 +81,11 @@ def _held_out(
     if not val:
         new = _outside_groups_of(usable, set(earlier))
         set_aside = {*usable.frames} - {*new.frames}
-        if len(set_aside) == len(frames):  # something must train
-            new, set_aside = frames, set()
-        if new.group_count > 1 or len(new) == len(frames):
+        if new.group_count > 1:
             set_aside |= {*hold_out_runs(new, source.holdout, source.holdout_run, source.stratify)[1].frames}
+        # Something must train and something validate, even if that cannot calibrate.
+        if len(set_aside) in (0, len(frames)):
+            set_aside = {*hold_out_runs(frames, source.holdout, source.holdout_run, source.stratify)[1].frames}
     is_set_aside = np.array([frame in set_aside for frame in frames.frames])
     held_out = val or frames.where(is_set_aside)
     picking, calibrating = roles.divide(held_out) if roles else (held_out, held_out)
