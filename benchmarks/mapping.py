@@ -5,7 +5,7 @@ python -m benchmarks.mapping score --scene DIR --out DIR    the map in that fold
 python -m benchmarks.mapping extend --scene DIR --out DIR   map half of its training frames, and add the rest unposed
 
 --poses FILE.csv, with the columns image,x,y,z,qw,qx,qy,qz, takes the place of the scene's own poses.
---every N uses only every Nth frame.
+--every N makes score use only every Nth test frame, and extend every Nth frame of the scene.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def film(frames, out):
     write_csv(out / "positions.csv", ({"image": x, **dict(zip("xyz", centres[x], strict=True))} for x in chosen))
 
 
-def score(scene, out):
+def score(scene, out, every):
     mapped, training = vision_uq.open_dataset(out), scene.split("train")
     by_name = {frame.image_path.name: frame for frame in scene.frames}
     names = [frame.image_path for frame in mapped.frames]
@@ -63,6 +63,7 @@ def score(scene, out):
     if names[0].name in by_name:  # the test photos are in the map
         return
     model, test = vision_uq.load(out / "model.safetensors"), scene.split("test")
+    test = test.with_frames(test.frames[::every])
     results = [model.predict(sample.image) for sample in track(test, "Localising")]
     describe("Test frames, with no alignment", model, results, test.poses)
 
@@ -98,13 +99,14 @@ def main():
     parser.add_argument("--every", type=int, default=1)
     arguments = parser.parse_args()
     scene = vision_uq.open_dataset(arguments.scene, None)
-    scene = scene.with_frames(scene.frames[:: arguments.every])
     if arguments.poses:
         scene = with_poses(scene, arguments.poses)
     if arguments.step == "film":
         film(scene.split("train"), arguments.out)
+    elif arguments.step == "score":
+        score(scene, arguments.out, arguments.every)
     else:
-        {"score": score, "extend": extend}[arguments.step](scene, arguments.out)
+        extend(scene.with_frames(scene.frames[:: arguments.every]), arguments.out)
 
 
 if __name__ == "__main__":

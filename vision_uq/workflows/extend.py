@@ -39,7 +39,7 @@ _POSED = ("seven_scenes", "cambridge", "posenet_list", "colmap", "nerfstudio", "
 def extend(settings: ExtendSettings) -> Path:
     """Write the new file, and return its path."""
     if not (settings.checkpoint and settings.input):
-        raise ConfigError("Give checkpoint=FILE input=VIDEO|FOLDER out=FILE.")
+        raise ConfigError("Give checkpoint=FILE input=VIDEO|BAG|FOLDER out=FILE.")
     out = new_file(settings.out, settings.overwrite)
     source = Path(settings.input).expanduser()
     camera = DataSettings(camera=settings.camera).parsed_camera()

@@ -70,7 +70,7 @@ RETRIEVAL_SHORT_SIDE = 224
 def map(settings: MapSettings) -> Path:
     """Returns the model file. An earlier map in the folder stays whole until the new one is."""
     if not (settings.input and settings.out):
-        raise ConfigError("Give input=VIDEO|FOLDER out=DIR.")
+        raise ConfigError("Give input=VIDEO|BAG|FOLDER out=DIR.")
     if not isinstance(settings.model, GeometricSettings):
         raise ConfigError("map makes a geometric model. Use model=geometric or model=geometric_light.")
     source, out = Path(settings.input).expanduser(), Path(settings.out).expanduser()

@@ -1,6 +1,7 @@
 """Where some photos were taken, from the user's table or from the photos' GPS tags."""
 
 import logging
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -117,7 +118,8 @@ def _find_header(path: Path, lines: list[Line]) -> tuple[Header, list[str]]:
 
 def _read_row(line: Line, cells: Mapping[str, str], axes: list[str]) -> Position:
     columns = [*axes, "accuracy"] if cells.get("accuracy") else axes
-    x, y, z, *accuracy = line.numbers([cells[column].replace(",", ".") for column in columns], columns)
+    with_points = [re.sub(r"^([^.,]*),([^.,]*)$", r"\1.\2", cells[column]) for column in columns]  # decimal commas
+    x, y, z, *accuracy = line.numbers(with_points, columns)
     if accuracy and not 0 <= accuracy[0] < np.inf:
         raise DataError(f"{line}: the accuracy is a standard deviation in metres, not {cells['accuracy']}.")
     return Position((x, y, z), *accuracy)

@@ -106,7 +106,7 @@ class MapReport:
         placed = len(self.anchored.piece)
         answer = f"It holds {placed} of the {len(self.files)} chosen frames."
         if self.other_pieces:
-            answer += f" The folder pieces holds {len(self.other_pieces)} more piece(s) that do not connect with it."
+            answer += f" {len(self.other_pieces)} more piece(s) do not connect with it, and are kept under pieces/."
         if placed >= LEAST_PLACED * len(self.files):
             return Finding("Is it whole?", answer, "good")
         cure = f"Film the gaps again, and add that and then each piece with vision-uq extend. {self.advice}".strip()
