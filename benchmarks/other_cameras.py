@@ -100,19 +100,27 @@ def report(found, tolerance):
         )
 
 
+def score(model, frames, only=""):
+    found = {}
+    for sample in frames:
+        for name, (photo, pose, camera) in variants(sample).items():
+            if name == "as taken" or re.search(only, name):
+                found.setdefault(name, []).append((model.predict(photo, camera=camera), pose))
+    print("Tolerance:", model.tolerance)
+    report(found, model.tolerance)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--scene", required=True)
     parser.add_argument("--only", default="", help="a regular expression for the variants' names")
+    parser.add_argument("--every", type=int, default=1, help="take one test photo in so many")
+    parser.add_argument("--tolerance", type=float, nargs=2, help="a length and degrees, in place of the model's")
     arguments = parser.parse_args()
-    model, found = vision_uq.load(arguments.model), {}
-    for sample in vision_uq.open_dataset(arguments.scene, "test"):
-        for name, (photo, pose, camera) in variants(sample).items():
-            if name == "as taken" or re.search(arguments.only, name):
-                found.setdefault(name, []).append((model.predict(photo, camera=camera), pose))
-    print("Tolerance:", model.tolerance)
-    report(found, model.tolerance)
+    model = vision_uq.load(arguments.model)
+    model.tolerance = arguments.tolerance or model.tolerance
+    score(model, vision_uq.open_dataset(arguments.scene, "test")[:: arguments.every], arguments.only)
 
 
 if __name__ == "__main__":
