@@ -53,7 +53,8 @@ class InspectionScorer:
         if frame.is_defective and not frame.has_a_find:
             names = ", ".join(dict.fromkeys(classes[defect.label] for defect in frame.defects))
             caption = f"{sample.name}: {names}; presence {found['presence']:.2f}"
-            caption += f", {cells['decision']}" if "decision" in cells else ""
+            if gates := self.inspector.gates:
+                caption += f"; {cells['decision']} at rates of {gates.escapes:.0%}"
             miss = Picture.of_photo(thumbnail(sample.image, sample.mask, classes, self.colours), caption, small=True)
         return Observation(cells | {"defective": frame.is_defective}, frame, miss)
 

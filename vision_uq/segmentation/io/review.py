@@ -61,7 +61,7 @@ def thumbnail(
     size = tuple(max(1, round(side * _SIDE / max(labels.shape))) for side in labels.shape[::-1])
     small = cv2.resize(np.ascontiguousarray(image), size, interpolation=cv2.INTER_AREA)
     for index in foreground(classes):
-        inside = cv2.resize((labels == index) * np.uint8(255), size, interpolation=cv2.INTER_AREA) > 32
+        inside = cv2.resize((labels == index) * np.uint8(255), size, interpolation=cv2.INTER_AREA) > 0
         core = cv2.erode(inside.astype(np.uint8), np.ones((3, 3), np.uint8)).astype(bool)
         small[core] = 0.7 * small[core] + 0.3 * np.array(colours[index])
         # A white rim shows the outline on a photo of the class's own colour.
