@@ -98,7 +98,7 @@ def main() -> None:
         for kind in SPOILINGS if options.spoilt else ():
             score(model, kind, spoilt(test.evenly(options.spoilt), kind), test.ignore_index, options.samples)
     for folder in options.other:
-        frames = as_dataset(model, vision_uq.open_dataset(folder, "all"))
+        frames = as_dataset(model, vision_uq.open_dataset(folder, "all", classes=list(model.classes)))
         score(model, Path(folder).name, frames, frames.ignore_index, options.samples)
     for folder in options.foreign:
         paths = [path for path in image_tree(folder) if "depth" not in path.name and "masks" not in path.parts]

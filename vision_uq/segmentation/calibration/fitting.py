@@ -11,6 +11,7 @@ from vision_uq.core.pipeline import Batch, batches
 from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.devices import fetch, to_device
+from vision_uq.runtime.memory import release_freed_memory
 from vision_uq.segmentation.calibration.errors import Errors, Role
 from vision_uq.segmentation.calibration.patches import PatchRecorder
 from vision_uq.segmentation.calibration.premise import Measures, Reference
@@ -78,6 +79,7 @@ class Calibrator:
             done += len(roles)
             self._add_batch(inference, batch, roles, frames.ignore_index)
             self._patches.end_batch()
+            release_freed_memory()
 
     def fit(self) -> Calibrations:
         usual = {query: errors.fit() for query, errors in self._errors.items()}
