@@ -31,14 +31,16 @@ nav:
   - index.md
   - Tutorials:
       - My masks: guide.md
+      - My parts: inspection.md
       - My network: own-network.md
       - My video: video.md
+      - My robot: robot.md
   - How to:
       - Work from 30 labelled photos: small-data.md
       - Act on a segmenter's uncertainty: segmentation.md
       - Find what is out of distribution: unknown.md
       - Act on a pose: relocalisation.md
-      - Map and track: mapping.md
+      - Make a map: mapping.md
       - Train: training.md
       - Sample any PyTorch model: library.md
       - Go beyond vision: examples.md

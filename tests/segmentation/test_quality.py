@@ -66,8 +66,7 @@ def test_expected_dice_follows_the_real_one_and_an_absent_class_counts_as_one(ne
     assert abs(expected[:, 1] - real).mean() < 0.75 * abs(real.mean() - real).mean()
     assert expected[:, 1].mean() == pytest.approx(real.mean(), abs=0.02)
     assert expected[[not mask.any() for _, mask in new], 1].min() > 0.9
-    found = np.array([x.labels.any() for x, _ in new])
-    np.testing.assert_allclose([x.expected_quality for x, _ in new if x.labels.any()], expected[found, 1], atol=0.01)
+    np.testing.assert_allclose([x.expected_quality for x, _ in new], expected[:, 1], atol=0.01)
 
 
 def test_finding_nothing_is_a_bad_sign_where_there_always_was_something(frames):

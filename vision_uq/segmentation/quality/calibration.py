@@ -123,7 +123,9 @@ class QualityCalibration:
         # A class that is not predicted joins the mean, with a Dice of 0, as often as it is there after all.
         absent = estimate.index_select(1, counted)
         mean = (own * found).sum(dim=1) / (1 - absent * ~found).sum(dim=1).clamp_min(1)
-        quality = mean.where(found.any(dim=1), own.prod(dim=1))
+        # That nothing was found says something only of a model that finds some class.
+        none_missed = absent.prod(dim=1) * dice_gain * float(any(self.findable[index] for index in self.counted))
+        quality = mean.where(found.any(dim=1), none_missed.masked_fill(~within, 0))
         return Assessment(dice, quality, within, sums, self.areas, area_gain)
 
 
