@@ -1,5 +1,6 @@
 """From calibration frames and spoilt copies to a `Premise`: what makes a photo hard, and how hard it may be."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,8 +15,11 @@ STAGES = 5
 _STAGE_WIDTH = 0.12
 # This share of the calibration frames, the easiest, get no wider thresholds than the conformal ones.
 _USUAL_SHARE = 0.8
-# Of distance, doubt and oddness. More doubt is always taken to be harder, even if some copies were sure and wrong.
-_LEAST_WEIGHTS = (0.0, 0.5, 0.0)
+# More doubt is always taken to be harder, even if some copies were sure and wrong.
+_LEAST_DOUBT_WEIGHT = 0.5
+# At the end of the range of distance, the error rate is taken to be at least this many times the usual one. Otherwise
+# a photo just inside the range could get the usual thresholds, and one just outside no promise at all.
+_LEAST_RISE = 2.0
 # No stage has an error rate this much above that of the calibration frames.
 _MOST_ERROR_ADDED = 0.2
 # Stages whose difficulties differ by less than this are one.
@@ -46,12 +50,14 @@ def fit_premise(seen: Observations, bandwidth: float) -> tuple[Premise, np.ndarr
     least = (contrast, coherence - _COHERENCE_SLACK, exposure)
     # A copy that has become blank is outside the calibration whatever else it shows.
     scored = np.isfinite(seen.error) & (seen.unspoilt | (seen.measures.content.numpy() >= least).all(axis=1))
-    rule = _fit_difficulty(seen, scored)
-    difficulty = rule(seen.measures).double().numpy()
 
     distance = seen.measures.distance.double().numpy()
     copies = distance[scored & ~seen.unspoilt]
     most_distance = max(_reach(distance[seen.unspoilt]), np.quantile(copies, _DISTANCE_SHARE) if len(copies) else 0)
+    distance_weight = math.log(_LEAST_RISE) / float(most_distance - np.median(distance[seen.unspoilt]))
+    rule = _fit_difficulty(seen, scored, least_weights=(distance_weight, _LEAST_DOUBT_WEIGHT, 0.0))
+    difficulty = rule(seen.measures).double().numpy()
+
     usual = float(np.quantile(difficulty[seen.unspoilt], _USUAL_SHARE))
     weights = _stage_weights(difficulty, seen.weight * (scored & (difficulty > usual)))
     error = np.nan_to_num(seen.error)
@@ -64,19 +70,19 @@ def fit_premise(seen: Observations, bandwidth: float) -> tuple[Premise, np.ndarr
     return Premise(bandwidth, rule, tuple(stages), float(most_distance), most_difficulty, least), weights
 
 
-def _fit_difficulty(seen: Observations, scored: np.ndarray) -> Difficulty:
+def _fit_difficulty(seen: Observations, scored: np.ndarray, least_weights: tuple[float, float, float]) -> Difficulty:
     """By least squares on the logarithm of the `scored` photos' error rates."""
     looks = seen.measures.looks.numpy()[seen.unspoilt]
     least, most = (tuple(x.tolist()) for x in (looks.min(axis=0), looks.max(axis=0)))
     usual_doubt = float(np.median(seen.measures.doubt.numpy()[seen.unspoilt]))
-    unfitted = Difficulty(_LEAST_WEIGHTS, usual_doubt, least, most)
+    unfitted = Difficulty(least_weights, usual_doubt, least, most)
     if scored.sum() < 2:
         return unfitted
     features = unfitted.features(seen.measures).double().numpy()[scored]
     features -= features.mean(axis=0)
     target = np.log(seen.error[scored] + _LEAST_ERROR)
-    gains = optimize.nnls(features, target - target.mean() - features @ _LEAST_WEIGHTS)[0]
-    return replace(unfitted, weights=tuple((gains + _LEAST_WEIGHTS).tolist()))
+    gains = optimize.nnls(features, target - target.mean() - features @ least_weights)[0]
+    return replace(unfitted, weights=tuple((gains + least_weights).tolist()))
 
 
 def _stage_weights(difficulty: np.ndarray, own_weights: np.ndarray) -> np.ndarray:
