@@ -32,6 +32,8 @@ FEWEST_COPIES, MOST_COPIES = 10, 50
 _TILES_A_SIDE = 1.75
 # A network without a size of its own gets copies of at most this size.
 _LARGEST_COPY = (1024, 1024)
+# Memory that has been released is slow to get back, so that is done only after this many batches.
+_BATCHES_A_RELEASE = 6
 
 
 @dataclass(frozen=True)
@@ -74,12 +76,13 @@ class Calibrator:
         """No group may have frames in two calls."""
         inference = replace(inference, reference=self._patches)
         done = len(self._roles)
-        for batch in batches(self._with_copies(inference, frames, title), self._device):
+        for number, batch in enumerate(batches(self._with_copies(inference, frames, title), self._device), start=1):
             roles = self._roles[done : done + len(batch.samples)]
             done += len(roles)
             self._add_batch(inference, batch, roles, frames.ignore_index)
             self._patches.end_batch()
-            release_freed_memory()
+            if number % _BATCHES_A_RELEASE == 0:
+                release_freed_memory()
 
     def fit(self) -> Calibrations:
         usual = {query: errors.fit() for query, errors in self._errors.items()}
