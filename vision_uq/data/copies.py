@@ -33,7 +33,7 @@ def identified(data: Dataset, skip_unreadable: bool = False) -> Dataset:
 
 def copies_in(data: Dataset) -> list[list[Frame]]:
     """The sets of frames that are copies of one photo, among those that have an `identity`."""
-    fingerprints = [frame.identity and frame.identity.fingerprint for frame in data.frames]
+    fingerprints = [frame.identity.fingerprint if frame.identity else None for frame in data.frames]
     return [[data.frames[place] for place in places] for places in copies_among(fingerprints)]
 
 

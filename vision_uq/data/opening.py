@@ -123,8 +123,9 @@ def read_folders(
         own = replace(reading, root=folder) if is_alike else Reading(folder, problems=reading.problems)
         has_no_names = is_alike and first.format not in ("coco", "labelme", "yolo") and not class_list(folder)
         own = replace(own, classes=first.classes if has_no_names else None, groups=None, find_copies=first.find_copies)
-        said = (first.format, camera, labels_on) if is_alike else (None, camera, None)
-        part = read_folder(own, *said, IntensityMapping(None, first.bands)).grouped_by(reading.groups or "")
+        own_format, own_labels_on = (first.format, labels_on) if is_alike else (None, None)
+        part = read_folder(own, own_format, camera, own_labels_on, IntensityMapping(None, first.bands))
+        part = part.grouped_by(reading.groups or "")
         is_unsplit = part.made_splits or all(frame.split == "train" for frame in part.frames)
         if first.task == SEGMENTATION and (is_unsplit if reviewed is None else reviewed):
             logger.info("The %d photos of %s count as reviewed: they train, and never calibrate.", len(part), folder)

@@ -160,6 +160,7 @@ class PoseEstimator(ABC):
 
     def load_tensors(self, tensors: dict[str, Tensor]) -> None:
         """The reverse of `tensors`."""
-        self.references = ReferenceViews(*(tensors[f"references.{name}"] for name in ("poses", "kept", "descriptors")))
+        views = take_group(tensors, "references")
+        self.references = ReferenceViews(views["poses"], views["kept"], views["descriptors"])
         errors = take_group(tensors, "held_out")
         self.held_out_errors = HeldOutErrors.from_tensors(errors) if errors else None

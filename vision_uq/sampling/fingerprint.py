@@ -46,9 +46,9 @@ def _module(module: nn.Module) -> Hashable:
     weights = (*module._parameters.items(), *module._buffers.items())
     return (
         _Same(module),
-        type(module),
+        _Same(type(module)),
         # A learned rate is a parameter, but a graph holds it as a constant.
-        module.p if isinstance(module, nn.Dropout) else None,
+        repr(module.p) if isinstance(module, nn.Dropout) else "",
         *((name, x.shape, x.dtype) for name, x in weights if x is not None),
         *((name, fingerprint(value)) for name, value in vars(module).copy().items() if name not in _BOOKKEEPING),
     )

@@ -88,7 +88,7 @@ class SegmentationBatch(_WithMaps[Tensor]):
     @property
     def calibration(self) -> SegmentationCalibration | None:
         """That which holds for this number of samples."""
-        return self._promises and self._promises.fitted.for_samples(self._promises.samples)
+        return self._promises.fitted.for_samples(self._promises.samples) if self._promises else None
 
     @property
     def promises(self) -> Promises:

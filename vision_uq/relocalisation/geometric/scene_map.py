@@ -65,5 +65,5 @@ class SceneMap:
 
     def world_points(self, poses: np.ndarray, most: int | None = None) -> np.ndarray:
         """All of them or about the `most` best, (M, 3) in float64, given the views' camera-to-world poses (N, 4, 4)."""
-        each = most and -(-most // max(1, np.count_nonzero(np.diff(self.starts))))
+        each = most and -(-most // max(1, int(np.count_nonzero(np.diff(self.starts)))))
         return np.concatenate([self.view(v).points[:each] @ x[:3, :3].T + x[:3, 3] for v, x in enumerate(poses)])

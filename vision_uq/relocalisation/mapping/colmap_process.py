@@ -57,7 +57,7 @@ def main() -> None:
 def find_pieces(job: Job, report: Callable[[str], None]) -> list[Piece]:
     """As `reconstruct` describes them. `report` is told of each step, by the name of its phase."""
     models, false_links = _unfolded_models(job, _verify(job, report), report)
-    lookalikes = {}
+    lookalikes: dict[int, str] = {}
     for link in sorted(false_links, key=lambda link: link.shared):
         first, second = link.pair
         lookalikes |= {first: job.photos[second].name, second: job.photos[first].name}

@@ -153,7 +153,7 @@ class MapReport:
 
     def _where_to_film(self) -> Section:
         numbered = list(enumerate(self.weak_stretches, start=1))
-        rows = [[f"{number}. {x}", len(x.names), x.weakness] for number, x in numbered]
+        rows = [(f"{number}. {x}", len(x.names), x.weakness) for number, x in numbered]
         longest = sorted(numbered, key=lambda entry: -len(entry[1].names))[:MOST_PICTURES]
         middles = {number: x.names[len(x.names) // 2] for number, x in longest}
         pictures = [
@@ -175,7 +175,7 @@ class MapReport:
             *points[distances <= np.quantile(distances, 0.9)].T, ".", markersize=1.5, color="#d9cdb4", label="map"
         )
         axes.plot(*centres.T, color="0.5", linewidth=0.6)
-        dots = axes.scatter(*centres.T, c=self._radii[:, 0], s=16, vmin=0, zorder=3, label="cameras")
+        dots = axes.scatter(centres[:, 0], centres[:, 1], c=self._radii[:, 0], s=16, vmin=0, zorder=3, label="cameras")
         figure.colorbar(dots, label=f"90% radius of the map's own error ({self.model.units})", shrink=0.7)
         if self.anchored.known:
             known = np.array(list(self.anchored.known.values()))[:, shown]

@@ -94,7 +94,7 @@ class Errors:
             for own in weights
         )
         assert fitted.quality
-        rows = weights.any(axis=0)
+        rows = np.flatnonzero(weights.any(axis=0))
         quality = fitted.quality.with_stages(self._quality.frames(self._samples)[rows], weights[:, rows])
         return replace(fitted, harder=harder, quality=quality)
 

@@ -56,7 +56,7 @@ class PreLabeller:
             image = {"file_name": f"{name}.png", "width": width, "height": height}
             return PreLabels({f"{FOLDER}/images/{name}.png": photo}, {_COCO_CELL: [image, *_coco_objects(labels)]})
         names = _labelme_names(self._classes)
-        shapes = [
+        shapes: list[dict[str, Any]] = [
             {"label": names[label], "points": points, "group_id": None, "shape_type": "polygon", "flags": {}}
             for label, points in _polygons(labels)
         ]
