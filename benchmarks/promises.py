@@ -21,7 +21,7 @@ from vision_uq.segmentation.quality.scoring import foreground
 from vision_uq.segmentation.results import Segmentation
 
 SET_LEVEL, ERROR_RATE, CLASS_LEVEL = 0.95, 0.02, 0.9
-COLUMNS = ["Coverage of 95% sets", "Classes a pixel", "Error after `abstain(0.02)`", "Pixels kept"]
+COLUMNS = ["Coverage of 95% sets", "Classes a pixel, within", "Error after `abstain(0.02)`", "Pixels kept"]
 BACKGROUND_COLUMNS = ["Foreground in the sets", "Coverage of 90% areas", "True pixels in the recall mask"]
 
 
@@ -42,7 +42,7 @@ def observe(result: Segmentation, mask: np.ndarray, void: int) -> list[tuple[flo
     kept = known & ~result.abstain(ERROR_RATE)
     parts = [
         (covered[known].mean(), 1),
-        (sets.sum(axis=0)[known].mean(), 1),
+        (sets.sum(axis=0)[known].mean(), 1) if result.within_calibration else (0, 0),
         ((result.labels != mask)[kept].sum(), kept.sum()),
         (kept.sum(), known.sum()),
     ]

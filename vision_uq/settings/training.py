@@ -80,6 +80,8 @@ class CacheSettings:
     half: bool = False
     # Keep all features in this folder, for later runs.
     folder: str | None = None
+    # Seed a frame's augmented views by its pixels and not by its place, so that they stay cached as the data grows.
+    views_by_content: bool = True
 
     def __post_init__(self) -> None:
         require_positive("cache.", self, "most_views")

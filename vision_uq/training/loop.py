@@ -80,7 +80,13 @@ def fit(
     camera = getattr(model.description, "camera", None)
     augmentation = Augmentation(settings.augment, preprocessing, frames.ignore_index, camera)
     views, plain_views = (
-        Views(data[processes.share()], augmentation, objective.target, settings.seed + processes.rank())
+        Views(
+            data[processes.share()],
+            augmentation,
+            objective.target,
+            settings.seed + processes.rank(),
+            settings.cache.views_by_content,
+        )
         for data in (frames, held_out)
     )
     learner = Learner(network, objective, preprocessing, train, state, picks)
@@ -91,7 +97,7 @@ def fit(
         learner.restore_best()
         network.eval()
     if train.recompute_batch_norm and processes.is_first():
-        whole = Views(frames, augmentation, objective.target, settings.seed)
+        whole = Views(frames, augmentation, objective.target, settings.seed, settings.cache.views_by_content)
         plain = Schedule(lambda frame, _: whole[frame], len(frames), min(len(frames), BATCH_NORM_FRAMES), settings.seed)
         loaded = load_batches(plain, train.batch_size, _threads(train, model.device))
         batches = track(loaded, "Recomputing batch norm", -(-len(plain) // train.batch_size))

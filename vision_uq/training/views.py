@@ -22,10 +22,18 @@ Example = tuple[Features, np.ndarray]
 class Views:
     """Numbered views of each frame. View 0 is the frame as inference sees it, and the others are augmented.
 
-    A view follows from the photo and not from its place, so that its cached features serve any set that holds it.
+    `by_content`, a view follows from the photo and not from its place, so its cached features serve any set with it.
     """
 
-    def __init__(self, frames: Dataset, augmentation: Augmentation, target: Callable[[Sample], np.ndarray], seed: int):
+    def __init__(
+        self,
+        frames: Dataset,
+        augmentation: Augmentation,
+        target: Callable[[Sample], np.ndarray],
+        seed: int,
+        by_content: bool = True,
+    ) -> None:
+        self._by_content = by_content
         self.frames = frames
         self._augmentation = augmentation
         self._target = target
@@ -39,7 +47,9 @@ class Views:
 
     def example(self, frame: int, view: int) -> Example:
         sample = self.frames[frame]
-        key = (self._seed, view, zlib.crc32(np.ascontiguousarray(sample.image).data), self._repeats[frame])
+        key: tuple[int, ...] = (self._seed, view, frame)
+        if self._by_content:
+            key = (self._seed, view, zlib.crc32(np.ascontiguousarray(sample.image).data), self._repeats[frame])
         seen = self._augmentation(sample, key) if view else self._augmentation.plain(sample)
         return {"pixels": torch.tensor(np.ascontiguousarray(seen.image)).permute(2, 0, 1)}, self._target(seen)
 

@@ -42,10 +42,18 @@ def from_version_2(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """The run keeps the splits that its weights were trained on."""
+    """The run keeps the splits and the augmented views that its weights were trained on."""
     pinned = {"data.find_copies": False, "data.trust_val": True, "data.follow_init": False}
+    pinned["cache.views_by_content"] = False
+    recipe = header["recipe"]
+    # Some experiments have other values of these today.
+    pinned |= {
+        key: recipe[key] for key in ("data.holdout", "calibration.frames", "calibration.samples") if key in recipe
+    }
     header["pinned"] = header.get("pinned", {}) | pinned
-    header["recipe"].update(pinned)
+    recipe.update(pinned)
+    if recipe.get("calibration.abstain_by_class") is False:  # that was the default, which now goes by the data
+        recipe["calibration.abstain_by_class"] = None
 
 
 def readings_of(data: Dataset, recipe: dict[str, Any]) -> Iterator[Dataset]:
