@@ -27,11 +27,14 @@ BUILT_IN = {
 }
 
 
+def road_against_the_rest(street, split):
+    frames = vision_uq.open_dataset(street / "segmentation", split)[:14]
+    return [(x.image[-48:, :64], (x.mask[-48:, :64] == frames.classes.index("road")).astype(np.uint8)) for x in frames]
+
+
 @pytest.fixture(scope="module")
 def pairs(street):
-    """Road against the rest."""
-    frames = vision_uq.open_dataset(street / "segmentation", "test")[:14]
-    return [(x.image[-48:, :64], (x.mask[-48:, :64] == frames.classes.index("road")).astype(np.uint8)) for x in frames]
+    return road_against_the_rest(street, "test")
 
 
 @pytest.fixture(scope="module", params=[*WRAPPED, *BUILT_IN])
@@ -40,17 +43,18 @@ def kind(request):
 
 
 @pytest.fixture(scope="module")
-def model(kind, pairs, tmp_path_factory):
+def model(kind, pairs, street, tmp_path_factory):
     torch.manual_seed(0)
     if kind in WRAPPED:
         model = vision_uq.wrap_segmenter(getattr(own_networks, kind)(), ["rest", "road"], **WRAPPED[kind])
         model.fit_novelty([photo[:, ::-1] for photo, _ in pairs[:5]])
     else:
         root = tmp_path_factory.mktemp("data")
-        for folder, images in zip(("images", "masks"), zip(*pairs, strict=True), strict=True):
+        training = road_against_the_rest(street, "train")
+        for folder, images in zip(("images", "masks"), zip(*training, strict=True), strict=True):
             (root / folder).mkdir()
             for index, image in enumerate(images):
-                Image.fromarray(image[:, ::-1]).save(root / folder / f"{index}.png")
+                Image.fromarray(image).save(root / folder / f"{index}.png")
         overrides = [*TINY, "input.short_side=48", "data.classes=[rest,road]"]
         model = vision_uq.load(vision_uq.train("street", root, root / "run", overrides + BUILT_IN[kind]), "cpu")
     model.calibrate(pairs[:10], SegmentationCalibrationSettings(SAMPLES))

@@ -239,7 +239,7 @@ def test_map_and_extend(out, tmp_path, monkeypatch):
     run = partial(command, mapping.map, "map", *tiny_map.OVERRIDES, input=photos, out=out)
     assert_survives_every_fault(out, run(), run("distance=[0,4,2.0]", "overwrite=true"))
 
-    monkeypatch.setattr(extend, "_placed_frames", lambda *_: None)
+    monkeypatch.setattr(extend, "_placed_frames", lambda *_: ())
     monkeypatch.setattr(extend, "_add", lambda *_: None)
     model, path = shutil.copy(out / "model.safetensors", tmp_path), out / "new.safetensors"
     run = command(extend.extend, "extend", "overwrite=true", checkpoint=model, input=photos, out=path)
