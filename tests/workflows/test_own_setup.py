@@ -38,7 +38,7 @@ def test_an_experiment_of_one_s_own_builds_on_ours(tmp_path, capsys):
     recipe = "defaults:\n  - camvid\n  - override /model: small_decoder\n  - _self_\ntrain: {steps: 7}\n"
     (folder / "mine.yaml").write_text("# @package _global_\n" + recipe)
     settings = compose("train", ["--config-dir", str(folder.parent), "experiment=mine"])
-    assert (settings.train.steps, settings.calibration.frames, settings.model.encoder.name) == (7, 34, "small")
+    assert (settings.train.steps, settings.data.holdout, settings.model.encoder.name) == (7, 0.19, "small")
     mistakes = {
         "train: {steps: 7}": "@package _global_",
         "# @package _global_\ntrain: {stpes: 7}": "stpes",
