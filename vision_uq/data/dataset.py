@@ -14,6 +14,7 @@ from vision_uq.data.intensity import IntensityMapping
 from vision_uq.data.masks import VOID, MaskCoding, MaskPixels
 from vision_uq.data.orientation import UPRIGHT, made_on_stored, turn_upright
 from vision_uq.data.shapes import commonest
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.errors import DataError
 
@@ -195,8 +196,7 @@ class Dataset(Sequence[Sample]):
 
     def evenly(self, most: int) -> "Dataset":
         """All the frames of at most this many groups, which are spread evenly over the data."""
-        count = self.group_count
-        return self.where(np.isin(self.groups, np.linspace(0, count - 1, min(count, most)).round()))
+        return self.where(np.isin(self.groups, evenly_spaced(self.group_count, most)))
 
     def grouped_by(self, pattern: str) -> "Dataset":
         """With the groups that this regular expression finds in the frames' names."""

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from vision_uq.data.dataset import SEGMENTATION, SPLITS, Dataset
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.drawing.overlays import blend_labels
 from vision_uq.geometry.ground import ground_plane
 from vision_uq.report.page import new_plot
@@ -66,7 +67,7 @@ def picture_of_data(data: Dataset) -> bytes:
 
 
 def _masks(data: Dataset) -> Figure:
-    shown = np.unique(np.linspace(0, len(data) - 1, PHOTOS).round().astype(int))
+    shown = evenly_spaced(len(data), PHOTOS)
     rows = -(-len(shown) // 3)
     figure = Figure(figsize=(12, 3.2 * rows + 1), layout="constrained")
     present: set[int] = set()

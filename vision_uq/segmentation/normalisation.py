@@ -9,6 +9,7 @@ import torch
 
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing, as_batch
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.runtime.errors import ConfigError, SamplingError
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Query
@@ -34,7 +35,7 @@ def check_normalisation(inference: Inference, frames: Dataset, device: torch.dev
     inference = replace(inference, detector=None, reference=None)
 
     def confusion(preprocessing: Preprocessing, count: int) -> np.ndarray:
-        places = np.unique(np.linspace(0, len(frames) - 1, count).round().astype(int))
+        places = evenly_spaced(len(frames), count)
         chosen = frames.with_frames(frames.frames[place] for place in places)
         return _confusion(replace(inference, preprocessing=preprocessing), chosen, device)
 

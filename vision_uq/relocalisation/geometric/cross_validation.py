@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.geometry.poses import pose_offsets
 from vision_uq.relocalisation.features.keypoints import Matcher
 from vision_uq.relocalisation.geometric.depths import PairwiseDepths
@@ -37,7 +38,7 @@ def planned_trials(frames: int) -> list[tuple[int, int]]:
     """Each trial's frame, and the index of its gap in `GAPS`."""
     gaps_per_frame = min(len(GAPS), math.ceil(LEAST_TRIALS / frames))
     planned = {}
-    for number, frame in enumerate(np.linspace(0, frames - 1, min(frames, MOST_TRIALS)).round().astype(int).tolist()):
+    for number, frame in enumerate(evenly_spaced(frames, MOST_TRIALS).tolist()):
         for turn in range(gaps_per_frame):
             gap = (number + turn * len(GAPS) // gaps_per_frame) % len(GAPS)
             # In a small capture, two gaps may leave out the same frames. The key keeps one of them.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.core.novelty import folds_of
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.runtime.devices import fetch, to_device
 from vision_uq.runtime.progress import track
 from vision_uq.segmentation.calibration.premise import Reference
@@ -35,7 +36,7 @@ class PatchRecorder:
 
     def end_batch(self) -> None:
         count = min(len(self._tiles), _MOST_TILES)
-        chosen = np.linspace(0, len(self._tiles) - 1, count).round().astype(int)
+        chosen = evenly_spaced(len(self._tiles), count)
         self._photos += torch.stack([self._tiles[index][:, : _PATCHES_A_PHOTO // count] for index in chosen], dim=1)
         self._tiles = []
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from vision_uq.data.crops import Crops
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.preprocessing import as_batch
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.devices import fetch, to_device
 from vision_uq.sampling.samples import EMBEDDING
@@ -33,7 +34,7 @@ def learn_good_parts(
         return None
     samples = read_ahead(frames, "Finding the good parts")
     good = np.flatnonzero([defects_in(sample, frames.classes, frames.ignore_index) == () for sample in samples])
-    good = good[np.linspace(0, len(good) - 1, min(len(good), MOST_VIEWS)).round().astype(int)]
+    good = good[evenly_spaced(len(good), MOST_VIEWS)]
     photos = frames.with_frames(frames.frames[index] for index in good)
     own_folds = np.array(folds)[good] if folds else photos.groups % FOLDS
     if len({*own_folds}) < 2:

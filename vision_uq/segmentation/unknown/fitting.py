@@ -12,6 +12,7 @@ from torch import Tensor
 from vision_uq.core.novelty import NoveltyLimit, folds_of
 from vision_uq.core.pipeline import Batch, batches
 from vision_uq.data.dataset import Sample
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.runtime.background import Indexed, in_threads
 from vision_uq.runtime.devices import fetch, to_device
 from vision_uq.runtime.errors import DataError
@@ -137,4 +138,4 @@ class DetectorFitter:
 
 
 def _evenly(items: Sequence[int], most: int) -> list[int]:
-    return [items[index] for index in np.linspace(0, len(items) - 1, min(len(items), most)).round().astype(int)]
+    return [items[index] for index in evenly_spaced(len(items), most)]
