@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 
 import numpy as np
 
@@ -38,9 +36,11 @@ class Errors:
         self._inspection = InspectionTally(classes)
         self._roles: list[Role] = []
         self._staged: dict[int, ErrorCurves] = {}
-        # The sum over the groups that are complete, and that over the frames of the latest group so far.
-        self._complete: list[ErrorCurves] = []
-        self._latest: dict[int, ErrorCurves] = {}
+        # The sum over the groups that are complete, in which each counts once.
+        self._total: ErrorCurves | None = None
+        # The group whose frames are coming in, and the sum over them so far.
+        self._group: int | None = None
+        self._group_sum: ErrorCurves | None = None
         self._samples = 0
 
     def add(self, result: SegmentationBatch, batch: Batch, truth: Truth, roles: Sequence[Role], void: int) -> None:
@@ -62,7 +62,8 @@ class Errors:
     def fit(self) -> SegmentationCalibration:
         """For photos like the calibration frames."""
         self._complete_group()
-        fitted = SegmentationCalibration.fit(self._complete, self._samples)
+        assert self._total
+        fitted = SegmentationCalibration.fit([self._total], self._samples)
         frames = self._quality.frames(self._samples)
         rows = np.array([role.unspoilt for role in self._roles]) & frames.counts.any(axis=(1, 2))
         groups = np.array([role.group for role in self._roles])
@@ -99,13 +100,13 @@ class Errors:
         return replace(fitted, harder=harder, quality=quality)
 
     def _count(self, curves: ErrorCurves, group: int) -> None:
-        if group in self._latest:
-            curves += self._latest[group]
-        else:
+        if group != self._group:
             self._complete_group()
-        self._latest = {group: curves}
+        self._group = group
+        self._group_sum = self._group_sum + curves if self._group_sum else curves
 
     def _complete_group(self) -> None:
-        if self._latest:
-            self._complete = [reduce(add, [*self._complete, *(curves.as_one() for curves in self._latest.values())])]
-        self._latest = {}
+        if self._group_sum:
+            mean = self._group_sum.as_one()
+            self._total = self._total + mean if self._total else mean
+        self._group_sum = None
