@@ -16,7 +16,7 @@ from vision_uq.model_file import migrations
 from vision_uq.runtime.errors import ModelFileError
 from vision_uq.runtime.files import write_bytes
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # The task of a file that holds an unfinished training run.
 CHECKPOINT = "checkpoint"
 _KEY = "vision_uq"

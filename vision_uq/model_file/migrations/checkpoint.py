@@ -56,6 +56,10 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         recipe["calibration.abstain_by_class"] = None
 
 
+def from_version_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Nothing of this kind changed."""
+
+
 def readings_of(data: Dataset, recipe: dict[str, Any]) -> Iterator[Dataset]:
     """The data in each way that the run with this recipe may have read it. Its splits follow from the frames' order."""
     if recipe.get(_TOP_BITS) and data.window:

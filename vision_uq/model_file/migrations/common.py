@@ -60,3 +60,7 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     trained_on.update(groups=None, find_copies=True)
     for entry in trained_on["manifest"]["entries"]:
         entry.update(group=None, fingerprint=None)
+
+
+def from_version_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Nothing of this kind changed."""

@@ -56,6 +56,10 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         tensors["lighting"] = torch.full((len(tensors["references.poses"]), 3), math.nan, dtype=torch.float16)
 
 
+def from_version_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Nothing of this kind changed."""
+
+
 def _error_model(calibration: dict[str, Any], is_geometric: bool) -> dict[str, Any]:
     """The one that gives the same covariances as version 1: the samples' own, times novelty over its typical value."""
     components, features = (6, 3) if is_geometric else (3, 1)

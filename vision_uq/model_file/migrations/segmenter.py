@@ -43,6 +43,10 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         calibration["premise"] = premise
 
 
+def from_version_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Nothing of this kind changed."""
+
+
 def _premise(quality: dict[str, Any] | None, unknown: dict[str, Any] | None) -> dict[str, Any] | None:
     if not (with_content := quality or unknown):
         return None
