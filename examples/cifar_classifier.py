@@ -71,19 +71,24 @@ def read(folder: Path, device: str) -> tuple[list[str], Images]:
 
 
 def shifted_and_mirrored(images: Tensor) -> Tensor:
-    corners, mirrored = torch.randint(2 * SHIFT + 1, (len(images), 2)).tolist(), torch.rand(len(images)) < 0.5
-    padded = functional.pad(images, [SHIFT] * 4, value=128)
-    crops = torch.stack([image[:, y : y + SIDE, x : x + SIDE] for image, (y, x) in zip(padded, corners, strict=True)])
-    crops[mirrored] = crops[mirrored].flip(3)
-    return crops
+    """Each image shifted at random, and half of them mirrored, in a few operations on the images' own device."""
+    count = len(images)
+    device = images.device
+    padded = functional.pad(images, [SHIFT] * 4, value=128).permute(0, 2, 3, 1)
+    rows, columns = torch.randint(2 * SHIFT + 1, (2, count, 1), device=device) + torch.arange(SIDE, device=device)
+    columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
+    crops = padded[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return crops.permute(0, 3, 1, 2)
 
 
 def train(name: str, data: Images, options: Namespace) -> nn.Module:
-    (images, labels), (early, augment) = data, NETS[name]
+    images, labels = data
+    early, augment = NETS[name]
     torch.manual_seed(0)
-    net = NetworkInNetwork(int(labels.max()) + 1, options.width).to(images.device)
-    batches = [rows for _ in range(options.epochs) for rows in torch.randperm(len(images)).split(BATCH)]
-    optimiser = torch.optim.AdamW(net.parameters(), weight_decay=0.05)
+    net = NetworkInNetwork(int(labels.max()) + 1, options.width).to(images.device, memory_format=torch.channels_last)
+    orders = [torch.randperm(len(images), device=images.device) for _ in range(options.epochs)]
+    batches = [rows for order in orders for rows in order.split(BATCH)]
+    optimiser = torch.optim.AdamW(net.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=len(batches), pct_start=0.15)
     for step, rows in enumerate(progress(batches, f"Training {name}")):
         with torch.autocast(images.device.type, torch.bfloat16, enabled=options.precision == "bf16"):
@@ -112,11 +117,27 @@ def sampled(net: nn.Module, images: Tensor, seeds: int, options: Namespace) -> l
 
 
 def errors(name: str, training: Images, test: Images, options: Namespace) -> Row:
-    net, (images, labels) = train(name, training, options), test
-    answers = [ordinary(net, images), *(x["probabilities"] for x in sampled(net, images, options.seeds, options))]
-    plain, *seeds = (100 * float((answer.argmax(1) != labels).double().mean()) for answer in answers)
-    spread = float(np.std(seeds, ddof=1))
-    return {"net": name, "ordinary error %": plain, "MC error %": float(np.mean(seeds)), "sd over seeds": spread}
+    """The test errors in percent, and sampling's gain with a 95% interval that pairs the answers image by image."""
+    net = train(name, training, options)
+    images, labels = test
+
+    def wrong(probabilities: Tensor) -> np.ndarray:
+        return 100.0 * (probabilities.argmax(1) != labels).cpu().numpy()
+
+    plain = wrong(ordinary(net, images))
+    by_seed = np.stack([wrong(answer["probabilities"]) for answer in sampled(net, images, options.seeds, options)])
+    gains = plain - by_seed.mean(axis=0)
+    seed_variance = by_seed.mean(axis=1).var(ddof=1)
+    margin = 1.96 * np.sqrt(gains.var(ddof=1) / len(gains) + seed_variance / options.seeds)
+    return {
+        "net": name,
+        "ordinary error %": plain.mean(),
+        "MC error %": by_seed.mean(),
+        "sd over seeds": np.sqrt(seed_variance),
+        "gain": gains.mean(),
+        "from": gains.mean() - margin,
+        "to": gains.mean() + margin,
+    }
 
 
 def unknown_scores(hidden: int, training: Images, test: Images, options: Namespace) -> dict[str, np.ndarray]:
