@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 @dataclass
 class SkipDecoderSettings(NetworkSettings):
+    # The kind of model. Choose it with model=NAME, and not here.
     architecture: str = "skip_decoder"
+    # Start from the encoder's published weights, which are downloaded once.
     pretrained: bool = True
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
     # A second encoder, for fine skips beside a transformer's coarse patches.
@@ -52,9 +54,11 @@ class SkipDecoderSettings(NetworkSettings):
 class SegNetSettings(NetworkSettings):
     """VGG16 with batch norm and its mirror image: 13 + 13 convolutions, of which the last classifies."""
 
+    # The kind of model. Choose it with model=NAME, and not here.
     architecture: str = "segnet"
     # Start the encoder from torchvision's ImageNet weights.
     pretrained: bool = True
+    # The rate of dropout in the central stages.
     dropout: float = 0.5
 
     def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "Network":
@@ -67,9 +71,11 @@ class SegNetSettings(NetworkSettings):
 class SegNetBasicSettings(NetworkSettings):
     """Four and four stages of one 7x7x64 convolution, no ReLU in the decoder, and a 1x1 classifier."""
 
+    # The kind of model. Choose it with model=NAME, and not here.
     architecture: str = "segnet_basic"
     # There are no pretrained weights for this model.
     pretrained: bool = False
+    # The rate of dropout in the central stages.
     dropout: float = 0.5
 
     def build(self, classes: int, size: tuple[int, int], pretrained: bool) -> "Network":
@@ -83,8 +89,9 @@ ModelSettings = SkipDecoderSettings | SegNetSettings | SegNetBasicSettings
 
 @dataclass
 class SegmentationLossSettings:
-    # median_frequency, or power: frequency ** -weight_power (0 weighs all classes alike)
+    # How classes are weighted: by median_frequency, or by a power of their frequency.
     class_weights: str = "power"
+    # With class_weights=power, a class weighs frequency ** -weight_power. With 0, all weigh alike.
     weight_power: float = 0.3
     # Score this many random pixels of each image, which spares upsampling the logits. None scores all.
     pixels: int | None = 16384
@@ -103,6 +110,7 @@ class SegmentationLossSettings:
 
 @dataclass
 class SegmentationCalibrationSettings:
+    # The number of Monte Carlo samples for each calibration frame.
     samples: int = 40
     # Use at most this many of the held-out frames, evenly spaced. Sets at level L need L / (1 - L) frames.
     frames: int = 500
