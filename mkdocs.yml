@@ -28,20 +28,21 @@ plugins:
             members_order: source
             filters: ["!^_"]
 nav:
-  - index.md
+  - Start here: index.md
   - Tutorials:
       - My masks: guide.md
       - My parts: inspection.md
       - My network: own-network.md
-      - My video: video.md
-      - My robot: robot.md
+      - My video or bag: video.md
+      - On a robot: robot.md
   - How to:
-      - Work from 30 labelled photos: small-data.md
       - Act on a segmenter's uncertainty: segmentation.md
+      - Work from a few dozen photos: small-data.md
       - Find what is out of distribution: unknown.md
       - Act on a pose: relocalisation.md
       - Make a map: mapping.md
       - Train: training.md
+      - Export to ONNX: onnx.md
       - Sample any PyTorch model: library.md
       - Go beyond vision: examples.md
   - Reference:

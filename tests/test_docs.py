@@ -1,4 +1,4 @@
-"""The README's and the tutorials' snippets, run in order on rendered data. Only the models are made smaller."""
+"""The tutorials' snippets, run in order on rendered data. Only the models are made smaller."""
 
 import re
 import shlex
@@ -28,6 +28,11 @@ SMALLER = {
     "experiment=segmentation": ["model=small_decoder", "input.short_side=32", "train.steps=4", "calibration.samples=2"],
     "experiment=geometric": SMALL_ENCODER,
     "map": SMALL_ENCODER,
+}
+# The pages ask their reader to put in the figures of their own video.
+RENDERED = {
+    "camera=[640,480,525,525,319.5,239.5]": "camera=[256,192,210,210,127.5,95.5]",
+    "distance=[0,100,0.82]": "distance=[0,10,3.0]",
 }
 
 
@@ -73,24 +78,41 @@ def commands(block):
     for line in block.splitlines():
         words = shlex.split(re.sub(r"^python (train|eval)\.py", r"vision-uq \1", line), comments=True)
         if words[:1] == ["vision-uq"]:
-            yield [*words[1:], *(extra for word in words for extra in SMALLER.get(word, ()))]
+            smaller = [extra for word in words for extra in SMALLER.get(word, ())]
+            yield [*(RENDERED.get(word, word) for word in words[1:]), *smaller]
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/guide.md", "docs/own-network.md", "docs/video.md", "docs/robot.md"]
-)
+def blocks(text):
+    """Each fenced block's language and content."""
+    return re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["docs/guide.md", "docs/own-network.md", "docs/video.md", "docs/robot.md"])
 def test_the_snippets_run_and_write_what_the_page_names(page, inputs, street, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(inputs, tmp_path / "work"))
     text, names = (ROOT / page).read_text("utf-8"), own_objects(street)
     text = text.partition("<!-- not run: ")[0]
     with patch.object(cross_validation, "LEAST_TRIALS", 20):
-        for language, block in re.findall(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        for language, block in blocks(text):
+            if "corrected" in block:
+                shutil.copytree("runs/new/annotations", "corrected")
             if language == "python":
                 exec(block, names)
             for command in () if language else commands(block):
                 assert main(command) == 0, command
     assert "result" in names
     assert [path for path in re.findall(r"`(runs/[\w./]+)`", text) if not Path(path).exists()] == []
+
+
+def test_the_readme_shows_only_lines_of_the_tutorials():
+    """The tutorials are run, here and with the inspection workflow. The README may leave out a line's last settings."""
+    readme = (ROOT / "README.md").read_text("utf-8")
+    ways_in = re.findall(r"^### \[.*?\]\((.*?)\)\n(.*?)(?=^##)", readme, re.MULTILINE | re.DOTALL)
+    assert len(ways_in) == 4
+    for page, section in ways_in:
+        tutorial = (ROOT / page).read_text("utf-8").partition("<!-- not run: ")[0]
+        [(_, snippet)] = blocks(section)
+        assert [line for line in snippet.splitlines() if f"\n{line}" not in tutorial] == [], page
 
 
 def test_every_public_name_is_in_the_reference():
