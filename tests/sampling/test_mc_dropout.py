@@ -1,6 +1,5 @@
 import copy
 import logging
-import warnings
 
 import pytest
 import torch
@@ -8,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.plain_loop import assert_close, plain_loop
-from vision_uq import MCDropout, SamplingError, VisionUQWarning
+from vision_uq import MCDropout, SamplingError
 
 
 class Net(nn.Module):
@@ -141,7 +140,7 @@ def test_several_inputs_by_position_or_name_and_a_change_of_size():
 
 @pytest.mark.parametrize(
     ("pack", "choice"),
-    [(lambda y: (-y, y), 1), (lambda y: {"aux": -y, "out": y}, "out"), (lambda y: {"a": [y]}, lambda out: out["a"][0])],
+    [(lambda y: (-y, y), 1), (lambda y: {"aux": -y, "own": y}, "own"), (lambda y: {"a": [y]}, lambda out: out["a"][0])],
 )
 def test_output_picks_from_a_tuple_or_dict(pack, choice):
     model, x = Net(lambda n, x: pack(skip(n, x))), images()
@@ -267,15 +266,6 @@ def test_the_model_the_input_and_the_random_state_are_left_alone(wiring, fails):
     assert not any(module._forward_pre_hooks for module in model.modules())
     assert torch.equal(x, given)
     assert torch.equal(torch.get_rng_state(), random)
-
-
-def test_dropout_inside_fused_attention_gets_a_warning():
-    layer, x = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.2, batch_first=True), torch.randn(2, 5, 8)
-    with pytest.warns(VisionUQWarning, match="self_attn"):
-        assert MCDropout(layer).regress(x, 8).variance.min() > 0
-    layer.self_attn.dropout = 0.0
-    with warnings.catch_warnings(action="error", category=VisionUQWarning):
-        assert MCDropout(layer).explain(x).dropout_sites == 3
 
 
 @pytest.mark.parametrize("x", [[1.0, 2.0], torch.tensor(1.0), (torch.ones(2, 3), torch.ones(3, 3))])

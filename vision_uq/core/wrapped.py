@@ -1,6 +1,6 @@
 """A user's own module as a source of samples."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from vision_uq.runtime.devices import choose_precision, computing_in
 from vision_uq.runtime.errors import ConfigError, NoDropout, SamplingError
 from vision_uq.sampling.dropout import DropoutOff, drawing
 from vision_uq.sampling.fingerprint import model_fingerprint
-from vision_uq.sampling.foreign import Arguments, ForeignModel, OutputChoice, pick_output
+from vision_uq.sampling.foreign import Arguments, ForeignModel, OutputChoice
 from vision_uq.sampling.locks import PASSES
 from vision_uq.sampling.planner import Planner, Prepared
 from vision_uq.sampling.planning import WholeModel
@@ -27,8 +27,6 @@ from vision_uq.sampling.sampler import Features, Halves, Sampler, SamplingOption
 from vision_uq.sampling.samples import EMBEDDING, DropoutSamples, OnePass, Samples, as_one_batch
 
 Modules = nn.Module | Sequence[nn.Module]
-# Where torchvision and transformers put a model's main output.
-_MAIN_KEYS = ("out", "logits")
 _OUTPUT, _THUMBNAIL, _THUMBNAIL_SIZE = "whole output", "thumbnail", (12, 16)
 
 
@@ -45,6 +43,8 @@ class WrappedSettings:
     activation: str | None = None
     # Dropout masks repeat after this many elements, so that an ONNX file can hold those for photos of any size.
     mask_period: int | None = None
+    # Whether dropout inside attention is sampled. A calibration holds only for the dropout that it was fitted with.
+    samples_attention: bool = True
 
     @classmethod
     def of(cls, net: Modules, output: OutputChoice, activation: str | None = None) -> "WrappedSettings":
@@ -75,16 +75,15 @@ class ModuleSource:
         self._output = output
         self._adapter = adapter
         self._options = options
-        self._pick = partial(_main_output, output)
         # An embedding is a map that one of the module's convolutions reads, so those must stay where they are.
-        self._planner = Planner(module, self._pick, options, hoist=False)
+        self._planner = Planner(module, output, options, hoist=False)
         self._probed: tuple[Hashable, Probe] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_probed": None}
 
     def on(self, device: torch.device, options: SamplingOptions) -> "ModuleSource":
-        options = replace(options, mask_period=self._options.mask_period)
+        options = replace(options, mask_period=self._options.mask_period, attention=self._options.attention)
         return ModuleSource(self.module.to(device), self._output, self._adapter, options)
 
     def start(self, images: Tensor, embed: bool = False) -> Samples:
@@ -108,7 +107,7 @@ class ModuleSource:
 
     def _whole(self, images: Tensor) -> Split:
         """The module in one piece. It is probed first, if it has changed."""
-        foreign = ForeignModel(self.module, Arguments.split(images)[0], self._pick)
+        foreign = ForeignModel(self.module, Arguments.split(images)[0], self._output, self._options.attention)
         with PASSES.shared():
             if self._probed is None or self._probed[0] != model_fingerprint(self.module):
                 with computing_in(torch.float32, images.device):
@@ -116,7 +115,7 @@ class ModuleSource:
                 if self._adapter.activation:
                     found.check_activation(self._adapter.activation)
                 self._probed = model_fingerprint(self.module), found
-        foreign.switched_off = self._probed[1].switched_off
+        foreign.training_rates = self._probed[1].training_rates
         return self._adapted(WholeModel(foreign))
 
     def _plan(self, images: Tensor) -> Prepared | None:
@@ -177,7 +176,7 @@ def wrapped_source(
             "The model was wrapped with a function as output=, which a file cannot hold. Give it again, as "
             "load(path, module=net, output=function). For commands, wrap with an index or a key instead."
         )
-    options = SamplingOptions(mask_period=settings.mask_period)
+    options = SamplingOptions(mask_period=settings.mask_period, attention=settings.samples_attention)
     sources = [ModuleSource(x, settings.output if output is None else output, adapter, options) for x in modules]
     return sources[0] if len(sources) == 1 else EnsembleSource(sources)
 
@@ -193,12 +192,6 @@ def _as_list(net: Modules) -> list[nn.Module]:
     if len({*map(id, modules)}) < len(modules):
         raise ConfigError("The ensemble holds one module twice. Build each member anew.")
     return modules  # type: ignore[return-value]
-
-
-def _main_output(choice: OutputChoice, output: Any) -> Tensor:
-    if choice is None and isinstance(output, Mapping):
-        choice = next((key for key in _MAIN_KEYS if key in output), None)
-    return pick_output(choice, output)
 
 
 @contextmanager

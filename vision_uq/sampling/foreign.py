@@ -18,6 +18,8 @@ from vision_uq.sampling.dropout import active_draw
 from vision_uq.sampling.interception import Call, Interceptor, Observations
 
 OutputChoice = int | str | Callable[[Any], Tensor] | None
+# Where torchvision and transformers put a model's main output.
+_MAIN_OUTPUTS = ("out", "logits")
 
 
 @dataclass(frozen=True)
@@ -48,23 +50,28 @@ class Arguments:
 
 
 class ForeignModel(nn.Module):
-    """Calls `model` with its dropout handed to the draw in progress, and notes in `observed` what it does."""
+    """Calls `model` with its dropout handed to the draw in progress, and notes in `observed` what it does.
 
-    def __init__(self, model: nn.Module, arguments: Arguments, output: OutputChoice) -> None:
+    `training_rates` and `attention` are those of `Interceptor`.
+    """
+
+    def __init__(self, model: nn.Module, arguments: Arguments, output: OutputChoice, attention: bool) -> None:
         super().__init__()
         self.model = model
         self.observed = Observations()
-        self.switched_off: frozenset[Call] = frozenset()
+        self.training_rates: Mapping[Call, float] = {}
+        self._attention = attention
         self._arguments = arguments
         self._pick = partial(pick_output, output)
 
     def forward(self, *tensors: Tensor) -> Tensor:
         args, kwargs = self._arguments.fill(tensors)
-        with Interceptor(active_draw(), self.observed, self.switched_off):
+        with Interceptor(active_draw(), self.observed, self.training_rates, self._attention):
             return self._pick(self.model(*args, **kwargs))
 
 
 def pick_output(choice: OutputChoice, output: Any) -> Tensor:
+    """Without a choice, it is the only output or the main one."""
     if choice is None and isinstance(output, Tensor):
         return output
     parts = dict(output) if isinstance(output, Mapping) else {}
@@ -73,8 +80,11 @@ def pick_output(choice: OutputChoice, output: Any) -> Tensor:
     picked: object
     if callable(choice):
         picked = choice(output)
+    elif choice is None and len(parts) == 1:
+        (picked,) = parts.values()
     elif choice is None:
-        picked = next(iter(parts.values())) if len(parts) == 1 else None
+        main = (parts.get(name, getattr(output, name, None)) for name in _MAIN_OUTPUTS)
+        picked = next((x for x in main if x is not None), None)
     elif isinstance(choice, int) and isinstance(output, tuple | list):
         picked = output[choice] if -len(output) <= choice < len(output) else None
     else:
@@ -121,6 +131,7 @@ def _in_evaluation_mode(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def reporting_unsampled(foreign: ForeignModel) -> Iterator[None]:
     """Warn of dropout in attention and recurrent layers that the passes inside the block did not sample."""
+    foreign.observed.sampled.clear()
     called: set[nn.Module] = set()
     dropouts = [module for module in foreign.model.modules() if isinstance(module, _DropoutNd)]
     hooks = [module.register_forward_pre_hook(lambda module, _: called.add(module)) for module in dropouts]
@@ -135,12 +146,14 @@ def reporting_unsampled(foreign: ForeignModel) -> Iterator[None]:
             return module.dropout > 0 and module.num_layers > 1
         if not re.search("attention|attn", type(module).__name__, re.IGNORECASE):
             return False
-        rates = {rate for name, rate in vars(module).items() if "drop" in name and isinstance(rate, float) and rate > 0}
-        idle = any(isinstance(child, _DropoutNd) and child.p and child not in called for child in module.children())
-        return idle or bool(rates if foreign.observed.fused_attention else rates - foreign.observed.rates)
+        stated = {rate for name, rate in vars(module).items() if "drop" in name and isinstance(rate, float)}
+        stated -= {layer.p for layer in module.modules() if isinstance(layer, _DropoutNd) and layer in called}
+        # An attention layer may keep a dropout layer for its rate alone.
+        idle = {layer.p for layer in module.children() if isinstance(layer, _DropoutNd) and layer not in called}
+        return any((stated | idle) - foreign.observed.sampled[module])
 
     if names := [name or "the model" for name, module in foreign.model.named_modules() if hides_dropout(module)]:
         warn(
-            f"Dropout inside fused attention or recurrent layers cannot be sampled and stays off: in {names[0]}"
+            f"Dropout inside attention or recurrent layers is not sampled and stays off: in {names[0]}"
             + (f" and {len(names) - 1} more." if names[1:] else ".")
         )

@@ -2,9 +2,10 @@
 
 import math
 import traceback
-from collections import Counter
-from collections.abc import Callable, Collection
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 from torch.overrides import TorchFunctionMode
 
+from vision_uq.sampling.attention import ATTENTION_PARAMETERS, dot_product_attention, multi_head_attention
 from vision_uq.sampling.dropout import Draw, DropoutOff
 
 _KINDS: dict[Callable[..., Any], str] = {
@@ -25,7 +27,6 @@ _KINDS: dict[Callable[..., Any], str] = {
 # With this many axes, these functions take the input for one example without a batch axis.
 _UNBATCHED_AXES: dict[Callable[..., Any], int] = {F.dropout1d: 2, F.dropout3d: 4}
 _SELU_SATURATION = -1.7580993408473766
-_FUSED = (F.scaled_dot_product_attention, F.multi_head_attention_forward)
 _VALUE_READS = frozenset(
     {"__array__", "__bool__", "__float__", "__index__", "__int__", "allclose", "equal", "item", "numpy", "tolist"}
 )
@@ -33,7 +34,7 @@ _VALUE_READS = frozenset(
 
 @dataclass(frozen=True)
 class Call:
-    """A call of a dropout function in a user's code, known again in any pass.
+    """A call of a dropout or attention function in a user's code, known again in any pass.
 
     `places` lead from the call up to the method of the nearest module. `repeat` counts earlier such calls in the pass.
     """
@@ -48,54 +49,84 @@ class Call:
         return f"{Path(file).name}:{line}"
 
 
+@dataclass(frozen=True)
+class SeenCall:
+    """The modules that a call was made in, innermost first, and the rate and the flag that it was given."""
+
+    callers: list[nn.Module]
+    p: float
+    training: bool
+
+    @property
+    def is_on(self) -> bool:
+        """Whether torch itself would drop anything."""
+        return self.training and self.p > 0
+
+
 @dataclass
 class Observations:
-    """The dropout rates that a model used, whether it ran fused attention, and whether Python read tensor values.
+    """The calls that a model made outside its dropout layers, and whether Python read the values of a tensor.
 
-    `callers` has the modules that each call was made in, innermost first. The calls that are `on` had `training=True`.
+    `sampled` has the rates at which those calls were sampled, for every module that they were made in.
     """
 
-    rates: set[float] = field(default_factory=set)
-    fused_attention: bool = False
+    calls: dict[Call, SeenCall] = field(default_factory=dict)
+    sampled: defaultdict[nn.Module, set[float]] = field(default_factory=lambda: defaultdict(set))
     read_values: bool = False
-    callers: dict[Call, list[nn.Module]] = field(default_factory=dict)
-    on: set[Call] = field(default_factory=set)
 
 
 class Interceptor(TorchFunctionMode):
-    """For one pass. Dropout layers are always sampled, and dropout functions unless their call is `switched_off`."""
+    """For one pass. Dropout layers are always sampled, and other calls as `training_rates` says that they train.
 
-    def __init__(self, draw: Draw, observed: Observations, switched_off: Collection[Call]) -> None:
+    A call that is not listed there is sampled at the rate that it is given. Without `attention`, torch's attention
+    functions run as they are, and so does a call that is given a rate of 0, as attention layers do outside training.
+    """
+
+    def __init__(
+        self, draw: Draw, observed: Observations, training_rates: Mapping[Call, float], attention: bool
+    ) -> None:
         super().__init__()
         self._draw = draw
         self._observed = observed
-        self._switched_off = switched_off
+        self._training_rates = training_rates
+        self._attention = attention
         self._repeats = Counter[Call]()
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func not in _KINDS:
-            self._observed.fused_attention |= func in _FUSED
-            self._observed.read_values |= getattr(func, "__name__", "") in _VALUE_READS
-            return func(*args, **kwargs)
-        call = dict(zip(("input", "p", "training", "inplace"), args, strict=False)) | kwargs
-        x, p = call["input"], float(call["p"])
-        if p == 0 or self._is_switched_off(call.get("training", call.get("train"))):
-            return x
-        self._observed.rates.add(p)
-        dropped = self._drop(func, x, p)
-        return x.copy_(dropped) if call.get("inplace") or func.__name__.endswith("_") else dropped
+        if func in _KINDS:
+            return self._dropout(func, dict(zip(("input", "p", "training", "inplace"), args, strict=False)) | kwargs)
+        if func in ATTENTION_PARAMETERS and self._attention:
+            given = dict(zip(ATTENTION_PARAMETERS[func], args, strict=False)) | kwargs
+            if p := self._rate(float(given.get("dropout_p", 0)), given.get("training", True)):
+                attend = dot_product_attention if func is F.scaled_dot_product_attention else multi_head_attention
+                return attend(given, partial(self._draw.drop, p=p, kind="elements"))
+        self._observed.read_values |= getattr(func, "__name__", "") in _VALUE_READS
+        return func(*args, **kwargs)
 
-    def _is_switched_off(self, training: object) -> bool:
+    def _dropout(self, func: Callable[..., Any], given: dict[str, Any]) -> Tensor:
+        x = given["input"]
+        p = float(given["p"])
+        if p or self._attention:
+            p = self._rate(p, bool(given.get("training", given.get("train"))))
+        if not p:
+            return x
+        dropped = self._drop(func, x, p)
+        return x.copy_(dropped) if given.get("inplace") or func.__name__.endswith("_") else dropped
+
+    def _rate(self, p: float, training: bool) -> float:
+        """The rate at which to sample the call on the stack, which was given these arguments."""
         call, callers = present_call()
         if isinstance(callers[0], _DropoutNd):
-            return False
+            return p
         self._repeats[call] += 1
         call = replace(call, repeat=self._repeats[call] - 1)
-        self._observed.callers[call] = callers
-        if training:
-            self._observed.on.add(call)
-        return not training and call in self._switched_off
+        seen = self._observed.calls[call] = SeenCall(callers, p, training)
+        in_training = p if seen.is_on else self._training_rates.get(call, p)
+        rate = (p or in_training) if in_training else 0.0
+        for module in callers:
+            self._observed.sampled[module].add(rate)
+        return rate
 
     def _drop(self, func: Callable[..., Any], x: Tensor, p: float) -> Tensor:
         kind = _KINDS[func]

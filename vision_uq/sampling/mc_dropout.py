@@ -32,7 +32,8 @@ class MCDropout:
 
     Args:
         model: Any module with dropout.
-        output: An index, a key or a function that picks one tensor from a tuple or dict.
+        output: An index, a key or a function that picks one tensor from a tuple or dict. Without it, `logits`
+            (transformers) or `out` (torchvision) is taken.
         memory_budget: Samples run in chunks that fit this many bytes.
         chunk_size: A fixed number of samples in a chunk, in place of the budget.
         precision: `float32`, `bf16`, `fp16` or `auto`. `float32` follows an autocast around the call. Statistics are

@@ -80,10 +80,10 @@ class Planner:
         return self._prepared.get((call, None)) or self._prepared.get((call, model_fingerprint(self._model)))
 
     def _make(self, call: Hashable, arguments: Arguments, inputs: list[Tensor], precision: torch.dtype) -> Prepared:
-        foreign = ForeignModel(self._model, arguments, self._output)
+        foreign = ForeignModel(self._model, arguments, self._output, self._options.attention)
         with torch.inference_mode(False), computing_in(precision, inputs[0].device):
             probed = probe(foreign, inputs)
-            foreign.switched_off = probed.switched_off
+            foreign.training_rates = probed.training_rates
             plan = make_plan(foreign, inputs, self._compile, self._hoist)
         unbound = plan.model.bind()
         samplers = {

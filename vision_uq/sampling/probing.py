@@ -1,6 +1,6 @@
 """What a pass of a user's model shows: which dropout calls are meant, and whether the output is probabilities."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from vision_uq.runtime.errors import SamplingError
 from vision_uq.sampling.dropout import DropoutOff, drawing
 from vision_uq.sampling.foreign import ForeignModel, untouched
-from vision_uq.sampling.interception import Call
+from vision_uq.sampling.interception import Call, SeenCall
 
 aten = torch.ops.aten
 _ACTIVATIONS = {aten._softmax, aten.softmax, aten.sigmoid, aten.sigmoid_, aten.hardsigmoid, aten.exp, aten.exp_}
@@ -21,9 +21,9 @@ _ACTIVATIONS = {aten._softmax, aten.softmax, aten.sigmoid, aten.sigmoid_, aten.h
 
 @dataclass(frozen=True)
 class Probe:
-    """`switched_off` are the dropout calls that have `training=False` even in training."""
+    """`training_rates` are those of the calls that drop nothing in evaluation mode. One that never drops has 0."""
 
-    switched_off: frozenset[Call]
+    training_rates: Mapping[Call, float]
     meets_dropout: bool
     gives_probabilities: bool
     lies_in_unit_range: bool
@@ -48,33 +48,44 @@ def probe(foreign: ForeignModel, inputs: Sequence[Tensor]) -> Probe:
     with untouched(foreign.model), torch.no_grad(), drawing(draw := DropoutOff()), _Activated() as activated:
         output = foreign(*(x.clone() for x in image))
     in_range = _in_unit_range(output)
-    doubtful = {call: callers for call, callers in foreign.observed.callers.items() if call not in foreign.observed.on}
-    switched_off = _still_off_in_training(foreign, image, doubtful) if doubtful else frozenset()
-    meets_dropout = len(draw.sites) > len(switched_off)
-    return Probe(switched_off, meets_dropout, in_range and output in activated.tensors, in_range)
+    doubtful = {call: seen for call, seen in foreign.observed.calls.items() if not seen.is_on}
+    rates = _rates_in_training(foreign, image, doubtful)
+    # The pass took each doubtful call that was given a rate for one that drops.
+    certain_sites = len(draw.sites) - sum(seen.p > 0 for seen in doubtful.values())
+    meets_dropout = certain_sites > 0 or any(rates.values())
+    return Probe(rates, meets_dropout, in_range and output in activated.tensors, in_range)
 
 
-def _still_off_in_training(
-    foreign: ForeignModel, image: Sequence[Tensor], calls: dict[Call, list[nn.Module]]
-) -> frozenset[Call]:
-    """In evaluation mode, `training=self.training` looks like `training=False`. Training mode tells them apart.
+def _rates_in_training(
+    foreign: ForeignModel, image: Sequence[Tensor], calls: dict[Call, SeenCall]
+) -> dict[Call, float]:
+    """In evaluation mode, `training=self.training` looks like `training=False`, and attention is given a rate of 0.
 
-    The flag may be handed down from an outer module. But outer modules are also the likeliest to fail in training mode,
-    for lack of targets, so the second attempt switches the innermost ones alone.
+    Training mode shows what is meant. The flag may be handed down from an outer module. But in training mode, outer
+    modules are also the likeliest to fail for lack of targets, or to skip layers at random. So a second attempt
+    switches only the innermost modules of the calls that the first did not reach.
     """
+    rates: dict[Call, float] = {}
+    unreached = calls
+    failures = 0
     for depth in (None, 1):
-        foreign.observed.callers.clear()
+        if not unreached:
+            break
+        observed = foreign.observed.calls
+        observed.clear()
         try:
-            _pass_in_training(foreign, image, {module for callers in calls.values() for module in callers[:depth]})
+            _pass_in_training(foreign, image, {x for seen in unreached.values() for x in seen.callers[:depth]})
         except Exception:  # the user's code may fail in any way
-            if not calls.keys() <= foreign.observed.callers.keys():
-                continue
-        return frozenset(calls.keys() - foreign.observed.on)
-    call = next(iter(calls.keys() - foreign.observed.callers.keys()))
-    raise SamplingError(
-        f"The dropout call at {call.where} has training=False, and the model does not run in training mode, so there "
-        "is no telling whether it is meant to be sampled. Use an nn.Dropout layer there, or remove the call."
-    )
+            failures += 1
+        rates |= {call: seen.p if seen.is_on else 0.0 for call, seen in observed.items() if call in unreached}
+        unreached = {call: seen for call, seen in unreached.items() if call not in rates}
+    if failures == 2 and (unknown := [call for call, seen in unreached.items() if seen.p and call.places]):
+        raise SamplingError(
+            f"The dropout call at {unknown[0].where} has training=False, and the model does not run in training mode, "
+            "so there is no telling whether it is meant to be sampled. Use an nn.Dropout layer there, or remove the "
+            "call."
+        )
+    return rates | dict.fromkeys(unreached, 0.0)
 
 
 def _pass_in_training(foreign: ForeignModel, image: Sequence[Tensor], modules: Collection[nn.Module]) -> None:

@@ -58,12 +58,16 @@ class Halves:
 
 @dataclass(frozen=True)
 class SamplingOptions:
-    """`precision` is `float32`, `bf16`, `fp16` or `auto`. The others are those of `Sampler`."""
+    """`precision` is `float32`, `bf16`, `fp16` or `auto`.
+
+    `attention` says whether a user's module has its attention dropout sampled. The others are those of `Sampler`.
+    """
 
     precision: str = "float32"
     memory_budget: int | None = None
     chunk_size: int | None = None
     mask_period: int | None = None
+    attention: bool = True
 
     def __post_init__(self) -> None:
         for name, value in (("memory_budget", self.memory_budget), ("chunk_size", self.chunk_size)):
