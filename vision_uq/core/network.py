@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from torch import Tensor, nn
 
 from vision_uq.encoders.encoder import Encoder
+from vision_uq.runtime.errors import ConfigError
 from vision_uq.sampling.dropout import Dropout
+from vision_uq.sampling.learned import make_rates_learned
 from vision_uq.sampling.sampler import Features
 
 
@@ -120,5 +122,14 @@ def _release_frozen(module: nn.Module) -> None:
         encoder.release_frozen()
 
 
-def build_network(build: Callable[[], Network], members: int) -> Network:
-    return build() if members == 1 else HeadEnsemble([build() for _ in range(members)])
+def build_network(build: Callable[[], Network], members: int, learn_dropout: bool = False) -> Network:
+    """One network or an ensemble, as `NetworkSettings` describes."""
+    network = build() if members == 1 else HeadEnsemble([build() for _ in range(members)])
+    if learn_dropout:
+        if not network.members[0].has_dropout:
+            raise ConfigError(
+                "model.learn_dropout learns the rates of a network's dropout layers, and this model has none with a "
+                "rate above 0. Give a rate to start from, or leave model.learn_dropout off."
+            )
+        make_rates_learned(network)
+    return network

@@ -79,14 +79,15 @@ class ChainEncoder(Encoder):
         frozen = names[: names.index(settings.tune_from)] if settings.tune_from else names
         self._frozen = [self.blocks[name].requires_grad_(False) for name in frozen]
 
-        # A step is a layer, and the name of the map that its result is, if it is one.
-        self._steps: list[tuple[nn.Module, str | None]] = []
+        # A step is a layer, by its container and its name there, and the name of the map that its result is, if any.
+        self._steps: list[tuple[nn.ModuleDict, str, str | None]] = []
         outputs = {backbone.embedded: EMBEDDING} if embed else {}
         outputs |= {name: f"{key}_{name}" for name in settings.outputs}
-        for name, block in self.blocks.items():
-            output = outputs.get(name)
-            dropped = name in self.dropouts
-            self._steps += [(block, None), (self.dropouts[name], output)] if dropped else [(block, output)]
+        for name in names:
+            if name in self.dropouts:
+                self._steps += [(self.blocks, name, None), (self.dropouts, name, outputs.get(name))]
+            else:
+                self._steps.append((self.blocks, name, outputs.get(name)))
         first_dropout = min(map(names.index, self.dropouts), default=None)
         self._trunk_end = len(self._steps) if first_dropout is None else first_dropout + 1
         self._frozen_end = min(len(frozen), self._trunk_end)
@@ -109,16 +110,16 @@ class ChainEncoder(Encoder):
 
     def release_frozen(self) -> None:
         for index, name in enumerate(self._names[: self._frozen_end]):
-            self.blocks[name] = self._frozen[index] = nothing = nn.Identity()
-            self._steps[index] = (nothing, None)
+            self.blocks[name] = self._frozen[index] = nn.Identity()
+            self._steps[index] = (self.blocks, name, None)
 
     def _run(self, features: Features, start: int, stop: int) -> Features:
         if start == stop:
             return features
         features = dict(features)
         x = features.pop(self._key)
-        for layer, output in self._steps[start:stop]:
-            x = layer(x)
+        for layers, name, output in self._steps[start:stop]:
+            x = layers[name](x)
             if output:
                 features[output] = self._as_map(x)
         return features if stop == len(self._steps) else {**features, self._key: x}

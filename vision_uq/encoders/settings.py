@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 
 @dataclass
 class EncoderSettings:
-    # small, a DINOv2 such as dinov2-small or dinov2-with-registers-base, or any model of timm
+    # The backbone: small, a DINOv2 such as dinov2-small or dinov2-with-registers-base, or any model of timm.
     name: str = "dinov2-small"
     # The blocks whose outputs are read. Blocks past the deepest of them are left out.
     outputs: list[str] = field(default_factory=lambda: ["block12"])
     # The first block that is trained; earlier ones are frozen. None freezes all.
     tune_from: str | None = None
+    # The blocks that are followed by dropout.
     dropout_after: list[str] = field(default_factory=list)
+    # The rate of that dropout.
     dropout: float = 0.2
-    # elements, channels or positions
+    # What that dropout leaves out: elements, channels or positions.
     dropout_kind: str = "channels"
     # DINOv2 only: the input's pixels to a patch. Under 14, the photo is enlarged, which finds smaller things.
     patch_stride: int = 14

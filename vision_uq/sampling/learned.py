@@ -50,7 +50,7 @@ class LearnedDropout(Dropout):
         """The present rate."""
         # While a model is traced, its parameters hold no values.
         if not torch.compiler.is_exporting():
-            self._last_rate = self.rate.item()
+            self._last_rate = self._bounded_logit.cpu().sigmoid().item()  # the same on every device
         return self._last_rate
 
     @p.setter
@@ -78,8 +78,10 @@ class LearnedDropout(Dropout):
         self._note_rate()
         return super().train(mode)
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        # The weights of a network that had a fixed rate here leave this one as it is.
+        state_dict.setdefault(f"{prefix}logit", self.logit)
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self._note_rate()
 
     def _note_rate(self) -> None:
@@ -92,6 +94,19 @@ class LearnedDropout(Dropout):
         return self.logit.float().clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
 
 
+def make_rates_learned(net: nn.Module) -> None:
+    """Replace each `Dropout` that drops anything by a `LearnedDropout` that starts from its rate."""
+    for parent in list(net.modules()):
+        for name, layer in list(parent.named_children()):
+            if type(layer) is Dropout and layer.p > 0:
+                setattr(parent, name, LearnedDropout(layer.p, layer.kind))
+
+
+def learned_layers(net: nn.Module) -> dict[str, LearnedDropout]:
+    """By their names in `net.named_modules()`."""
+    return {name: layer for name, layer in net.named_modules() if isinstance(layer, LearnedDropout)}
+
+
 def dropout_penalty(net: nn.Module, rows: int, length_scale: float = 0.01) -> Tensor:
     """The term of the loss that keeps learned rates from falling further than the data warrants.
 
@@ -102,7 +117,8 @@ def dropout_penalty(net: nn.Module, rows: int, length_scale: float = 0.01) -> Te
     Args:
         net: A module with `LearnedDropout` layers, which has been run at least once.
         rows: The number of training examples in all, and not in a batch.
-        length_scale: l, one over the prior's standard deviation of a weight.
+        length_scale: l, one over the prior's standard deviation of a weight. With 0, the weights are left to the
+            optimiser's own decay.
 
     Returns:
         A scalar to add to the mean negative log-likelihood, in nats.
@@ -115,14 +131,16 @@ def dropout_penalty(net: nn.Module, rows: int, length_scale: float = 0.01) -> Te
         loss = F.cross_entropy(net(x), y) + vision_uq.dropout_penalty(net, rows=len(train))
         ```
     """
-    check_positive(rows=rows, length_scale=length_scale)
+    check_positive(rows=rows)
+    if length_scale != 0:
+        check_positive(length_scale=length_scale)
     modules = list(net.modules())
     terms = []
     for index, layer in enumerate(modules):
         if isinstance(layer, LearnedDropout) and layer.features:
             rate = layer.rate
             entropy = F.binary_cross_entropy_with_logits(layer._bounded_logit, rate)
-            size = _size_of_first_weight(modules[index:])
+            size = _size_of_first_weight(modules[index:]) if length_scale else 0.0
             terms.append(length_scale**2 * size / (2 * (1 - rate)) - layer.features * entropy)
     if not terms:
         raise SamplingError("dropout_penalty needs a network with a LearnedDropout layer, after a forward pass.")

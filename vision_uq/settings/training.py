@@ -49,11 +49,11 @@ class MaskAugmentationSettings(ForSegmentation):
 
 @dataclass
 class AugmentationSettings(MaskAugmentationSettings):
-    # Strength of the changes in brightness, contrast and saturation.
+    # The strength of the changes in brightness, contrast and saturation.
     colour: float = 0.0
     # Turn a photo and its mask by up to this angle. For poses, turn the camera on the spot, about each axis.
     turn_degrees: float = 0.0
-    # Your own albumentations pipeline, which runs before the above: a JSON or YAML file, or package.file:function.
+    # Your own albumentations pipeline, which runs first: a JSON or YAML file, or package.file:function.
     pipeline: str | None = None
 
 
@@ -63,6 +63,8 @@ class NetworkSettings:
 
     # An ensemble of this many heads, on one frozen trunk. Each starts from weights and sees batches of its own.
     members: int = 1
+    # Learn the rate of each dropout layer in training. The rates that are set are then those that it starts from.
+    learn_dropout: bool = False
 
     def __post_init__(self) -> None:
         require_positive("model.", self, "members")
@@ -89,23 +91,27 @@ class CacheSettings:
 
 @dataclass
 class OptimisationSettings:
+    # The number of gradient steps.
     steps: int = 1000
-    # Of all processes together.
+    # The number of examples in a step, of all processes together.
     batch_size: int = 8
-    # adamw, sgd (with momentum 0.9) or adagrad
+    # The optimiser: adamw, sgd (with momentum 0.9) or adagrad.
     optimiser: str = "adamw"
+    # The learning rate at the peak of the schedule.
     learning_rate: float = 2e-3
-    # The learning rate of tuned encoder blocks, as a share of the above.
+    # The learning rate of tuned encoder blocks, as a share of train.learning_rate.
     encoder_rate: float = 1.0
+    # The optimiser's weight decay.
     weight_decay: float = 0.01
-    # cosine (after a short warm-up) or constant
+    # How the learning rate changes: cosine (after a short warm-up) or constant.
     schedule: str = "cosine"
+    # The gradient's norm is clipped to this. By default it is not clipped.
     clip_gradient: float | None = None
-    # How often to validate. The best weights are kept.
+    # How many times to validate during the run. The best weights are kept.
     validations: int = 5
     # Afterwards, recompute the batch-norm statistics over the training frames with dropout off.
     recompute_batch_norm: bool = False
-    # auto (16 bits where the hardware has them), float32, bf16 or fp16
+    # The precision of training: auto (16 bits where the hardware has them), float32, bf16 or fp16.
     precision: str = "auto"
     # Threads that load data. None takes none beside a CPU, which training itself fills, and up to 8 beside a GPU.
     workers: int | None = None
@@ -129,8 +135,11 @@ class KeypointSettings(ForRelocalisation):
 
 @dataclass
 class TrainSettings(KeypointSettings):
+    # The run's folder, for the model, its settings and its logs.
     out: str = "runs/train"
+    # The seed of the first weights, the order of the examples and their augmentation.
     seed: int = 0
+    # Where to compute: cpu, cuda, cuda:N or mps. With auto, a GPU is taken if there is one.
     device: str = "auto"
     # Replace a finished model or an unfinished run in `out`.
     overwrite: bool = False
@@ -139,9 +148,11 @@ class TrainSettings(KeypointSettings):
     augment: AugmentationSettings = field(default_factory=AugmentationSettings)
     cache: CacheSettings = field(default_factory=CacheSettings)
     train: OptimisationSettings = field(default_factory=OptimisationSettings)
-    # The settings of one of the task's models, of its loss and of its calibration.
+    # The model's settings. model=NAME chooses one of configs/model/.
     model: Any = None
+    # The settings of the task's loss, which the experiment chooses.
     loss: Any = None
+    # The settings of the task's calibration, which the experiment chooses.
     calibration: Any = None
     # Go on from the checkpoint in `out`, if there is one.
     resume: bool = False

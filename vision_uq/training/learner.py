@@ -1,5 +1,6 @@
 """Gradient steps, validation and the state between them, for any of the networks."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -18,13 +19,20 @@ from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.runtime import processes
 from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.runtime.errors import TrainingError
+from vision_uq.sampling.learned import dropout_penalty, learned_layers
 from vision_uq.sampling.sampler import Features
 from vision_uq.settings.training import OptimisationSettings
 from vision_uq.training.checkpoint import TrainingState
 from vision_uq.training.objective import Objective, Validation
 from vision_uq.training.views import Example
 
+logger = logging.getLogger(__name__)
+
 WARM_UP_SHARE = 0.05
+# The logit of a learned dropout rate has whole units to travel, so it learns this many times as fast as the weights.
+DROPOUT_SPEED = 10
+# The names of the learned rates in the history begin with this.
+DROPOUT_COLUMN = "dropout/"
 # The steps between the copies of the weights that a run falls back on if it diverges before its first validation.
 KEEP_EVERY = 100
 _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
@@ -49,11 +57,13 @@ def learning_rate(settings: OptimisationSettings, step: int) -> float:
 class _Loss(nn.Module):
     """From a batch to its loss, as one module, so that Fabric can share its gradients between processes."""
 
-    def __init__(self, network: Network, objective: Objective, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: Network, objective: Objective, preprocessing: Preprocessing, frames: int) -> None:
         super().__init__()
         self.network = network
         self.objective = objective
         self._preprocessing = preprocessing
+        self._frames = frames
+        self._learns_dropout = bool(learned_layers(network))
 
     def frozen_features(self, inputs: Features) -> Features:
         """From a batch of pixels, or of features that are cached already."""
@@ -72,14 +82,21 @@ class _Loss(nn.Module):
             outputs = member.training_outputs({name: x[own] for name, x in frozen.items()})
             with computing_in(torch.float32, next(iter(frozen.values())).device):
                 losses.append(self.objective(outputs, targets[own]))
-        return torch.stack(losses).sum()
+        loss = torch.stack(losses).sum()
+        if not self._learns_dropout:
+            return loss
+        # A row is a frame, since the pixels of one are far from independent.
+        penalty = dropout_penalty(self.network, self._frames, length_scale=0)
+        # Only its gradient is added, so that the logged loss can be compared with that of fixed rates.
+        return loss + (penalty - penalty.detach())
 
 
 class Learner:
     """Goes on from `state`, and keeps its losses, history and best weights up to date.
 
     Fabric looks after the precision, the scaling of gradients and their exchange between processes. Unless
-    validation `picks`, it is only logged, and the latest weights count as the best.
+    validation `picks`, it is only logged, and the latest weights count as the best. `frames` counts the training
+    frames of all processes.
     """
 
     def __init__(
@@ -89,6 +106,7 @@ class Learner:
         preprocessing: Preprocessing,
         settings: OptimisationSettings,
         state: TrainingState,
+        frames: int,
         picks: bool = True,
     ) -> None:
         self._picks = picks
@@ -96,7 +114,7 @@ class Learner:
         self.objective = objective
         self.state = state
         self._settings = settings
-        self._loss = _Loss(network, objective, preprocessing)
+        self._loss = _Loss(network, objective, preprocessing, frames)
         if state.weights:
             self._loss.load_state_dict(state.weights)
         state.best_weights = state.best_weights or self._copy_weights()
@@ -163,7 +181,8 @@ class Learner:
         if scored:
             found = self.objective.validation(processes.gather(self.objective.observed))
         since = int(state.history[-1]["step"]) if state.history else 0
-        state.history.append({"step": state.step, "loss": fmean(state.losses[since:]), **found.figures})
+        rates = {DROPOUT_COLUMN + name: rate for name, rate in self._learned_rates().items()}
+        state.history.append({"step": state.step, "loss": fmean(state.losses[since:]), **found.figures, **rates})
         # An undefined cost, as from all-void masks, lets the later weights win.
         if not (self._picks and found.cost > state.best_cost):
             state.best_cost = found.cost
@@ -188,6 +207,12 @@ class Learner:
 
     def restore_best(self) -> None:
         self._loss.load_state_dict(self.state.best_weights)
+        if (rates := self._learned_rates()) and processes.is_first():
+            logger.info("Learned dropout rates: %s.", ", ".join(f"{name} {rate:.3f}" for name, rate in rates.items()))
+
+    def _learned_rates(self) -> dict[str, float]:
+        """Those of the first member."""
+        return {name: layer.p for name, layer in learned_layers(self.network.members[0]).items()}
 
     def _uploaded(self, inputs: Features) -> Features:
         return {name: to_device(x, self._device) for name, x in inputs.items()}
@@ -206,11 +231,13 @@ def _optimiser(
     network: Network, objective: Objective, settings: OptimisationSettings, saved: dict[str, torch.Tensor]
 ) -> torch.optim.Optimizer:
     gentle = set(network.pretrained_parameters())
-    trained = [weight for weight in network.parameters() if weight.requires_grad]
+    logits = dict.fromkeys(layer.logit for layer in learned_layers(network).values())
+    trained = [weight for weight in network.parameters() if weight.requires_grad and weight not in logits]
     groups: list[dict[str, Any]] = [
         {"params": [weight for weight in trained if weight not in gentle]},
         {"params": [w for w in trained if w in gentle], "lr": settings.learning_rate * settings.encoder_rate},
         {"params": list(objective.parameters()), "weight_decay": 0.0},
+        {"params": list(logits), "weight_decay": 0.0, "lr": settings.learning_rate * DROPOUT_SPEED},
     ]
     optimiser = _OPTIMISERS[settings.optimiser](groups, lr=settings.learning_rate, weight_decay=settings.weight_decay)
     if saved:

@@ -29,7 +29,7 @@ from vision_uq.training.batch_norm import recompute_batch_norm
 from vision_uq.training.checkpoint import TrainingState
 from vision_uq.training.fabric import launched_fabric, processes_on_this_node, training_precision
 from vision_uq.training.feature_cache import FeatureCache
-from vision_uq.training.learner import Learner
+from vision_uq.training.learner import DROPOUT_COLUMN, Learner
 from vision_uq.training.logs import TrainingLog
 from vision_uq.training.objective import Objective
 from vision_uq.training.run_folder import RunFolder
@@ -89,7 +89,7 @@ def fit(
         )
         for data in (frames, held_out)
     )
-    learner = Learner(network, objective, preprocessing, train, state, picks)
+    learner = Learner(network, objective, preprocessing, train, state, len(frames), picks)
     try:
         if state.step < train.steps:
             _descend(model, learner, views, plain_views, settings, folder, loggers)
@@ -194,7 +194,8 @@ def _take_steps(
                     state.save(folder.checkpoint)
                 saved = time.monotonic()
             latest = state.history[-1] if state.history else {}
-            progress.advance("  ".join(f"{name} {value:.3g}" for name, value in latest.items() if name != "step"))
+            shown = (name for name in latest if name != "step" and not name.startswith(DROPOUT_COLUMN))
+            progress.advance("  ".join(f"{name} {latest[name]:.3g}" for name in shown))
             if stop:
                 logger.warning("Stopped after step %d. To go on, repeat the command with resume=true.", state.step)
                 raise KeyboardInterrupt if signal.SIGINT in signals else SystemExit(128 + signal.SIGTERM)

@@ -57,7 +57,8 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Nothing of this kind changed."""
+    """No dropout rate was learned."""
+    header["recipe"]["model.learn_dropout"] = False
 
 
 def readings_of(data: Dataset, recipe: dict[str, Any]) -> Iterator[Dataset]:

@@ -63,4 +63,6 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Nothing of this kind changed."""
+    """No dropout rate was learned, and a wrapped network was calibrated with its attention dropout off."""
+    model = header["model"]
+    model["samples_attention" if model["architecture"] == "wrapped" else "learn_dropout"] = False
