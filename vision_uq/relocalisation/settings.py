@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 class PoseModelSettings(NetworkSettings):
     """A kind of pose model: a network, and the `PoseEstimator` that uses it. `POSE_MODELS` lists the kinds."""
 
+    # The kind of model. Choose it with model=NAME, and not here.
     architecture: str = ""
-    # Start from an encoder's published weights.
+    # Start from the encoder's published weights, which are downloaded once.
     pretrained: bool = True
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
@@ -72,6 +73,7 @@ class GeometricSettings(GeometryOptions, RetrievalSettings):
 class PatchVotesSettings(PoseModelSettings):
     architecture: str = "patch_votes"
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    # The number of channels in the hidden layers of the head.
     width: int = 384
     # The share of regions that a sample leaves out.
     dropout: float = 0.5
@@ -88,8 +90,9 @@ class PatchVotesSettings(PoseModelSettings):
 class PooledSettings(PoseModelSettings):
     architecture: str = "pooled"
     encoder: EncoderSettings = field(default_factory=EncoderSettings)
+    # The number of units in the hidden layer.
     width: int = 1024
-    # After the hidden layer.
+    # The rate of dropout after the hidden layer.
     dropout: float = 0.1
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
@@ -101,6 +104,7 @@ class PooledSettings(PoseModelSettings):
 @dataclass
 class PoseNetSettings(PoseModelSettings):
     architecture: str = "posenet"
+    # The rate of dropout.
     dropout: float = 0.5
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
@@ -123,6 +127,7 @@ class PoseLossSettings:
     in_data_units: bool = False
     # Learn both weights instead of using beta, from log-variances 0 and -3 (Kendall and Cipolla, arXiv 1704.00390).
     learn_weights: bool = False
+    # The weight of the errors of PoseNet's two auxiliary heads.
     auxiliary_weight: float = 0.3
     # The weight of the patches' own errors, in a model whose patches vote.
     vote_weight: float = 0.5
@@ -130,12 +135,13 @@ class PoseLossSettings:
 
 @dataclass
 class PoseCalibrationSettings:
+    # The number of Monte Carlo samples for each calibration frame.
     samples: int = 40
     # Widen the covariance of a photo by how unlike every training view it looks.
     by_novelty: bool = False
-    # [length, degrees] within which a trusted pose lies. The default follows the scene's size and units.
+    # The [length, degrees] within which a trusted pose lies. The default follows the scene's size and units.
     tolerance: tuple[float, float] | None = None
-    # How probable that must be.
+    # A pose is trusted if it is at least this probable that it lies within the tolerance.
     trusted_probability: float = 0.9
 
     def __post_init__(self) -> None:

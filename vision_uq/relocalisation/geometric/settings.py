@@ -7,11 +7,13 @@ from vision_uq.runtime.errors import ConfigError
 
 @dataclass
 class GeometryOptions:
-    # How keypoints are found and matched: names from `features/registry.py`. The default matcher suits the extractor.
+    # How keypoints are found: sift, aliked, or another name from `features/registry.py`.
     extractor: str = "sift"
+    # How keypoints are matched: a name from `features/registry.py`. The default suits the extractor.
     matcher: str | None = None
     # Keypoints are found on the photo scaled down to this short side. Thresholds are in pixels of that size.
     short_side: int = 480
+    # About this many keypoints are sought in each photo.
     keypoints: int = 1500
     # Each training view is triangulated against this many others.
     partners: int = 14
@@ -19,15 +21,17 @@ class GeometryOptions:
     mapping_pixels: float = 12.0
     # A photo is matched against this many training views.
     views: int = 12
+    # A match agrees with a pose if it is reprojected within this many pixels.
     inlier_pixels: float = 8.0
     # A pose with fewer keypoints in agreement is a failure.
     least_inliers: int = 12
-    # The shares of those views, and of the photo's regions, that a sample leaves out.
+    # The share of the matched training views that a sample leaves out.
     view_dropout: float = 0.5
+    # The share of the photo's regions that a sample leaves out.
     region_dropout: float = 0.5
     # Polish the pose by robust least squares, and refit that in each sample. Otherwise each sample runs RANSAC anew.
     refit: bool = True
-    # In that fit, a match counts for more the nearer its view is, since the error of its depth then matters less.
+    # With `refit`, a match counts for more the nearer its view is, since the error of its depth then matters less.
     favour_near_views: bool = True
     # A view is dropped if it matches one that is kept, within this change of viewpoint: the baseline over the depth,
     # and the turn in radians. 0 keeps every view.

@@ -12,15 +12,20 @@ FROM_TAGS = "exif"
 
 @dataclass
 class CaptureSettings(BagSettings):
-    # A video, a bag, or a folder of photos.
+    # A video, a ROS 2 bag, or a folder of photos.
     input: str | None = None
+    # Where to write the result: a folder for `map`, and a new model file for `extend`.
     out: str | None = None
+    # Replace an earlier result in `out`.
     overwrite: bool = False
-    # As data.camera, where it is known. Otherwise structure from motion finds it.
+    # The intrinsics as [width,height,fx,fy,cx,cy], then any distortion coefficients, and for a fisheye the word
+    # fisheye. By default they are estimated.
     camera: list[Any] | None = None
     # A frame is kept each time that the picture has moved by this share of its long side.
     spacing: float = 0.04
+    # The seed of structure from motion.
     seed: int = 0
+    # Where to compute: cpu, cuda, cuda:N or mps. With auto, a GPU is taken if there is one.
     device: str = "auto"
 
     def __post_init__(self) -> None:
@@ -33,15 +38,16 @@ class MapSettings(CaptureSettings, RigSettings):
     # A table of image,x,y,z in metres, or of image,latitude,longitude,altitude, for three or more photos. It may have a
     # column accuracy. A video's frames go by number, from 0. Or exif, for the photos' own GPS tags.
     positions: str | None = None
-    # Or [IMAGE, IMAGE, METRES]: how far apart two photos were taken.
+    # [IMAGE,IMAGE,METRES] says how far apart two photos were taken, which gives the scale without `positions`.
     distance: list[str] | None = None
     # In metres, the standard deviation of each coordinate of the positions, or of the distance. By default the
     # positions' misses give it, and a distance's is 2 cm.
     accuracy: float | None = None
     # The keypoints: sift, aliked, or a file of ALIKED's weights. By default they are model.extractor's.
     features: str | None = None
-    # The settings of a geometric model, and of its calibration.
+    # The geometric model's settings. model=geometric_light chooses the light one.
     model: Any = None
+    # The settings of the model's calibration.
     calibration: Any = None
 
     def __post_init__(self) -> None:
@@ -55,7 +61,7 @@ class MapSettings(CaptureSettings, RigSettings):
 
 @dataclass
 class ExtendSettings(CaptureSettings):
-    # The geometric model to add to. `out` is the new model file.
+    # The file of the geometric model to add to.
     checkpoint: str | None = None
     # Whether to use the poses of a folder that has some. Those of another map's folder are found anew in any case,
     # unless check_poses is false.
