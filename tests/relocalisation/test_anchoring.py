@@ -8,7 +8,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from tests.relocalisation.tiny_map import CAMERA
-from vision_uq import DataError
+from vision_uq import ConfigError, DataError
 from vision_uq.data.street.scene import camera_pose
 from vision_uq.geometry.poses import pose_offsets
 from vision_uq.geometry.similarity import Similarity
@@ -21,12 +21,13 @@ from vision_uq.relocalisation.uncertainty.map_error import MapError
 
 CENTRES = np.random.default_rng(0).uniform(-1, 1, (12, 3)) * (20, 8, 1)
 NAMES = list("abcdefghijkl")
+LEVEL = camera_pose(0, 0, 0)
 ARBITRARY = Similarity(0.3, Rotation.from_rotvec([1, 2, 3]).as_matrix(), np.ones(3))
 
 
-def reconstructed(centres=CENTRES, std=1e-4):
-    """Level cameras in an arbitrary frame, whose positions are said to err independently by `std`."""
-    poses = np.tile(camera_pose(0, 0, 0), (len(centres), 1, 1))
+def reconstructed(centres=CENTRES, std=1e-4, orientation=LEVEL):
+    """Cameras in an arbitrary frame, whose positions are said to err independently by `std`."""
+    poses = np.tile(orientation, (len(centres), 1, 1))
     poses[:, :3, 3] = centres
     errors = np.random.default_rng(2).normal(size=(len(centres), 64, 6)) * np.repeat([std, 1e-6], 3)
     piece = {
@@ -38,10 +39,10 @@ def reconstructed(centres=CENTRES, std=1e-4):
 PIECE = reconstructed()
 
 
-def anchor(known, accuracy=None, piece=PIECE, **kind):
+def anchor(known, accuracy=None, piece=PIECE, up=None, **kind):
     accuracies = np.broadcast_to(accuracy, len(known))
     by_name = {name: Position(tuple(x), own) for name, x, own in zip(NAMES, known, accuracies, strict=False)}
-    return PositionControl(KnownPositions(by_name, **kind)).anchor(piece)
+    return PositionControl(KnownPositions(by_name, **kind), up).anchor(piece)
 
 
 def noisy(std, seed=1):
@@ -119,12 +120,47 @@ def test_swapped_or_reversed_axes_are_named(accuracy):
             anchor(known, accuracy)
 
 
-def test_flat_positions_with_swapped_axes_turn_the_map_over_which_gps_rules_out():
+@pytest.mark.parametrize("count", [3, 12])
+@pytest.mark.parametrize("accuracy", [None, 0.05])
+def test_flat_positions_that_turn_the_map_over_are_refused_unless_their_z_is_said_to_point_down(count, accuracy):
+    flat = (CENTRES * (1, 1, 0))[:count]
+    piece = reconstructed(CENTRES * (1, 1, 0))
+    assert anchor(flat, accuracy, piece).up == (0, 0, 1)
+    for mirrored in (flat[:, [1, 0, 2]], flat * (1, -1, 1)):
+        with pytest.raises(DataError, match=r"upside down\. x and y are swapped.*up=-z"):
+            anchor(mirrored, accuracy, piece)
+        with pytest.raises(DataError, match=r"upside down.*Latitude and longitude"):
+            anchor(mirrored, accuracy, piece, is_geodetic=True)
+        assert anchor(mirrored, accuracy, piece, up="-z").up == (0, 0, -1)
+    with pytest.raises(DataError, match="With -z up"):
+        anchor(flat, accuracy, piece, up="-z")
+
+
+def test_a_frame_whose_z_points_down_needs_no_setting_where_the_heights_show_its_handedness():
+    assert anchor(CENTRES * (1, -1, -1)).up == (0, 0, -1)
+
+
+def test_flat_positions_in_the_first_cameras_axes_pass_although_the_cameras_look_along_z():
     flat = CENTRES * (1, 1, 0)
-    piece = reconstructed(flat)
-    assert anchor(flat, piece=piece).up == (0, 0, 1)
-    turned = anchor(flat[:, [1, 0, 2]], piece=piece)
-    assert turned.up == (0, 0, -1)
-    assert "swap x and y" in turned.frame
-    with pytest.raises(DataError, match=r"upside down.*Latitude and longitude"):
-        anchor(flat[:, [1, 0, 2]], piece=piece, is_geodetic=True)
+    in_camera_axes = flat @ LEVEL[:3, :3]
+    assert anchor(in_camera_axes, piece=reconstructed(flat)).up == (0, -1, 0)
+
+
+def test_a_drones_swapped_positions_are_refused_and_a_camera_that_looks_up_can_be_stated():
+    flat = CENTRES * (1, 1, 0)
+    piece = reconstructed(flat, orientation=np.diag([1.0, -1, -1, 1]))
+    anchor(flat, piece=piece)
+    with pytest.raises(DataError, match="looks upwards, give up=z"):
+        anchor(flat[:, [1, 0, 2]], piece=piece)
+    assert anchor(flat[:, [1, 0, 2]], piece=piece, up="z").up == (0, 0, 1)
+
+
+def test_up_is_refused_with_gps_positions():
+    with pytest.raises(ConfigError, match="Leave up= out"):
+        anchor(CENTRES, up="z", is_geodetic=True)
+
+
+def test_misses_that_the_reconstruction_explains_are_not_counted_against_the_positions_too():
+    exact, bent = (anchor(noisy(0.2), piece=reconstructed(std=std)).similarity_covariance for std in (0, 0.1))
+    assert exact[0, 0] - bent[0, 0] == pytest.approx(0.1**2 / len(CENTRES), rel=0.1)
+    assert not anchor(noisy(0.02), piece=reconstructed(std=0.1)).similarity_covariance.any()

@@ -2,6 +2,16 @@
 
 import numpy as np
 
+# The unit direction of each axis, by the name that a user gives it.
+DIRECTIONS = {
+    "x": (1.0, 0.0, 0.0),
+    "y": (0.0, 1.0, 0.0),
+    "z": (0.0, 0.0, 1.0),
+    "-x": (-1.0, 0.0, 0.0),
+    "-y": (0.0, -1.0, 0.0),
+    "-z": (0.0, 0.0, -1.0),
+}
+
 
 def up_direction(poses: np.ndarray) -> np.ndarray:
     """The unit world direction (3,) that was up for cameras with these poses (N, 4, 4).

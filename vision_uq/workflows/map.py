@@ -133,10 +133,10 @@ def _measured_control(settings: MapSettings, capture: Capture) -> Control:
         return NoControl()
     if settings.positions.lower() != FROM_TAGS:
         table = Path(settings.positions).expanduser()
-        return PositionControl(KnownPositions.read_table(table, capture.frame_called, settings.accuracy))
+        return PositionControl(KnownPositions.read_table(table, capture.frame_called, settings.accuracy), settings.up)
     if capture.is_video:
         raise ConfigError("positions=exif needs a folder of photos. For a video or a bag, give positions=FILE.csv.")
-    return PositionControl(KnownPositions.read_tags(capture.files, settings.accuracy))
+    return PositionControl(KnownPositions.read_tags(capture.files, settings.accuracy), settings.up)
 
 
 def _odometry_control(rig: Rig, stages: Stages) -> Control:

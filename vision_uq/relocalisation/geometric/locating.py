@@ -154,11 +154,10 @@ def _with_likeliest_lens(
     covariance = _lens_covariance(free, options)
     belief = LensBelief.after(fitted, variance_factor * covariance, intrinsics, first.matches.photo.camera)
     pose_per_lens = free.pose_per_lens()
-    zoom_std = math.sqrt(belief.second_moment[ZOOM, ZOOM] + intrinsics.focal_std**2)
     doubt = Doubt.NONE
     if intrinsics.guessed:
         doubt = Doubt.OTHER_SHAPE
-    elif abs(belief.lens[ZOOM]) > max(WRONG_FOCAL, WRONG_FOCAL_STDS * zoom_std):
+    elif abs(belief.lens[ZOOM]) > max(WRONG_FOCAL, WRONG_FOCAL_STDS * intrinsics.focal_std):
         doubt = Doubt.OTHER_FOCAL
 
     # Near views are favoured only once the lens is settled, which takes all views.

@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from vision_uq.data.readers.poses import UNSCALED
-from vision_uq.geometry.ground import ground_plane
+from vision_uq.geometry.ground import DIRECTIONS, ground_plane
 from vision_uq.geometry.similarity import Similarity
 from vision_uq.relocalisation.mapping.anchoring import extent
 from vision_uq.relocalisation.mapping.odometry import fit_odometry
@@ -17,7 +17,7 @@ from vision_uq.relocalisation.uncertainty.map_error import SIMILARITY_SIZE, MapE
 from vision_uq.runtime.errors import ConfigError, DataError
 
 METRES = "metres"
-Z_UP = (0.0, 0.0, 1.0)
+Z_UP = DIRECTIONS["z"]
 # A distance of unstated accuracy is taken to err by this many metres, or by this share of itself if that is less.
 DISTANCE_STD = 0.02
 # In a frame of the map's own choosing, a turn of one radian counts as a shift by this share of the path's extent.

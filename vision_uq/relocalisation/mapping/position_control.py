@@ -2,15 +2,14 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vision_uq.geometry.ground import up_direction
+from vision_uq.geometry.ground import DIRECTIONS, up_direction
 from vision_uq.relocalisation.mapping.anchoring import PositionFit, robust_extent
 from vision_uq.relocalisation.mapping.control import (
     METRES,
-    Z_UP,
     AnchoredPiece,
     about_best_fit,
     after_fit,
@@ -19,7 +18,7 @@ from vision_uq.relocalisation.mapping.control import (
 from vision_uq.relocalisation.mapping.positions import LEAST_POSITIONS, KnownPositions, require_width
 from vision_uq.relocalisation.mapping.records import Piece, errors_of, moved, poses_of
 from vision_uq.relocalisation.vertical import LOOKING_DOWN
-from vision_uq.runtime.errors import DataError, warn
+from vision_uq.runtime.errors import ConfigError, DataError, warn
 
 logger = logging.getLogger(__name__)
 
@@ -27,13 +26,20 @@ logger = logging.getLogger(__name__)
 LEVEL_COSINE = np.cos(np.radians(15))
 # Positions are too rough for the place if they leave its turn in radians, or its scale, less sure than this.
 MOST_TURN_STD = 0.4
+# Photos are upside down if their mean downward direction has at least this cosine with up.
+UPSIDE_DOWN = 0.5
 
 
 @dataclass(frozen=True)
 class PositionControl:
-    """The frame is that of the known positions."""
+    """The frame is that of the known positions. `up` names its axis that points up, if the user has stated it."""
 
     positions: KnownPositions
+    up: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.up and self.positions.is_geodetic:
+            raise ConfigError("GPS positions always give a map whose z points up. Leave up= out.")
 
     @property
     def names(self) -> Sequence[str]:
@@ -46,21 +52,23 @@ class PositionControl:
             warn(f"{len(lost)} photo(s) with a known position could not be placed, such as {lost[0]}.")
         names = self._sound_names([name for name in self.positions.by_name if name in piece], piece)
         fit = self._fit(names, piece)
-        centre, covariance = fit.similarity_covariance()
+        similarity = fit.similarity()
+        by_name = dict(zip(names, fit.robust_weights(), strict=True))
+        weights = np.array([[by_name.get(name, 0.0)] * 3 + [0.0] * 3 for name in piece])
+        anchored = after_fit(moved(piece, similarity), weights)
+        own_misses = errors_of({name: anchored[name] for name in names})[..., :3]
+        centre, covariance = fit.similarity_covariance(np.square(own_misses).sum(axis=2).mean(axis=0))
         if np.linalg.eigvalsh(covariance[3:, 3:]).max() > MOST_TURN_STD**2:
             raise DataError(
                 "The positions are too rough for a place of this size, or too nearly on a line, to tell how the map "
                 "lies. Give more exact ones that lie farther apart, or use distance=."
             )
-        similarity = fit.similarity()
-        piece = moved(piece, similarity)
-        by_name = dict(zip(names, fit.robust_weights(), strict=True))
-        weights = np.array([[by_name.get(name, 0.0)] * 3 + [0.0] * 3 for name in piece])
-        up = self._up(poses_of(piece))
+        self._require_right_way_up(fit, poses_of(piece))
+        up = self._up(poses_of(anchored))
         frame = f"It meets {len(names)} known positions to within {fit.misses(similarity).max():.3f} m. "
         frame += self._describe_axes(up)
         known = dict(zip(names, fit.known, strict=True))
-        return AnchoredPiece(after_fit(piece, weights), METRES, frame, up, centre, covariance, known)
+        return AnchoredPiece(anchored, METRES, frame, up, centre, covariance, known)
 
     def _fit(self, names: list[str], piece: Piece) -> PositionFit:
         found = poses_of({name: piece[name] for name in names})[:, :3, 3]
@@ -103,26 +111,45 @@ class PositionControl:
             logger.info("Some GPS positions contradict the photos, and are not used: %s.", culprits)
         return [name for row, name in enumerate(names) if row not in blunders]
 
+    def _require_right_way_up(self, fit: PositionFit, poses: np.ndarray) -> None:
+        """Positions in one plane cannot show that they are mirrored, since the map fits them when it is turned over.
+
+        So only the cameras' `poses` (N, 4, 4), in the reconstruction's frame, can tell.
+        """
+        axis = self.up or "z"
+        up = np.array(DIRECTIONS[axis])
+        level_axis = np.abs(np.roll(up, 1))
+        mirrored = replace(fit, known=fit.known * (1 - 2 * level_axis))
+
+        def is_upside_down(candidate: PositionFit) -> bool:
+            _, downwards, ahead = up @ candidate.similarity().rotation @ poses[:, :3, :3].mean(axis=0)
+            # A drone's camera that is turned over looks at the sky. Stating `up` allows a camera that really does.
+            return downwards > UPSIDE_DOWN or (ahead > LOOKING_DOWN and not self.up)
+
+        if not is_upside_down(fit) or is_upside_down(mirrored) or mirrored.is_mirrored():
+            return
+        if self.up or self.positions.is_geodetic:
+            otherwise = "Or the photos are not upright."
+        else:
+            otherwise = "If z points down in your frame, give up=-z. If the camera looks upwards, give up=z."
+        raise DataError(f"With {axis} up, the positions turn the map upside down. {self._swap} {otherwise}")
+
     def _up(self, poses: np.ndarray) -> tuple[float, float, float] | None:
-        _, picture_down, ahead = poses[:, 2, :3].mean(axis=0)
-        if not self.positions.is_geodetic:
-            if ahead < -LOOKING_DOWN:  # a drone's camera says nothing by how it is held
-                return None
-            up = up_direction(poses)
-            x, y, z = (np.round(up) + 0.0).tolist()
-            return (x, y, z) if np.abs(up).max() > LEVEL_COSINE else None
-        # A mirror image of positions in one plane is fitted by turning the map over.
-        if picture_down > 0.5 or ahead > LOOKING_DOWN:
-            raise DataError(f"The positions turn the map upside down. {self._swap} Or the photos are not upright.")
-        return Z_UP
+        """The axis that is stated, or else the one that the cameras were held by."""
+        if self.up or self.positions.is_geodetic:
+            return DIRECTIONS[self.up or "z"]
+        if poses[:, 2, 2].mean() < -LOOKING_DOWN:  # a drone's camera says nothing by how it is held
+            return None
+        held_up = up_direction(poses)
+        return next((axis for axis in DIRECTIONS.values() if held_up @ axis > LEVEL_COSINE), None)
 
     def _describe_axes(self, up: tuple[float, float, float] | None) -> str:
         if self.positions.is_geodetic:
             return f"x is east, y north and z up, from the position of {next(iter(self.positions.by_name))}."
         if up is None:
             return "The frame is theirs."
-        axis = "-" * (sum(up) < 0) + "xyz"[np.flatnonzero(up)[0]]
-        return f"The frame is theirs, with {axis} up." + " If z should point up, swap x and y." * (axis == "-z")
+        axis = next(name for name, direction in DIRECTIONS.items() if direction == up)
+        return f"The frame is theirs, with {axis} up."
 
     @property
     def _swap(self) -> str:

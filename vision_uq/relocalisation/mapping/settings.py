@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from vision_uq.geometry.ground import DIRECTIONS
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.settings.bags import BagSettings, RigSettings
 
@@ -43,6 +44,9 @@ class MapSettings(CaptureSettings, RigSettings):
     # In metres, the standard deviation of each coordinate of the positions, or of the distance. By default the
     # positions' misses give it, and a distance's is 2 cm.
     accuracy: float | None = None
+    # The axis of the positions' frame that points up: x, y, z, -x, -y or -z. Positions in one plane that would turn the
+    # map upside down are refused, so give up=-z if their z points down.
+    up: str | None = None
     # The keypoints: sift, aliked, or a file of ALIKED's weights. By default they are model.extractor's.
     features: str | None = None
     # The geometric model's settings. model=geometric_light chooses the light one.
@@ -57,6 +61,8 @@ class MapSettings(CaptureSettings, RigSettings):
         is_measured = bool(self.positions or self.distance)
         if self.accuracy is not None and not (is_measured and 0 < self.accuracy < math.inf):
             raise ConfigError("accuracy= is a positive number of metres, by which positions= or distance= may be off.")
+        if self.up is not None and not (self.positions and self.up in DIRECTIONS):
+            raise ConfigError(f"up= names the axis that points up in the frame of positions=: {', '.join(DIRECTIONS)}.")
 
 
 @dataclass
