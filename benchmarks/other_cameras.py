@@ -17,6 +17,8 @@ from vision_uq.data.orientation import turn_camera
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors
 
 ZOOM = 1.3
+# In focal lengths. Taken for a turn, that is 5.7 degrees.
+SLIDE = 0.1
 ZOOM_PERCENTS = (1, 2, 5, 10, 30, 50)
 
 
@@ -45,6 +47,11 @@ def sheared(image, pixels):
     return image.transform(image.size, Image.Transform.AFFINE, coefficients, Image.Resampling.BICUBIC)
 
 
+def slid(image, x, y):
+    """Moved by these pixels, as by stabilisation. What comes into view is black."""
+    return image.transform(image.size, Image.Transform.AFFINE, (1, 0, -round(x), 0, 1, -round(y)))
+
+
 def fisheye(image, camera, strength=1.0):
     """At full strength, as an equidistant fisheye of the camera's focal length would see it."""
     focal, centre = np.array([camera.fx, camera.fy]), np.array([camera.cx, camera.cy])
@@ -66,6 +73,9 @@ def variants(sample):
         "zoomed, digital zoom in EXIF": tagged(zoomed(image, ZOOM), camera.fx, digital_zoom=ZOOM),
         "cut by a 10-pixel border": image.crop((10, 10, width - 10, height - 10)),
         "cut by 5% at a corner": image.crop((width // 20, height // 20, width, height)),
+        "cut by 20% at the top": image.crop((width // 10, height // 5, width - width // 10, height)),
+        "slid sideways by a tenth": slid(image, SLIDE * camera.fx, 0),
+        "slid upwards by a tenth": slid(image, 0, -SLIDE * camera.fy),
         "cut to a square": image.crop(((width - height) // 2, 0, (width + height) // 2, height)),
         **{f"sheared by {pixels} pixels": sheared(image, pixels) for pixels in (5, 20)},
         "squeezed by 2%": zoomed(image, 1, 1.02),

@@ -100,6 +100,27 @@ def test_a_zoom_that_shows_only_faintly_stays_within_the_doubt(zoom):
     assert zoom < 1.5 * np.sqrt(belief.second_moment[0, 0])
 
 
+def test_a_zoom_of_a_tenth_withholds_trust_however_unsure_its_fit_is():
+    found = located(zoom=1.12, nearest=5.8)
+    ahead = POSE[:3, 2]
+    assert np.sqrt(ahead @ found.intrinsics_covariance[:3, :3] @ ahead) > 6 * 0.12 / 4
+    assert found.doubt == Doubt.OTHER_FOCAL
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_shift_that_the_prior_overrules_is_still_possible(axis):
+    covariance = np.diag([0.01, 0.04, 0.04, *[0.001] * 3]) ** 2
+    shifted, centred = (LensBelief.after(x * np.eye(6)[axis], covariance, Intrinsics(), CAMERA) for x in (0.1, 0.02))
+    assert not shifted.lens.any()
+    assert shifted.possible_shift == pytest.approx(0.1 * 0.12**2 / (0.12**2 + 0.04**2))
+    assert centred.possible_shift < 0.02
+
+
+@pytest.mark.parametrize(("pixels", "doubt"), [(0, Doubt.NONE), (50, Doubt.OTHER_LENS)])
+def test_a_photo_that_was_slid_upwards_is_not_taken_for_a_turn(pixels, doubt):
+    assert located(field=0.3, warp=lambda x: x - (0, pixels)).doubt == doubt
+
+
 def test_a_zoom_about_the_middle_carries_the_principal_point_outwards():
     camera = Camera(640, 480, 500, 500, 339.5, 239.5)
     belief = LensBelief.after(0.1 * np.eye(6)[0], np.diag([0.001, *[0.05] * 5]) ** 2, Intrinsics(), camera)

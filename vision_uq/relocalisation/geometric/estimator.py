@@ -21,7 +21,7 @@ from vision_uq.relocalisation.geometric.cross_validation import Trials
 from vision_uq.relocalisation.geometric.depths import triangulate_views
 from vision_uq.relocalisation.geometric.lens import variance_factor
 from vision_uq.relocalisation.geometric.lighting import lighting_of, may_be_other_light
-from vision_uq.relocalisation.geometric.locating import Solution, locate
+from vision_uq.relocalisation.geometric.locating import SECOND_TRY_INLIERS, Solution, locate
 from vision_uq.relocalisation.geometric.matches import Matches
 from vision_uq.relocalisation.geometric.redundancy import needed_views, viewpoint_changes
 from vision_uq.relocalisation.geometric.scene_map import SceneMap
@@ -39,12 +39,13 @@ from vision_uq.runtime.errors import ConfigError, DataError
 NEAR_VIEWS = 8
 # They were the wrong views if they give fewer inliers than this many times `least_inliers`.
 NEAR_INLIERS = 3
-# Trying a photo in a mirror takes as long as the query itself, so it is spared where the pose fits well, and:
-# this share of the keypoints are inliers;
+# Trying a photo in a mirror takes as long as the query itself. It is spared where the pose fits well, and one of three
+# signs speaks against a mirror. The first is that this share of the keypoints are inliers.
 GOOD_INLIER_SHARE = 1 / 3
-# or the photo's novelty is under this share of its mirror image's;
+# The second is that it has this many inliers, and its novelty is under this share of its mirror image's.
+MANY_INLIERS = 100
 UNMIRRORED_NOVELTY = 0.6
-# or the pose is within this change of viewpoint of the one that was expected.
+# The third is that the pose is within this change of viewpoint of the one that was expected.
 AS_EXPECTED = 0.1
 # A photo is mirrored if flipping it gives this many times the inliers.
 MIRRORED_INLIERS = 1.25
@@ -75,12 +76,13 @@ class GeometricEstimator(PoseEstimator):
         similarity, similar_views = self.references.most_similar(query.descriptors, self.options.views)
         looks_unmirrored = 1 - similarity[:, 0] < UNMIRRORED_NOVELTY * self.references.mirror_novelty(query.descriptors)
         solutions = []
-        for photo, views, plausible in zip(
+        for photo, views, looks_right in zip(
             photos.numpy(), similar_views.tolist(), looks_unmirrored.tolist(), strict=True
         ):
             keypoints = self.keypoints(photo, query.intrinsics.camera)
             solution = self._locate(keypoints, views, query.intrinsics, query.samples, query.seed)
-            solutions.append(self._diagnosed(solution, photo, query.intrinsics, views, plausible))
+            seems_unmirrored = looks_right and solution.inliers >= MANY_INLIERS
+            solutions.append(self._diagnosed(solution, photo, query.intrinsics, views, seems_unmirrored))
         return self._as_estimate(solutions, query.samples, photos.shape[2])
 
     def estimate_near(
@@ -100,7 +102,7 @@ class GeometricEstimator(PoseEstimator):
         if inliers < NEAR_INLIERS * self.options.least_inliers and len(keypoints.rays) >= self.options.least_inliers:
             return None
         change = viewpoint_changes(solution.pose[None], pose, solution.fit.depth)[0] if solution.fit else math.inf
-        solution = self._diagnosed(solution, photo, intrinsics, views, plausible=change < AS_EXPECTED)
+        solution = self._diagnosed(solution, photo, intrinsics, views, seems_unmirrored=change < AS_EXPECTED)
         return self._as_estimate([solution], samples, photo.shape[1])
 
     def single_pass(self, query: Query, sampled: Estimate) -> Estimate:
@@ -191,11 +193,11 @@ class GeometricEstimator(PoseEstimator):
         return 1.0 if patterns is None else variance_factor(patterns.numpy())
 
     def _diagnosed(
-        self, found: Solution, photo: np.ndarray, intrinsics: Intrinsics, views: list[int], plausible: bool
+        self, found: Solution, photo: np.ndarray, intrinsics: Intrinsics, views: list[int], seems_unmirrored: bool
     ) -> Solution:
-        """The solution, or a failure that names a mirror or the light. A `plausible` photo seems unmirrored."""
+        """The solution, or a failure that names a mirror or the light."""
         fits_well = found.doubt == Doubt.NONE and found.pattern < self._lens_variance_factor * LEAST_PATTERN / 2
-        if fits_well and (plausible or found.inliers > GOOD_INLIER_SHARE * len(found.matches.photo.rays)):
+        if fits_well and (seems_unmirrored or found.inliers > GOOD_INLIER_SHARE * len(found.matches.photo.rays)):
             return found
         if self._is_mirrored(photo, intrinsics, views, found.inliers):
             return Solution(found.matches, doubt=Doubt.MIRRORED)
@@ -210,8 +212,7 @@ class GeometricEstimator(PoseEstimator):
     def _is_mirrored(self, photo: np.ndarray, intrinsics: Intrinsics, views: list[int], inliers: int) -> bool:
         """A symmetric facade matches its own mirror image, with so many `inliers`, at a pose that is far off."""
         matches = self._match(self.keypoints(cv2.flip(photo, 1), intrinsics.camera), views)
-        # A second try raises the chance of a false pose, so it needs twice the inliers.
-        enough = math.ceil(max(MIRRORED_INLIERS * inliers, 2 * self.options.least_inliers))
+        enough = math.ceil(max(MIRRORED_INLIERS * inliers, SECOND_TRY_INLIERS * self.options.least_inliers))
         return matches.solve(self.options.inlier_pixels, enough) is not None
 
     def _match(self, photo: Keypoints, views: list[int]) -> Matches:

@@ -14,7 +14,7 @@ from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.intrinsics import Intrinsics
 
 LENS_SIZE = 6
-ZOOM = 0
+ZOOM, SHIFT, SQUEEZE, SHEAR, RADIAL = 0, slice(1, 3), 3, 4, 5
 # Each case's prior probability, and the standard deviations that it adds to those of the stated camera.
 CASES = {
     "stated": (0.64, (0, 0, 0, 0, 0, 0)),
@@ -33,33 +33,35 @@ UNSEEN_VARIANCE = 2.0
 # Where the prior overrules a zoom that the inliers suggest, this share of its square still counts as doubt. Otherwise a
 # photo that shows its zoom only faintly would be trusted because most photos are not zoomed.
 OVERRULED_SHARE = 0.5
+# Apart from its prior, a case is ruled out if it explains the inliers this many times less well than the believed one.
+RULED_OUT = 20
 
 
 def through_lens(rays: np.ndarray, lens: np.ndarray) -> np.ndarray:
     """Where rays (M, 2) on the plane z = 1 seem to be, if their pixels are read with the stated camera."""
-    bent = rays * (1 + lens[5] * np.square(rays).sum(axis=1, keepdims=True))
-    return bent @ _linear_part(lens).T + lens[1:3]
+    bent = rays * (1 + lens[RADIAL] * np.square(rays).sum(axis=1, keepdims=True))
+    return bent @ _linear_part(lens).T + lens[SHIFT]
 
 
 def lens_derivatives(rays: np.ndarray, lens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those of `through_lens`: by the rays (M, 2, 2), and by the lens (M, 2, 6)."""
     linear = _linear_part(lens)
     radii_squared = np.square(rays).sum(axis=1, keepdims=True)
-    bend = 1 + lens[5] * radii_squared
+    bend = 1 + lens[RADIAL] * radii_squared
     straight = rays @ linear.T
-    by_ray = bend[:, :, None] * linear + 2 * lens[5] * straight[:, :, None] * rays[:, None]
+    by_ray = bend[:, :, None] * linear + 2 * lens[RADIAL] * straight[:, :, None] * rays[:, None]
     zoomed = np.exp(lens[ZOOM]) * bend * rays
     by_lens = np.zeros((len(rays), 2, LENS_SIZE))
     by_lens[:, :, ZOOM] = bend * straight
-    by_lens[:, :, 1:3] = np.eye(2)
-    by_lens[:, :, 3] = zoomed * (1, -1)
-    by_lens[:, 0, 4] = zoomed[:, 1]
-    by_lens[:, :, 5] = radii_squared * straight
+    by_lens[:, :, SHIFT] = np.eye(2)
+    by_lens[:, :, SQUEEZE] = zoomed * (1, -1)
+    by_lens[:, 0, SHEAR] = zoomed[:, 1]
+    by_lens[:, :, RADIAL] = radii_squared * straight
     return by_ray, by_lens
 
 
 def _linear_part(lens: np.ndarray) -> np.ndarray:
-    squeeze, shear = lens[3:5]
+    squeeze, shear = lens[SQUEEZE], lens[SHEAR]
     return np.exp(lens[ZOOM]) * np.array([[1 + squeeze, shear], [0, 1 - squeeze]])
 
 
@@ -70,10 +72,12 @@ class LensBelief:
     Attributes:
         lens: (6,), the most probable lens in the most probable of the `CASES`.
         second_moment: (6, 6), of the true lens about that one, over all cases.
+        possible_shift: The largest shift, along x or y, that a case finds which the inliers do not rule out.
     """
 
     lens: np.ndarray
     second_moment: np.ndarray
+    possible_shift: float
 
     @classmethod
     def after(cls, fitted: np.ndarray, covariance: np.ndarray, intrinsics: Intrinsics, camera: Camera) -> "LensBelief":
@@ -82,10 +86,12 @@ class LensBelief:
         priors = _priors(intrinsics, camera)
         precisions = np.linalg.inv(priors + covariance)
         misfits = np.log1p(fitted @ precisions @ fitted / DEGREES_OF_FREEDOM) * (DEGREES_OF_FREEDOM + LENS_SIZE)
-        weights = special.softmax(np.log(chances) + (np.linalg.slogdet(precisions)[1] - misfits) / 2)
+        log_likelihoods = (np.linalg.slogdet(precisions)[1] - misfits) / 2
+        weights = special.softmax(np.log(chances) + log_likelihoods)
         gains = priors @ precisions
         means = gains @ fitted
         lens = means[weights.argmax()]
+        is_possible = log_likelihoods > log_likelihoods[weights.argmax()] - np.log(RULED_OUT)
 
         posteriors = priors - gains @ priors + (UNSEEN_VARIANCE - 1) * gains @ covariance @ gains.swapaxes(1, 2)
         offsets = means - lens
@@ -93,7 +99,7 @@ class LensBelief:
         zoom_row = np.linalg.inv(covariance)[ZOOM]
         overruled_zoom = zoom_row @ (fitted - lens) / zoom_row[ZOOM]
         second_moment[ZOOM, ZOOM] = max(second_moment[ZOOM, ZOOM], OVERRULED_SHARE * overruled_zoom**2)
-        return cls(lens, second_moment)
+        return cls(lens, second_moment, float(np.abs(means[is_possible, SHIFT]).max()))
 
 
 def pattern_of(fitted: np.ndarray, covariance: np.ndarray, intrinsics: Intrinsics) -> float:

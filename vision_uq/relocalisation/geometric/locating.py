@@ -21,9 +21,17 @@ LEAST_SOLVED = 0.25
 # If under this share of the matches are inliers at the camera's own focal length, these multiples of it are tried.
 FEW_INLIERS = 0.3
 ZOOMS = (0.5, 0.7, 1.4, 2.0)
-# The stated camera is wrong if the focal length is off by this share, and also by this many standard deviations.
+# One of them is taken if it has this many times the inliers of the camera's own.
+BETTER_ZOOM = 1.5
+# Each further try raises the chance of a false pose, so its pose needs this many times the least inliers.
+SECOND_TRY_INLIERS = 2
+# The stated camera is wrong if its focal length is off by this share.
 WRONG_FOCAL = 0.05
-WRONG_FOCAL_STDS = 4
+# It may be wrong if its principal point may be off by this many focal lengths. A shifted photo looks so much like a
+# turn of the camera that the prior alone would overrule it. 98% of two rooms' training photos stayed under this.
+WRONG_SHIFT = 0.06
+# Where the camera is only roughly known, it must also be off by this many of its stated standard deviations.
+WRONG_STDS = 4
 # If the focal length's logarithm moves by more than this, the fit may not have converged, so it is restarted.
 UNCONVERGED_SHIFT = 0.03
 # How much further out the restart begins, in that logarithm.
@@ -133,12 +141,12 @@ def _first_fit(matches: Matches, camera: Camera, options: GeometryOptions, any_f
         return own
     zoomed = filter(None, (_ransac_fit(matches, options, zoom) for zoom in ZOOMS))
     best = max(zoomed, key=lambda fit: fit.inliers, default=None)
-    return best if best and (not own or best.inliers > 1.5 * own.inliers) else own
+    return best if best and (not own or best.inliers > BETTER_ZOOM * own.inliers) else own
 
 
 def _ransac_fit(matches: Matches, options: GeometryOptions, zoom: float) -> PoseFit | None:
-    # Trying several focal lengths raises the chance of a false pose, so those need twice the inliers.
-    pose = matches.solve(options.inlier_pixels, options.least_inliers * (1 if zoom == 1 else 2), zoom=zoom)
+    least_inliers = options.least_inliers * (1 if zoom == 1 else SECOND_TRY_INLIERS)
+    pose = matches.solve(options.inlier_pixels, least_inliers, zoom=zoom)
     lens = math.log(zoom) * np.eye(LENS_SIZE)[ZOOM]
     return None if pose is None else PoseFit(matches, pose, options.inlier_pixels, lens)
 
@@ -154,11 +162,7 @@ def _with_likeliest_lens(
     covariance = _lens_covariance(free, options)
     belief = LensBelief.after(fitted, variance_factor * covariance, intrinsics, first.matches.photo.camera)
     pose_per_lens = free.pose_per_lens()
-    doubt = Doubt.NONE
-    if intrinsics.guessed:
-        doubt = Doubt.OTHER_SHAPE
-    elif abs(belief.lens[ZOOM]) > max(WRONG_FOCAL, WRONG_FOCAL_STDS * intrinsics.focal_std):
-        doubt = Doubt.OTHER_FOCAL
+    doubt = _doubt_about_camera(belief, intrinsics)
 
     # Near views are favoured only once the lens is settled, which takes all views.
     favour = options.favour_near_views
@@ -169,11 +173,22 @@ def _with_likeliest_lens(
         starts = (free.moved(np.r_[pose_per_lens @ change, change]), first)
         fits = (replace(start, lens=belief.lens, favour_near_views=favour).refined(free=0) for start in starts)
         fit = max(fits, key=lambda fit: fit.total_weight)
-    if fit.inliers < options.least_inliers * (1 if doubt == Doubt.NONE else 2):
+    is_other_focal = doubt in (Doubt.OTHER_SHAPE, Doubt.OTHER_FOCAL)
+    if fit.inliers < options.least_inliers * (SECOND_TRY_INLIERS if is_other_focal else 1):
         return Solution(first.matches)
     added = pose_per_lens @ belief.second_moment @ pose_per_lens.T
     pattern = pattern_of(fitted, covariance, intrinsics)
     return Solution(first.matches, fit, doubt, intrinsics_covariance=added, pattern=pattern)
+
+
+def _doubt_about_camera(belief: LensBelief, intrinsics: Intrinsics) -> Doubt:
+    if intrinsics.guessed:
+        return Doubt.OTHER_SHAPE
+    if abs(belief.lens[ZOOM]) > max(WRONG_FOCAL, WRONG_STDS * intrinsics.focal_std):
+        return Doubt.OTHER_FOCAL
+    if not intrinsics.certain and belief.possible_shift > max(WRONG_SHIFT, WRONG_STDS * intrinsics.axis_std):
+        return Doubt.OTHER_LENS
+    return Doubt.NONE
 
 
 def _lens_covariance(free: PoseFit, options: GeometryOptions) -> np.ndarray:
