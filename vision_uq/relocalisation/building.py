@@ -24,7 +24,8 @@ def build_relocaliser(description: RelocaliserDescription, pretrained: bool = Fa
     estimator = settings.build_estimator(description.scene, description.camera)
     build = partial(settings.build, description.preprocessing.input_size, pretrained)
     kind = GeometricRelocaliser if isinstance(settings, GeometricSettings) else Relocaliser
-    return kind(description, NetworkSource(build_network(build, settings.members)), estimator)
+    network = build_network(build, settings.members, settings.learn_dropout)
+    return kind(description, NetworkSource(network), estimator)
 
 
 def new_relocaliser(

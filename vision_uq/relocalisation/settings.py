@@ -44,6 +44,8 @@ class RetrievalSettings(PoseModelSettings):
     def __post_init__(self) -> None:
         if self.members != 1:
             raise ConfigError(f"A {self.architecture} model has no weights to train, so model.members must be 1.")
+        if self.learn_dropout:
+            raise ConfigError(f"A {self.architecture} model has no weights to train, so leave model.learn_dropout off.")
         if self.encoder.tune_from or self.encoder.dropout_after:
             raise ConfigError(
                 f"A {self.architecture} model's encoder is frozen. Leave tune_from and dropout_after unset."
@@ -79,6 +81,14 @@ class PatchVotesSettings(PoseModelSettings):
     dropout: float = 0.5
     # Training reads this many random patches of each view. Many views of few patches learn fastest.
     training_patches: int = 48
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.learn_dropout:
+            raise ConfigError(
+                "A patch_votes model drops regions only when it is sampled, so training cannot learn their rate. Leave "
+                "model.learn_dropout off, or choose model=resnet_pooled or model=posenet."
+            )
 
     def build(self, size: tuple[int, int], pretrained: bool) -> "Network":
         from vision_uq.relocalisation.learned.patch_votes import PatchVotesNet

@@ -45,7 +45,7 @@ REASONS = {
     Doubt.OTHER_SHAPE: "The photo has another shape than the model's, and no focal length in EXIF. Give its camera.",
     Doubt.DIGITAL_ZOOM: "The photo is zoomed digitally, so EXIF leaves its focal length open. Give its camera.",
     Doubt.OTHER_FOCAL: "The photo does not fit its camera's focal length, so that was estimated. Give its camera.",
-    Doubt.OTHER_LENS: "The photo seems cut, slid, sheared or distorted, which its camera does not say. Give its camera.",
+    Doubt.OTHER_LENS: "The photo seems cut, slid, sheared or distorted, unlike its stated camera. Give its camera.",
     Doubt.POOR_FIT: "The keypoints miss by more than in calibration: the photo is blurred or warped, or things moved.",
     Doubt.UNCALIBRATED: "The model holds no calibration. Call its calibrate(frames).",
     Doubt.ONE_SAMPLE: "One sample has no spread.",
