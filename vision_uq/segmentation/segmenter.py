@@ -101,7 +101,7 @@ class Segmenter(Predictor):
             model, size = description.model, description.preprocessing.input_size
             assert not isinstance(model, WrappedSettings)
             build = partial(model.build, len(description.classes), size, pretrained)
-            source = NetworkSource(build_network(build, model.members))
+            source = NetworkSource(build_network(build, model.members, model.learn_dropout))
         super().__init__(source, description, device_of(source.module))
         self._prototypes: Prototypes | None = None
         self._reference: Reference | None = None
