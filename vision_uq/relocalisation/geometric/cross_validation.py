@@ -76,8 +76,10 @@ class Trials:
     def errors(self, runs: Sequence[str], samples: int) -> HeldOutErrors | None:
         """Of the trials that find a pose. `runs` names each new frame's run."""
         planned = planned_trials(len(runs))
-        tried = (self._try(x, left_out(np.array(runs), x, gap), samples) for x, gap in track(planned, "Calibrating"))
-        rows = [row for row in tried if row]
+        rows = []
+        for frame, gap in track(planned, "Calibrating"):
+            if row := self._try(frame, left_out(np.array(runs), frame, gap), samples):
+                rows.append(row)
         if len(rows) < LEAST_FOUND * len(planned) and len(set(runs)) > 1:
             return self.errors([""] * len(runs), samples)
         if not rows:

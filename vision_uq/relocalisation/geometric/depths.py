@@ -107,4 +107,6 @@ def _choose_partners(index: int, poses: np.ndarray, usable: np.ndarray, tree: KD
     near = near[(poses[near, :3, 2] @ poses[index, :3, 2] > LEAST_COSINE) & (near != index)]
     if len(near) <= count:
         return near
-    return near[np.arange(count) + np.round((len(near) - count) * np.linspace(0.15, 1, count) ** 2).astype(int)]
+    # The gaps between the chosen ranks grow, so that there are more near partners than far ones.
+    skipped = np.round((len(near) - count) * np.linspace(0.15, 1, count) ** 2).astype(int)
+    return near[np.arange(count) + skipped]

@@ -93,9 +93,12 @@ class LensBelief:
         lens = means[weights.argmax()]
         is_possible = log_likelihoods > log_likelihoods[weights.argmax()] - np.log(RULED_OUT)
 
+        # Each case's posterior covariance, and then the spread between the cases.
         posteriors = priors - gains @ priors + (UNSEEN_VARIANCE - 1) * gains @ covariance @ gains.swapaxes(1, 2)
         offsets = means - lens
         second_moment = np.tensordot(weights, posteriors + offsets[:, :, None] * offsets[:, None], 1)
+
+        # The zoom that the inliers would add, if the rest of the lens were as believed.
         zoom_row = np.linalg.inv(covariance)[ZOOM]
         overruled_zoom = zoom_row @ (fitted - lens) / zoom_row[ZOOM]
         second_moment[ZOOM, ZOOM] = max(second_moment[ZOOM, ZOOM], OVERRULED_SHARE * overruled_zoom**2)

@@ -118,13 +118,15 @@ def locate(
     lens_variance_factor: float = 1.0,
 ) -> Solution:
     """Fit a pose to all matches, and take its spread from subsets of them. With one sample, that spread is zero."""
-    fits = [fit for camera in intrinsics.cameras if (fit := _first_fit(matches, camera, options, intrinsics.guessed))]
-    if not fits:
+    fits = (_first_fit(matches, camera, options, intrinsics.guessed) for camera in intrinsics.cameras)
+    first = max(filter(None, fits), key=lambda fit: fit.inliers, default=None)
+    if first is None:
         return Solution(matches)
-    solution = _with_likeliest_lens(max(fits, key=lambda fit: fit.inliers), intrinsics, options, lens_variance_factor)
+    solution = _with_likeliest_lens(first, intrinsics, options, lens_variance_factor)
     fit = solution.fit
     if fit is None or samples < 2:
         return solution
+    # RANSAC knows only a plain lens, so the samples of any other are refitted.
     sample_offsets = refitted_offsets if options.refit or fit.lens.any() else ransac_offsets
     offsets = sample_offsets(fit, options, samples, seed)
     if len(offsets) < LEAST_SOLVED * samples:

@@ -4,6 +4,7 @@ A point stays on the ray of the view that owns it. An error in its depth then ma
 photo is from that view, and each view is a separate source of matches, which a sample can leave out.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -65,5 +66,6 @@ class SceneMap:
 
     def world_points(self, poses: np.ndarray, most: int | None = None) -> np.ndarray:
         """All of them or about the `most` best, (M, 3) in float64, given the views' camera-to-world poses (N, 4, 4)."""
-        each = most and -(-most // max(1, int(np.count_nonzero(np.diff(self.starts)))))
+        views_with_points = max(1, int(np.count_nonzero(np.diff(self.starts))))
+        each = None if most is None else math.ceil(most / views_with_points)
         return np.concatenate([self.view(v).points[:each] @ x[:3, :3].T + x[:3, 3] for v, x in enumerate(poses)])

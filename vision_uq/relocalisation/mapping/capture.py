@@ -66,9 +66,8 @@ class Capture:
                 raise DataError(f"'{name}' names no frame. A video's frames go by their number, counted from 0.")
             return _numbered(int(numbers[-1]))
         known = {own: PurePosixPath(own.casefold()) for own in self.files}
-        found = [own for own, x in known.items() if x == path] or [
-            own for own, x in known.items() if path.name in (x.name, x.stem)
-        ]
+        by_path = [own for own, x in known.items() if x == path]
+        found = by_path or [own for own, x in known.items() if path.name in (x.name, x.stem)]
         if len(found) != 1:
             raise DataError(f"{self.source} holds {len(found) or 'no'} photos called '{name}'. Give its path there.")
         return found[0]
@@ -100,7 +99,9 @@ class Capture:
 
     def copy_photos(self, names: Collection[str], folder: Path, target: Path) -> None:
         """Put these kept frames into `target`, without their identifying tags. `folder` is that of `choose_frames`."""
-        for name in () if self.is_video and target == folder else track(names, "Copying the photos"):
+        if self.is_video and target == folder:
+            return
+        for name in track(names, "Copying the photos"):
             copy_without_tags(self.file_of(name, folder), target / copy_name(name))
 
     def _frames(self, reasons: dict[str, str], seconds: dict[str, float]) -> Iterator[tuple[str, np.ndarray]]:

@@ -100,7 +100,8 @@ def _unfolded_models(
             # A stray photo or two that are not torn from others are left out, which is not worth another attempt.
             if len(groups) > 1 or parts.rivals:
                 cut |= {link.pair for link in (*parts.false_links, *parts.rivals)}
-                false_links += parts.false_links if len(groups) > 1 else []
+            if len(groups) > 1:
+                false_links += parts.false_links
             if len(parts.groups) == 1:
                 models.append((model, unknowns))
             else:
@@ -138,11 +139,10 @@ def _as_piece(model: Any, unknowns: Unknowns, job: Job, lookalikes: dict[int, st
     piece = {}
     for view, number in enumerate(bundle.photos.tolist()):
         photo = job.photos[number]
+        estimated = bundle.cameras[view].resized(photo.camera.width, photo.camera.height)
         piece[photo.name] = PosedCamera(
             pose=bundle.poses[view].tolist(),
-            camera=photo.camera
-            if photo.exact
-            else bundle.cameras[view].resized(photo.camera.width, photo.camera.height),
+            camera=photo.camera if photo.exact else estimated,
             errors=errors[:, view].tolist(),
             points=int(points[view]),
             lookalike=lookalikes.get(number, ""),

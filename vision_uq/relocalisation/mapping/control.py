@@ -159,7 +159,7 @@ def _of_scale(std: float) -> np.ndarray:
 def about_best_fit(piece: Piece) -> Piece:
     """With its errors taken against the world as that fits all of its poses best."""
     turn_length = _TURN_LENGTH * extent(poses_of(piece)[:, :3, 3])
-    return after_fit(piece, np.tile([1.0] * 3 + [turn_length**2] * 3, (len(piece), 1)))
+    return after_fit(piece, np.tile(np.repeat([1.0, turn_length**2], 3), (len(piece), 1)))
 
 
 def after_fit(piece: Piece, weights: np.ndarray) -> Piece:

@@ -34,11 +34,11 @@ from vision_uq.runtime.progress import track
 # The most of the map's views that take part, and how many each new photo proposes.
 MOST_ANCHORS = 80
 PROPOSED = 60
-# A given pose agrees with the map if it is within this many standard deviations of where the map puts its photo,
+# A given pose agrees with the map if it is within this many standard deviations of where the map puts its photo, or
+# within this share of the tolerance.
 AGREEING_STDS = 4
-# or within this share of the tolerance,
 AGREEING_TOLERANCE = 0.2
-# but never if it is beyond this share of the scene's size, or these degrees.
+# It never agrees if it is beyond this share of the scene's size, or these degrees.
 FAR_SHARE = 0.15
 FAR_DEGREES = 10
 # The check of given poses ends at this many trusted photos, of which this share may disagree.
@@ -102,6 +102,7 @@ def check_given_poses(model: Relocaliser, frames: Dataset) -> np.ndarray:
     # The new views must fit the map's views as those are, however far all of them are from the world.
     model = copy(model)
     model.description = replace(model.description, map_error=None)
+    # The order spreads the first photos that are checked over the whole capture.
     stride = 1 + len(frames) // CHECKED_PHOTOS
     results: dict[int, Localisation] = {}
     for row in track(sorted(range(len(frames)), key=lambda row: row % stride), "Checking the poses"):

@@ -28,6 +28,8 @@ LEVEL_COSINE = np.cos(np.radians(15))
 MOST_TURN_STD = 0.4
 # Photos are upside down if their mean downward direction has at least this cosine with up.
 UPSIDE_DOWN = 0.5
+# A message names at most this many wrong positions.
+MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,8 @@ class PositionControl:
         if None in accuracies:
             return PositionFit(found, known)
         # However exact a position is, the reconstruction cannot meet it more closely than its own error allows.
-        own_std = (
-            np.median(errors_of(about_best_fit(piece))[..., :3].std(axis=0))
-            * robust_extent(known)
-            / robust_extent(found)
-        )
+        metres_per_unit = robust_extent(known) / robust_extent(found)
+        own_std = metres_per_unit * np.median(errors_of(about_best_fit(piece))[..., :3].std(axis=0))
         return PositionFit(found, known, np.hypot(np.array(accuracies), own_std))
 
     def _sound_names(self, names: list[str], piece: Piece) -> list[str]:
@@ -100,8 +99,9 @@ class PositionControl:
                 "rough, state it in metres with accuracy=."
             )
         misses = fit.misses(rest.similarity())
-        culprits = ", ".join(f"{names[row]} is missed by {misses[row]:.2f} m" for row in blunders[:3])
-        culprits += f" and {len(blunders) - 3} more" * (len(blunders) > 3)
+        culprits = ", ".join(f"{names[row]} is missed by {misses[row]:.2f} m" for row in blunders[:MOST_NAMED])
+        if len(blunders) > MOST_NAMED:
+            culprits += f" and {len(blunders) - MOST_NAMED} more"
         if blunders and not self.positions.from_tags:
             raise DataError(
                 f"The positions contradict the photos: {culprits}, and the others by at most "

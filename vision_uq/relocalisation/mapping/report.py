@@ -127,12 +127,12 @@ class MapReport:
         answer = f"Its own error adds a 90% radius of {length:.2g} {units} and {degrees:.2g} degrees at a typical view."
         tolerance = self.model.tolerance
         if tolerance is None:
-            return Finding(question, answer, "bad", "it has no error bars", "Film more, or run vision-uq calibrate.")
+            fault = "it has no error bars, so it trusts no pose"
+            return Finding(question, answer, "bad", fault, "Film more, or run vision-uq calibrate.")
         if length < tolerance[0] and degrees < tolerance[1]:
             return Finding(question, answer, "good")
-        fault = (
-            f"it is too inexact for poses to be trusted within {tolerance[0]:g} {units} and {tolerance[1]:g} degrees"
-        )
+        limits = f"{tolerance[0]:g} {units} and {tolerance[1]:g} degrees"
+        fault = f"it is so inexact that most poses get radii beyond {limits}, and are not trusted"
         measure = "Give positions=" if units == UNSCALED else "Give more exact positions= or a longer distance="
         return Finding(question, answer, "bad", fault, f"{measure}, give camera=, or set a wider tolerance.")
 

@@ -31,7 +31,8 @@ def piece_folder(row: int) -> str:
 
 def features_advice(features: LocalFeatures) -> str:
     """For frames that do not connect."""
-    return "If the light changes, or the frames are far apart, map with features=aliked." * (features.names[0] == SIFT)
+    is_sift = features.names[0] == SIFT
+    return "If the light changes, or the frames are far apart, map with features=aliked." if is_sift else ""
 
 
 def write_poses(path: Path, piece: Piece, units: str) -> None:

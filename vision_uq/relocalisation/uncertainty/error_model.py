@@ -7,6 +7,7 @@ features of the photo, such as its number of inliers.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,6 +21,9 @@ DEGREES_OF_FREEDOM = 6
 # Of the normal priors on the logarithms of the weights, and on the slopes. They matter for a few dozen frames.
 WEIGHT_STD = 2.0
 SLOPE_STD = 1.0
+# The bounds on those logarithms and on the slopes, which keep the search finite.
+MOST_LOG = 12.0
+MOST_SLOPE = 4.0
 # The map's own error stays however easy a photo is, so each feature is clamped at this quantile of the held-out frames.
 FLOOR_QUANTILE = 0.15
 # Errors are taken to grow at least in proportion to novelty. Held-out frames are never novel enough to show otherwise.
@@ -28,6 +32,13 @@ NOVELTY_SLOPE = 1.0
 LEAST_NOVELTY = 1e-4
 _POSITION_ONLY = torch.diag(torch.tensor([1.0, 1, 1, 0, 0, 0], dtype=torch.float64))
 _ROTATION_ONLY = torch.eye(6, dtype=torch.float64) - _POSITION_ONLY
+
+
+class _Slope(NamedTuple):
+    """How steeply errors are expected to grow with a feature, and how steeply they are taken to grow at the least."""
+
+    prior: float
+    least: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +62,7 @@ class ErrorModel:
         """The most probable weights and slopes. No slope is negative, so a harder photo never gets narrower bars."""
         evidence = held_out.evidence
         by_novelty = by_novelty and bool(evidence.novelty.isfinite().all())
-        features, prior_slopes = _features(evidence, by_novelty)
+        features, assumed_slopes = _features(evidence, by_novelty)
         floors = features.quantile(FLOOR_QUANTILE, dim=0)
         features = features.clamp_min(floors)
         centre = features.median(dim=0).values
@@ -61,7 +72,7 @@ class ErrorModel:
         traces = components.diagonal(dim1=2, dim2=3).sum(dim=2).median(dim=0).values
         shares = torch.where(traces > 1e-20, 1 / (traces * len(traces)), 0)
         weights, log_gains, slopes = _most_probable(
-            held_out.errors / unit, components * shares[:, None, None], features - centre, prior_slopes
+            held_out.errors / unit, components * shares[:, None, None], features - centre, assumed_slopes
         )
         position, rotation = map(tuple, torch.cat([(log_gains - slopes @ centre)[:, None], slopes], dim=1).tolist())
         return cls(tuple((weights * shares).tolist()), (position, rotation), tuple(floors.tolist()), by_novelty)
@@ -88,20 +99,20 @@ def _components(evidence: PoseEvidence) -> Tensor:
     return torch.stack(components, dim=1)
 
 
-def _features(evidence: PoseEvidence, by_novelty: bool) -> tuple[Tensor, list[float]]:
-    """The features (B, F), which are larger for harder photos, and the prior mean of each one's slope."""
-    features = [(torch.zeros_like(evidence.novelty), 0.0)]
+def _features(evidence: PoseEvidence, by_novelty: bool) -> tuple[Tensor, list[_Slope]]:
+    """The features (B, F), which are larger for harder photos, and what is assumed of each one's slope."""
+    features = [(torch.zeros_like(evidence.novelty), _Slope(0.0))]
     if evidence.inliers is not None and evidence.viewpoint_change is not None:
         # Blunders have few inliers and unsteady samples, and err by far more than those samples do.
         rotation_std = evidence.sample_covariance.diagonal(dim1=1, dim2=2)[:, 3:].sum(dim=1).sqrt()
         features = [
-            (-evidence.inliers.clamp_min(1).log(), 0.3),
-            ((evidence.viewpoint_change + 0.05).log(), 0.5),
-            ((100 * rotation_std).log1p(), 0.5),
+            (-evidence.inliers.clamp_min(1).log(), _Slope(0.3)),
+            ((evidence.viewpoint_change + 0.05).log(), _Slope(0.5)),
+            ((100 * rotation_std).log1p(), _Slope(0.5)),
         ]
     if by_novelty:
         novelty = torch.where(evidence.novelty.isnan(), 0, evidence.novelty)  # `predict_near` measures none
-        features.append((novelty.clamp_min(LEAST_NOVELTY).log(), NOVELTY_SLOPE))
+        features.append((novelty.clamp_min(LEAST_NOVELTY).log(), _Slope(NOVELTY_SLOPE, least=NOVELTY_SLOPE)))
     return torch.stack([values for values, _ in features], dim=1), [slope for _, slope in features]
 
 
@@ -111,11 +122,12 @@ def _combined(components: Tensor, weights: Tensor, log_gains: Tensor) -> Tensor:
 
 
 def _most_probable(
-    errors: Tensor, components: Tensor, features: Tensor, prior_slopes: list[float]
+    errors: Tensor, components: Tensor, features: Tensor, assumed_slopes: list[_Slope]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights (K,), the logarithms of the two gains where all features are 0 (2,), and the slopes (2, F)."""
-    sizes = [components.shape[1], 2, 2 * len(prior_slopes)]
-    prior_mean = torch.tensor(prior_slopes * 2, dtype=torch.float64)
+    both_slopes = assumed_slopes * 2
+    sizes = [components.shape[1], 2, len(both_slopes)]
+    prior_mean = torch.tensor([slope.prior for slope in both_slopes], dtype=torch.float64)
 
     def cost_and_gradient(numbers: np.ndarray) -> tuple[float, np.ndarray]:
         parameters = torch.tensor(numbers, requires_grad=True)
@@ -128,9 +140,8 @@ def _most_probable(
         cost = (misfit + roots.diagonal(dim1=1, dim2=2).log().sum() + prior / 2) / len(errors)
         return cost.item(), torch.autograd.grad(cost, parameters)[0].numpy()
 
-    start = np.r_[np.zeros(sizes[0] + 2), prior_slopes * 2]
-    slope_bounds = [(slope if slope == NOVELTY_SLOPE else 0, 4) for slope in prior_slopes * 2]
-    bounds = [(-12, 12)] * (sizes[0] + 2) + slope_bounds
+    start = np.r_[np.zeros(sizes[0] + 2), prior_mean.numpy()]
+    bounds = [(-MOST_LOG, MOST_LOG)] * (sizes[0] + 2) + [(slope.least, MOST_SLOPE) for slope in both_slopes]
     with torch.inference_mode(False), torch.enable_grad():
         best = optimize.minimize(cost_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
     log_weights, log_gains, slopes = torch.from_numpy(best).split(sizes)
