@@ -46,6 +46,7 @@ def main() -> None:
     parser.add_argument("data", help="a folder with a training and a test split")
     parser.add_argument("out", type=Path)
     parser.add_argument("overrides", nargs="*", help="for training, such as data.groups=...")
+    parser.add_argument("--kinds", nargs="+", help="the classes to leave out in turn; by default, all")
     options = parser.parse_args()
     training, test = (vision_uq.open_dataset(options.data, split) for split in ("train", "test"))
     kinds = foreground(training.classes)
@@ -57,7 +58,7 @@ def main() -> None:
     print(f"Photos that do not pass, at escapes={RATE} and false_rejects={RATE}.\n")
     print_header("kind left out", "its test photos", "its training photos", "good test photos")
     with patch.object(SkipDecoderNet, "frozen", lambda net, images: outputs.get(frozen.__get__(net), images)):
-        for kind in kinds:
+        for kind in map(training.classes.index, options.kinds) if options.kinds else kinds:
             folder = options.out / f"without_{kind}"
             left_out = holding(training, kind)
             root = write_training_data(training.where(~left_out), folder / "data")

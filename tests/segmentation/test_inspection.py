@@ -1,6 +1,8 @@
 """Gates, regions and the training objective, each against an answer that is known without them."""
 
 import cv2
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -12,6 +14,7 @@ from vision_uq import ConfigError
 from vision_uq.data.dataset import Sample
 from vision_uq.segmentation.inspection.fitting import fit_decisions
 from vision_uq.segmentation.inspection.good_parts import GoodParts
+from vision_uq.segmentation.inspection.lines import line_contrast
 from vision_uq.segmentation.inspection.objective import aligned_windows, balanced_repeats, defect_loss
 from vision_uq.segmentation.inspection.parts import defects_in
 from vision_uq.segmentation.inspection.queue import urgency
@@ -117,13 +120,38 @@ def test_a_photo_with_no_known_pixel_or_a_hidden_defect_is_not_a_good_part():
 
 def test_a_fold_is_not_compared_with_its_own_patches():
     embeddings = {fold: F.normalize(torch.randn(2, 16, 3, 3), dim=1) for fold in range(3)}
-    good_parts = GoodParts.fit(embeddings)
+    good_parts = GoodParts.fit(embeddings, torch.zeros(6, 2))
     photo = embeddings[0][:1]
-    assert good_parts(photo).max() < 0.01
+    assert good_parts.distances(photo).max() < 0.01
     others = torch.cat([embeddings[1], embeddings[2]]).permute(0, 2, 3, 1).reshape(-1, 16)
     nearest = 1 - (photo[0].permute(1, 2, 0) @ others.T).amax(dim=2)
-    found = good_parts.without(0)(photo)[0] * good_parts.unit
+    found = good_parts.without(0).distances(photo)[0] * good_parts.unit
     assert found[1, 2].item() == pytest.approx(nearest[:2, :2].mean().item(), abs=2e-3)
+
+
+@pytest.mark.parametrize("turn", [lambda x: x, lambda x: x.transpose(2, 3)])
+def test_a_line_s_contrast_is_its_ratio_of_grey_levels_and_an_edge_has_none(turn):
+    photo = torch.full((1, 3, 40, 60), 0.46)
+    photo[..., 10], photo[..., 25], photo[..., 45:] = 0.21, 0.96, 0.1
+    dark, bright = turn(line_contrast(turn(photo)))[0, :, 20]
+    assert (dark[10].item(), bright[25].item()) == pytest.approx((math.log(2), math.log(2)), rel=1e-4)
+    assert dark[35:].max() == bright[35:].max() == 0
+
+
+@pytest.mark.parametrize("degrees", [0, 11, 30, 45, 100])
+def test_a_hairline_that_no_patch_shows_is_an_anomaly_at_its_place(degrees):
+    torch.manual_seed(0)
+    embeddings = {fold: F.normalize(torch.randn(4, 16, 5, 5), dim=1) for fold in range(2)}
+    photos = 0.5 + 0.02 * torch.randn(9, 1, 64, 64).expand(-1, 3, -1, -1)
+    good_parts = GoodParts.fit(embeddings, line_contrast(photos[:8]).amax(dim=(2, 3)))
+    assert good_parts(embeddings[0][:1], photos[8:]).max() < 1.3
+
+    steps = torch.arange(-10, 11)
+    rows, columns = ((steps * f(math.radians(degrees))).round().long() for f in (math.sin, math.cos))
+    photos[8][:, 16 + rows, 48 + columns] *= 0.7
+    anomaly = good_parts(embeddings[0][:1], photos[8:])[0]
+    assert anomaly[:5, 5:].max() > 2
+    assert anomaly[6:].max() < 1.3
 
 
 def test_windows_show_one_part_of_the_view_in_every_map():

@@ -11,6 +11,8 @@ from torch import nn
 
 import vision_uq
 from vision_uq.core.predictor import as_dataset
+from vision_uq.data.preprocessing import as_batch
+from vision_uq.segmentation.calibration.looks import LookRange, looks_of
 from vision_uq.segmentation.calibration.premise import Difficulty, Measures, Premise
 from vision_uq.segmentation.calibration.spoiling import CORRUPTIONS, spoilt_copy
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
@@ -153,11 +155,44 @@ def test_a_model_without_a_calibration_has_no_photo_within_it():
     assert not wrapped().predict(frames(1, seed=8)[0][0], 1).within_calibration
 
 
+def by_distance():
+    looks = LookRange(least=(-1.0,) * 8, most=(1.0,) * 8, deviation=(2.0,) * 8)
+    return Difficulty((1.0, 0.0, 0.0), usual_distance=0.0, usual_doubt=0.0, looks=looks, most_caution=0.7)
+
+
+def test_caution_grows_outside_the_range_of_looks_and_does_not_count_the_distance_twice():
+    looks = torch.zeros(6, 8)
+    looks[:, 6] = torch.tensor([1.0, 3.0, 4.0, -9.0, 9.0, 9.0])
+    photos = Measures(torch.tensor([0, 0, 0, 0, 0.5, 2.0]), torch.zeros(6), looks, torch.ones(6, 3))
+    assert by_distance().caution(photos).tolist() == pytest.approx([0, 0, 0.35, 0.7, 0.2, 0])
+
+
+def test_looks_are_those_of_the_photo_as_the_network_sees_it():
+    rng = np.random.default_rng(0)
+    model = vision_uq.wrap_segmenter(network(), CLASSES, size=SIZE, mean=(0, 0, 0), std=(1, 1, 1))
+    large = [[cv2.resize(x, None, fx=5, fy=5, interpolation=cv2.INTER_NEAREST) for x in frame(rng)] for _ in range(21)]
+    model.calibrate([tuple(pair) for pair in large[:20]])
+    framed = model.description.preprocessing.framed(as_batch(large[20][0]))
+    assert model.calibration.premise.difficulty.looks.deviations_outside(looks_of(framed)) < 0.5
+    assert model.predict(large[20][0], 1).within_calibration
+
+
+def test_looks_are_the_logarithms_that_they_are_said_to_be():
+    photo = np.random.default_rng(0).uniform(size=(3, 20, 30)) * np.array([1.0, 0.8, 0.5])[:, None, None]
+    grey = photo.mean(axis=0)
+    across, down = (np.square(np.diff(grey, axis=axis)).mean() for axis in (1, 0))
+    red, green, blue = photo.mean(axis=(1, 2))
+    clipped, saturation = (photo.max(axis=0) > 0.98).mean(), np.ptp(photo, axis=0).mean() / grey.mean()
+    expected = [grey.mean(), grey.std(), across / (2 * grey.var()), across / down, clipped + 0.02, saturation + 0.02]
+    found = looks_of(torch.from_numpy(photo)[None])[0].exp()
+    np.testing.assert_allclose(found, [*expected, red / green, blue / green], rtol=0.02)
+
+
 def test_the_stages_are_interpolated_linearly():
     stages, values = (0.0, 0.5, 2.0), np.array([7.0, 3.0, 2.0])
-    premise = Premise(None, Difficulty((1.0, 0.0, 0.0), 0.0, (0, 0, 0), (0, 0, 0)), stages, 9.0, 2.5, (0, 0, 0))
+    premise = Premise(None, by_distance(), stages, 9.0, 2.5, (0, 0, 0))
     distance = torch.linspace(-1, 3, 17)
-    within, weights = premise.place(Measures(distance, torch.zeros(17), torch.ones(17), torch.ones(17, 3)))
+    within, weights = premise.place(Measures(distance, torch.zeros(17), torch.zeros(17, 8), torch.ones(17, 3)))
     np.testing.assert_allclose(weights.numpy() @ values, np.interp(distance, stages, values), rtol=1e-6)
     assert torch.equal(within, distance <= 2.5)
 

@@ -74,7 +74,11 @@ class Preprocessing:
 
     def __call__(self, images: Tensor) -> Tensor:
         """RGB (B, 3, H, W), as uint8 or as floats in [0, 1], to float32 (B, 3 or 1, *input_size)."""
-        return self.normalise(self._scale(images)[(..., *self.central_window())])
+        return self.normalise(self.framed(images))
+
+    def framed(self, images: Tensor) -> Tensor:
+        """Scaled and cropped, but not yet normalised: RGB (B, 3, *input_size) in [0, 1]."""
+        return self._scale(images)[(..., *self.central_window())]
 
     def central_window(self) -> tuple[slice, slice]:
         """The rows and columns that the crop keeps of a scaled image."""

@@ -63,8 +63,9 @@ class SegmenterDescription:
     calibration: SegmentationCalibration | None = None
     fast_calibration: SegmentationCalibration | None = None
     unknown: UnknownCalibration | None = None
-    # The `unit` of the good parts, if the model knows any.
+    # The `unit` and the `line_gains` of the good parts, if the model knows any.
     anomaly_unit: float | None = None
+    line_gains: tuple[float, float] = (0.0, 0.0)
 
     @property
     def coarse_statistics(self) -> bool:
@@ -240,13 +241,15 @@ class Segmenter(Predictor):
             self._reference = Reference(Prototypes(tensors[_CALIBRATION_PROTOTYPES]), premise.bandwidth)
         if unit := self.description.anomaly_unit:
             by_fold = {int(fold): Prototypes(x) for fold, x in take_group(tensors, _GOOD_PARTS).items()}
-            self._good_parts = GoodParts(by_fold, unit)
+            self._good_parts = GoodParts(by_fold, unit, self.description.line_gains)
         super()._load_tensors(tensors)
 
     def _set_good_parts(self, good_parts: GoodParts | None) -> None:
         """Before calibrating, since decisions are calibrated on the distance from them."""
         self._good_parts = good_parts
         self.description = replace(self.description, anomaly_unit=good_parts.unit if good_parts else None)
+        if good_parts:
+            self.description = replace(self.description, line_gains=good_parts.line_gains)
 
     def _without_fold(self, number: int, head: Network | None) -> Self:
         fold_model = super()._without_fold(number, head)

@@ -6,6 +6,8 @@ from torch import Tensor
 
 from vision_uq.model_file.migrations.common import fill
 
+_NO_LIMIT = 1e4
+
 
 def from_version_1(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     if header["model"]["architecture"] == "skip_decoder":
@@ -44,7 +46,30 @@ def from_version_3(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
 
 
 def from_version_4(header: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Nothing of this kind changed."""
+    """The good parts know no lines, and a calibration takes no caution with a photo's looks."""
+    header["line_gains"] = [0.0, 0.0]
+    for calibration in filter(None, (header["calibration"], header["fast_calibration"])):
+        for own in filter(None, (calibration, calibration["one_sample"])):
+            del own["conformal"]
+            for stage in own["harder"]:
+                _take_out_margin(stage)
+        if premise := calibration["premise"]:
+            _add_looks(premise["difficulty"])
+
+
+def _take_out_margin(stage: dict[str, Any]) -> None:
+    """This stage's thresholds had no margin for a small sample. Its curves now make up for the one that is added."""
+    del stage["conformal"]
+    for count, missed in zip(stage["frames"], stage["missed"], strict=True):
+        missed[:] = [((count + 1) * share - 1) / max(1, count) for share in missed]
+
+
+def _add_looks(difficulty: dict[str, Any]) -> None:
+    """Only brightness and contrast keep their range. Roughness was measured at another scale than it is today."""
+    least = [*difficulty.pop("least_looks")[:2], *[-_NO_LIMIT] * 6]
+    most = [*difficulty.pop("most_looks")[:2], *[_NO_LIMIT] * 6]
+    difficulty.update(usual_distance=0.0, most_caution=0.0)
+    difficulty["looks"] = {"least": least, "most": most, "deviation": [1.0] * 8}
 
 
 def _premise(quality: dict[str, Any] | None, unknown: dict[str, Any] | None) -> dict[str, Any] | None:

@@ -88,7 +88,6 @@ class Errors:
             replace(
                 SegmentationCalibration.fit((x * own[row] for row, x in staged.items()), self._samples),
                 frames=fitted.frames,  # the copies are no new examples of any class
-                conformal=False,
                 sets_by_class=fitted.sets_by_class,
                 abstain_by_class=fitted.abstain_by_class,
             )

@@ -20,6 +20,7 @@ from vision_uq.segmentation.calibration.stages import Observations, fit_premise
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, is_too_few
 from vision_uq.segmentation.evaluation.metrics import Truth
 from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Query
+from vision_uq.segmentation.inference.estimates import LOOKS
 from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.inspection.parts import defects_in
 from vision_uq.segmentation.results import SegmentationBatch
@@ -144,7 +145,7 @@ class Calibrator:
             result = finalise(estimate, images)
             self._errors[query].add(result, batch, truth, roles, void)
             if query == self._main_query:
-                self._measures.append(Measures.of(images, result._raw_confidence))
+                self._measures.append(Measures.of(images, result._raw_confidence, estimate.figures[LOOKS]))
                 if unspoilt:
                     self._add_frames(result, truth, to_device(torch.tensor(unspoilt), images.device))
 

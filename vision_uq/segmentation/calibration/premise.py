@@ -4,6 +4,9 @@ Three things tell. A photo's *distance* is how far its patches lie from those of
 the mean of one minus its pixels' top probability. Its *oddness* is how far its brightness, contrast and roughness lie
 outside those frames' range, which a small network's features may not show. Together they give its *difficulty*: but for
 a constant, the logarithm of its expected error rate.
+
+Spoilt copies show only a few of the ways in which a photo can change. So a photo that looks unlike the calibration
+frames in any way gets a *caution* on top, in case the model errs there without showing it.
 """
 
 from dataclasses import dataclass
@@ -12,44 +15,36 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from vision_uq.data.preprocessing import unit_range
 from vision_uq.runtime.devices import computing_in, to_device
+from vision_uq.segmentation.calibration.looks import LookRange
 from vision_uq.segmentation.unknown.content import Content, content_of
 from vision_uq.segmentation.unknown.prototypes import Prototypes
 
 # Doubt below this tells no more.
 _LEAST_DOUBT = 1e-3
-# Neither does a brightness, contrast or roughness below this.
-_LEAST_LOOK = 2e-3
+# Oddness goes by the first of the looks: brightness, contrast and roughness, which the spoilt copies vary.
+_VARIED_LOOKS = 3
+# Caution sets in where a look is this many deviations outside the range, and is full at one more.
+_USUAL_DEVIATIONS = 1.0
 # No difficulty is this far from 0.
 _FAR = 1e4
 
 
-Looks = tuple[float, float, float]
-
-
 @dataclass(frozen=True, eq=False)
 class Measures:
-    """Of photos: their `distance`, `doubt` and mean `brightness`, each (B,), and their `content_of` (B, 3)."""
+    """Of photos: their `distance` and `doubt`, each (B,), their `looks_of` (B, 8) and their `content_of` (B, 3)."""
 
     distance: Tensor
     doubt: Tensor
-    brightness: Tensor
+    looks: Tensor
     content: Tensor
 
     @classmethod
-    def of(cls, images: Tensor, confidence: Tensor, distance: Tensor | None = None) -> "Measures":
+    def of(cls, images: Tensor, confidence: Tensor, looks: Tensor, distance: Tensor | None = None) -> "Measures":
         """From RGB images (B, 3, H, W) and their pixels' raw top probabilities (B, H, W)."""
         # By rows, or a runtime that adds in order would lose the small terms.
         doubt = (1 - confidence).mean(dim=2).mean(dim=1)
-        brightness = unit_range(images).mean(dim=3).mean(dim=(1, 2))
-        return cls(torch.zeros_like(doubt) if distance is None else distance, doubt, brightness, content_of(images))
-
-    @property
-    def looks(self) -> Tensor:
-        """(B, 3): the logarithms of brightness, contrast and roughness."""
-        contrast, coherence, _ = self.content.unbind(dim=1)
-        return (torch.stack([self.brightness, contrast, 1 - coherence], dim=1) + _LEAST_LOOK).log()
+        return cls(torch.zeros_like(doubt) if distance is None else distance, doubt, looks, content_of(images))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,12 +62,16 @@ class Reference:
 
 @dataclass(frozen=True)
 class Difficulty:
-    """The `weights` of a photo's `features`, the calibration frames' median doubt, and the range of their looks."""
+    """The `weights` of a photo's `features`, and what is usual among the calibration frames.
+
+    `usual_distance` and `usual_doubt` are their medians. `most_caution` is on the scale of the difficulty.
+    """
 
     weights: tuple[float, float, float]
+    usual_distance: float
     usual_doubt: float
-    least_looks: Looks
-    most_looks: Looks
+    looks: LookRange
+    most_caution: float
 
     def __call__(self, photos: Measures) -> Tensor:
         """(B,)."""
@@ -83,10 +82,17 @@ class Difficulty:
         """(B, 3): the distance, the logarithm of the doubt, and the oddness."""
         # Less doubt than usual earns nothing, since a model that has gone blind is often sure.
         doubt = photos.doubt.clamp_min(self.usual_doubt) + _LEAST_DOUBT
-        least, most = to_device(torch.tensor([self.least_looks, self.most_looks]), doubt.device)
-        looks = photos.looks
-        oddness = ((least - looks).clamp_min(0.0) + (looks - most).clamp_min(0.0)).sum(dim=1)
-        return torch.stack([photos.distance, doubt.log(), oddness], dim=1)
+        return torch.stack([photos.distance, doubt.log(), self._oddness(photos)], dim=1)
+
+    def caution(self, photos: Measures) -> Tensor:
+        """(B,). What a photo's distance and oddness have added to its difficulty already counts towards it."""
+        share = (self.looks.deviations_outside(photos.looks) - _USUAL_DEVIATIONS).clamp(0.0, 1.0)
+        distance_weight, _, oddness_weight = self.weights
+        added = distance_weight * (photos.distance - self.usual_distance) + oddness_weight * self._oddness(photos)
+        return share * (self.most_caution - added).clamp(0.0, self.most_caution)
+
+    def _oddness(self, photos: Measures) -> Tensor:
+        return self.looks.excess(photos.looks)[:, :_VARIED_LOOKS].sum(dim=1)
 
 
 @dataclass(frozen=True)
@@ -119,5 +125,6 @@ class Premise:
         starts = [-_FAR, *self.stages[:-1], _FAR]
         widths = [1.0, *np.diff(self.stages).tolist(), 1.0]
         start, width = to_device(torch.tensor([starts, widths]), device)
-        ramps = ((difficulty[:, None] - start) / width).clamp(0.0, 1.0)
+        cautious = difficulty + self.difficulty.caution(photos)
+        ramps = ((cautious[:, None] - start) / width).clamp(0.0, 1.0)
         return within, ramps[:, :-1] - ramps[:, 1:]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from scipy import optimize
 
+from vision_uq.segmentation.calibration.looks import LookRange
 from vision_uq.segmentation.calibration.premise import Difficulty, Measures, Premise
 from vision_uq.segmentation.unknown.content import least_content
 
@@ -18,7 +19,8 @@ _USUAL_SHARE = 0.8
 # More doubt is always taken to be harder, even if some copies were sure and wrong.
 _LEAST_DOUBT_WEIGHT = 0.5
 # At the end of the range of distance, the error rate is taken to be at least this many times the usual one. Otherwise
-# a photo just inside the range could get the usual thresholds, and one just outside no promise at all.
+# a photo just inside the range could get the usual thresholds, and one just outside no promise at all. The same rise
+# is assumed of a photo whose looks lie well outside their range.
 _LEAST_RISE = 2.0
 # No stage has an error rate this much above that of the calibration frames.
 _MOST_ERROR_ADDED = 0.2
@@ -72,10 +74,14 @@ def fit_premise(seen: Observations, bandwidth: float) -> tuple[Premise, np.ndarr
 
 def _fit_difficulty(seen: Observations, scored: np.ndarray, least_weights: tuple[float, float, float]) -> Difficulty:
     """By least squares on the logarithm of the `scored` photos' error rates."""
-    looks = seen.measures.looks.numpy()[seen.unspoilt]
-    least, most = (tuple(x.tolist()) for x in (looks.min(axis=0), looks.max(axis=0)))
-    usual_doubt = float(np.median(seen.measures.doubt.numpy()[seen.unspoilt]))
-    unfitted = Difficulty(least_weights, usual_doubt, least, most)
+    frames = {name: x.numpy()[seen.unspoilt] for name, x in vars(seen.measures).items()}
+    unfitted = Difficulty(
+        weights=least_weights,
+        usual_distance=float(np.median(frames["distance"])),
+        usual_doubt=float(np.median(frames["doubt"])),
+        looks=LookRange.fit(frames["looks"]),
+        most_caution=math.log(_LEAST_RISE),
+    )
     if scored.sum() < 2:
         return unfitted
     features = unfitted.features(seen.measures).double().numpy()[scored]

@@ -34,8 +34,8 @@ class NothingLabelled(DataError):
 class SegmentationCalibration:
     """Fitted with `samples` samples a frame. The curves are those of `ErrorCurves`, as means over the groups.
 
-    `harder` holds the same for each later stage of the `premise`. Those are not `conformal`: spoilt copies can give no
-    guarantee, so their thresholds just reach the level. `one_sample` is the calibration of a single sample, which errs
+    `harder` holds the same for each later stage of the `premise`. Spoilt copies can give no guarantee, but
+    their thresholds keep the same margin for a small sample. `one_sample` is the calibration of a single sample, which errs
     on the wide side for a few. They, the curves for each class and the `quality` may be absent.
     """
 
@@ -53,7 +53,6 @@ class SegmentationCalibration:
     single_pass_quality: QualityCalibration | None = None
     one_sample: "SegmentationCalibration | None" = None
     sets_by_class: bool = False
-    conformal: bool = True
     harder: "tuple[SegmentationCalibration, ...]" = ()
     premise: Premise | None = None
     inspection: InspectionCalibration | None = None
@@ -177,7 +176,7 @@ class SegmentationCalibration:
         count = self.frames[row]
         _require(count, level, "Sets")
         missed = np.array(self.missed[row])
-        risk = (count * missed + 1) / (count + 1) if self.conformal else missed
+        risk = (count * missed + 1) / (count + 1)
         return float(SET_THRESHOLDS[risk <= 1 - level + 1e-9].max())
 
 

@@ -11,7 +11,8 @@ from vision_uq.core.sources import SampleSource
 from vision_uq.data.preprocessing import Preprocessing
 from vision_uq.sampling.moments import ClassMoments
 from vision_uq.sampling.samples import EMBEDDING, Samples
-from vision_uq.segmentation.inference.estimates import DISTANCE, MEAN, NOVELTY, Estimate, HeldEstimate, Tensors
+from vision_uq.segmentation.calibration.looks import looks_of
+from vision_uq.segmentation.inference.estimates import DISTANCE, LOOKS, MEAN, NOVELTY, Estimate, HeldEstimate, Tensors
 from vision_uq.segmentation.inference.tiling import TiledEstimate, Tiling
 from vision_uq.segmentation.inspection.good_parts import GoodParts
 from vision_uq.segmentation.maps import MAPS
@@ -84,14 +85,18 @@ class Inference:
 
     def whole_estimates(self, images: Tensor, queries: Sequence[Query], seed: int) -> Iterator[HeldEstimate]:
         """As `estimates`, with the network seeing each image in one piece."""
-        inputs = self.preprocessing(images)
+        framed = self.preprocessing.framed(images)
+        inputs = self.preprocessing.normalise(framed)
+        with_maps = any(query.with_maps for query in queries)
         detector = self.detector if any(query.with_maps and query.with_detector for query in queries) else None
-        reference = self.reference if any(query.with_maps for query in queries) else None
-        good_parts = self.good_parts if any(query.with_maps for query in queries) else None
+        reference = self.reference if with_maps else None
+        good_parts = self.good_parts if with_maps else None
         samples = self.source.start(inputs, embed=bool(detector or reference or good_parts))
-        anomaly = good_parts(samples.features[EMBEDDING]) if good_parts else None
+        anomaly = good_parts(samples.features[EMBEDDING], framed) if good_parts else None
         distances = PatchDistances.of(detector, images, inputs, samples.features[EMBEDDING]) if detector else None
-        figures = {NOVELTY: distances.novelty} if distances else {}
+        figures = {LOOKS: looks_of(framed)} if with_maps else {}
+        if distances:
+            figures[NOVELTY] = distances.novelty
         if reference:
             figures[DISTANCE] = reference(samples.features[EMBEDDING].flatten(2).transpose(1, 2))
 

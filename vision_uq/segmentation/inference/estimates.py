@@ -18,12 +18,14 @@ WHOLE: Window = (slice(0, None), slice(0, None))
 MEAN = "mean"
 # The names of the figures (B,) of whole photos: their distance from what was taught, and from the calibration frames.
 NOVELTY, DISTANCE = "novelty", "distance"
+# The name of their `looks_of` (B, 8).
+LOOKS = "looks"
 # A window holds at most about this many probabilities.
 WINDOW_VALUES = 2**24
 
 
 class Estimate(Protocol):
-    """Of `samples` samples of photos of `size` (H, W). `figures` holds those (B,) that the model can give."""
+    """Of `samples` samples of photos of `size` (H, W). `figures` holds those (B, ...) that the model can give."""
 
     @property
     def size(self) -> tuple[int, int]: ...

@@ -10,6 +10,7 @@ from vision_uq.segmentation.calibration.thresholds import SegmentationCalibratio
 from vision_uq.segmentation.inference.engine import SINGLE_PASS
 from vision_uq.segmentation.inference.estimates import (
     DISTANCE,
+    LOOKS,
     MEAN,
     NOVELTY,
     WHOLE,
@@ -52,7 +53,7 @@ def finalise(
     samples = SINGLE_PASS if single_pass else estimate.samples
     promises = None
     if calibration:
-        measures = Measures.of(images, maps["confidence"], estimate.figures.get(DISTANCE))
+        measures = Measures.of(images, maps["confidence"], estimate.figures[LOOKS], estimate.figures.get(DISTANCE))
         promises = Promises.of(calibration, samples, measures)
     return SegmentationBatch(
         labels=maps["labels"],

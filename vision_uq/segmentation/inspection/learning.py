@@ -16,6 +16,7 @@ from vision_uq.runtime.devices import fetch, to_device
 from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.segmentation.inference.engine import Inference
 from vision_uq.segmentation.inspection.good_parts import GoodParts
+from vision_uq.segmentation.inspection.lines import line_contrast
 from vision_uq.segmentation.inspection.parts import background_of, defects_in
 from vision_uq.splits.roles import FOLDS
 
@@ -44,7 +45,14 @@ def learn_good_parts(
     each = min(8, MOST_VIEWS // len(photos)) if preprocessing.tiled else 1
     views = Crops(photos, preprocessing.scaled_size, each) if preprocessing.tiled else photos
     embeddings: dict[int, list[Tensor]] = defaultdict(list)
+    lines = []
     for fold, view in zip(own_folds.repeat(each).tolist(), read_ahead(views, "Describing the good parts"), strict=True):
-        inputs = preprocessing(to_device(as_batch(preprocessing.shrink_sample(view).image), device))
-        embeddings[fold].append(inference.source.start(inputs, embed=True).features[EMBEDDING].half())
-    return GoodParts.fit({fold: fetch({"all": torch.cat(own)})()["all"] for fold, own in embeddings.items()})
+        framed = preprocessing.framed(to_device(as_batch(preprocessing.shrink_sample(view).image), device))
+        features = inference.source.start(preprocessing.normalise(framed), embed=True).features
+        embeddings[fold].append(features[EMBEDDING].half())
+        lines.append(line_contrast(framed).amax(dim=(2, 3)))
+    return GoodParts.fit({fold: _on_host(own) for fold, own in embeddings.items()}, _on_host(lines))
+
+
+def _on_host(parts: Sequence[Tensor]) -> Tensor:
+    return fetch({"all": torch.cat(list(parts))})()["all"]

@@ -89,7 +89,8 @@ class SegmenterExport:
         mean, others = tiling.blend(channels, photos).split([of_tiles.classes, len(maps)], dim=1)
         tensors = {MEAN: mean} | {name: others[:, index] for index, name in enumerate(maps)}
         figures = {
-            name: median_of_tiles(tiling.by_photo(x, photos).flatten(1), dim=1) for name, x in of_tiles.figures.items()
+            name: median_of_tiles(tiling.by_photo(x, photos).flatten(1, 2), dim=1)
+            for name, x in of_tiles.figures.items()
         }
         return HeldEstimate(tensors, (images.shape[2], images.shape[3]), of_tiles.samples, figures)
 
