@@ -52,6 +52,7 @@ benchmark: $(PEERS)/installed
 gpu-check: $(VENV)/installed-dev
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no CUDA GPU.')"
 	$(BIN)/pytest tests/test_cuda.py
+	$(BIN)/python -m benchmarks.kernel --device cuda
 	$(BIN)/python -m benchmarks.throughput --device cuda
 	$(MAKE) benchmark ARGS="--device cuda"
 
