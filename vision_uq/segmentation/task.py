@@ -112,11 +112,11 @@ def _describe_calibration(model: Segmenter) -> None:
     if not (calibration := model.calibration):
         return
     if quality := calibration.quality:
-        logger.info("Mean Dice by image on the %d calibration frames: %.3f", quality.frames, quality.mean_dice)
+        logger.info("Mean Dice by image in the calibration: %.3f", quality.mean_dice)
     if names := ", ".join(model.classes[index] for index in calibration.classes_never_found):
         warn(
             f"In the calibration frames, the model found next to no pixel of {names}. Label more photos with that, or "
-            "raise train.steps. For small or thin things, use experiment=inspection or input.tiled=true."
+            "raise train.steps. If it is small or thin, set input.tiled=true, or use the inspection experiment."
         )
     if calibration.inspection and calibration.inspection.is_for_inspection:
         logger.info("%s", calibration.inspection.summary())

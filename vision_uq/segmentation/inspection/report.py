@@ -111,7 +111,7 @@ def inspection_finding(figures: Figures) -> Finding:
             f"{decisions['review']['share']:.0%} of the photos to review."
         )
     if figures["auroc"] < LEAST_AUROC or (decisions and decisions["review"]["share"] > MOST_REVIEW):
-        cure = "Train with experiment=inspection, on more parts like these of both kinds."
+        cure = "Train on more parts like these, both good and defective. experiment=inspection is the recipe for that."
         return Finding(question, f"No. {answer}", "bad", "it is no use as an inspector", cure)
     if not decisions:
         needed = parts_needed(max(RATES))

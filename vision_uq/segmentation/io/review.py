@@ -160,7 +160,7 @@ def _decision_caption(row: Row, names: Sequence[str]) -> str:
     parts = [row["decision"].upper()] if "decision" in row else []
     parts.append(f"presence {row['presence']:.2f}")
     marked = sorted((name for name in names if row[f"area_of_{name}"]), key=lambda name: -row[f"presence_{name}"])
-    parts.append(f"{row['objects']} object(s), most likely {marked[0]}" if row["objects"] else "no object")
+    parts.append(f"{row['objects']} object(s), most likely {marked[0]}" if row["objects"] else "no likely object")
     return ", ".join(parts)
 
 

@@ -57,7 +57,8 @@ def _calibration(metrics: Metrics) -> Finding:
     question = "Do the probabilities hold?"
     if unfound := _unfound_classes(metrics):
         answer = f"No. It hardly ever finds {_listed(unfound)}, so its confidence in the commonest class says little."
-        return Finding(question, answer, "bad", f"it overlooks {_listed(unfound)}", "Train on more frames with those.")
+        cure = f"Train on more frames with {_listed(unfound)}."
+        return Finding(question, answer, "bad", f"it overlooks {_listed(unfound)}", cure)
     holds = metrics["ece"] <= MOST_ECE
     answer = f"Confidence and accuracy differ by {100 * metrics['ece']:.1f} points on average (ECE)."
     sets = [x for x in metrics["prediction_sets"] if x["default"] and x["level"] <= SET_LEVEL]
