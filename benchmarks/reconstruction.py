@@ -15,6 +15,7 @@ import numpy as np
 
 import vision_uq
 from vision_uq.geometry.similarity import Similarity
+from vision_uq.geometry.triangulation import inverse_depths
 from vision_uq.relocalisation.evaluation.metrics import PoseErrors
 from vision_uq.relocalisation.features.registry import LocalFeatures
 from vision_uq.relocalisation.mapping.capture import Capture
@@ -24,6 +25,8 @@ from vision_uq.relocalisation.mapping.records import poses_of
 from vision_uq.relocalisation.mapping.settings import MapSettings
 
 FOLDED_DEGREES = 3
+# Two photos with this many matches show the same place, and not one that looks alike.
+STRONG_MATCHES = 300
 
 
 def describe(pieces, count, truth):
@@ -36,6 +39,20 @@ def describe(pieces, count, truth):
             f"at most {errors.rotation.max():.2f}; {(errors.rotation > FOLDED_DEGREES).sum()} over {FOLDED_DEGREES}"
         )
     print(f"  {sum(bool(x.lookalike) for piece in pieces for x in piece.values())} were kept apart from a look-alike")
+
+
+def describe_worst_pair(label, poses, piece, photos, matches):
+    """The two photos whose matches these poses, by name, explain least. A scene's own poses may have errors too."""
+    misses = {}
+    for pair, own in matches.items():
+        a, b = (photos[photo] for photo in pair)
+        if len(own) >= STRONG_MATCHES and a.name in piece and b.name in piece:
+            first, second = (x.keypoints.with_camera(piece[x.name].camera) for x in (a, b))
+            errors = inverse_depths(first.rays[own[:, 0]], poses[a.name], second.rays[own[:, 1]], poses[b.name])[2]
+            misses[f"{a.name} and {b.name}"] = np.median(errors) / second.pixel_size
+    if misses:
+        worst = max(misses, key=misses.get)
+        print(f"  Under {label}, the worst matches are those of {worst}: a median of {misses[worst]:.2f} pixels off")
 
 
 def with_gaps(photos, matches, rng):
@@ -61,7 +78,12 @@ def main():
         files = {name: capture.file_of(name, Path(scratch)) for name, reason in chosen.items() if not reason}
         reader = PhotoReader(files, features.extractor, None)
         photos, matches = link_photos(reader.read_all(), reader, features.matcher)
-    describe(reconstruct(photos, matches, seed=0), len(photos), truth)
+    pieces = reconstruct(photos, matches, seed=0)
+    describe(pieces, len(photos), truth)
+    if truth and pieces:
+        found = dict(zip(pieces[0], poses_of(pieces[0]), strict=True))
+        describe_worst_pair("the poses that were found", found, pieces[0], photos, matches)
+        describe_worst_pair("the scene's poses", truth, pieces[0], photos, matches)
     print(f"{sum(os.times()[:4]):.0f} CPU seconds")
     rng = np.random.default_rng(0)
     for _ in range(arguments.gaps):
