@@ -1,12 +1,18 @@
 """These need a GPU, and skip without one."""
 
+import numpy as np
 import pytest
 import torch
+from scipy.spatial import KDTree
 
 import vision_uq
 from tests.plain_loop import assert_close
+from tests.relocalisation import tiny_map
 from tests.sampling.test_mc_dropout import Net, skip
 from tests.sampling.test_without_a_gpu import batch_norms
+from vision_uq.data.street.renderer import Renderer
+from vision_uq.data.street.scene import build_street
+from vision_uq.relocalisation.features.registry import LocalFeatures
 from vision_uq.sampling import fused
 from vision_uq.sampling.statistics import class_statistics
 
@@ -88,3 +94,22 @@ def test_an_ensemble_trains_from_cached_features(street, tmp_path):
 def test_batch_norm_does_not_stop_samples_from_sharing_a_pass():
     explanation = vision_uq.MCDropout(batch_norms().cuda()).explain(torch.ones(2, 3, 32, 32, device="cuda"))
     assert (explanation.note, explanation.chunk_size >= 40) == ("", True)
+
+
+def test_aliked_finds_the_keypoints_that_it_finds_on_the_cpu():
+    """Random weights give flat scores, so rounding may move a few of the peaks."""
+    cpu = LocalFeatures.named("aliked")
+    gpu = LocalFeatures.named("aliked").to(torch.device("cuda"))
+    assert all(weight.is_cuda for weight in gpu.tensors().values())
+    assert gpu.fingerprint == cpu.fingerprint
+    renderer = Renderer(build_street())
+    for pose in tiny_map.POSES[:2]:
+        photo = renderer.render(tiny_map.CAMERA, pose).image
+        expected_pixels, expected_descriptors = cpu.extractor.extract(photo, (256, 192), 200)
+        pixels, descriptors = gpu.extractor.extract(photo, (256, 192), 200)
+        distances, nearest = KDTree(expected_pixels).query(pixels)
+        is_same = distances < 0.05
+        assert len(pixels) == 200
+        assert is_same.mean() > 0.9
+        np.testing.assert_allclose(descriptors[is_same].astype(int), expected_descriptors[nearest[is_same]], atol=2)
+    assert gpu.extractor.extract(np.zeros_like(photo), (256, 192), 200)[1].shape[1] == descriptors.shape[1]

@@ -1,8 +1,8 @@
 """Gates, regions and the training objective, each against an answer that is known without them."""
 
-import cv2
 import math
 
+import cv2
 import numpy as np
 import pytest
 import torch

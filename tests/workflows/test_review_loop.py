@@ -68,6 +68,16 @@ def test_pre_labels_and_labels_read_back_exactly(kind, classes, tmp_path):
     assert again.classes == classes and np.array_equal(again[0].mask, truth["a.png"])
 
 
+def test_a_pre_label_s_photo_is_seen_as_before_through_the_model_s_bands(tmp_path):
+    save(tmp_path / "in/a.png", scene(0) * [1.0, 0.6, 0.3])
+    model = vision_uq.wrap_segmenter(brightest_channel(), ["background", "b", "c"])
+    model.set_window(None, bands=[2, 0, 1])
+    model.save(file := tmp_path / "model.safetensors")
+    words = [f"checkpoint={file}", f"module={__name__}:brightest_channel", f"input={tmp_path / 'in'}", "overlays=false"]
+    assert main(["predict", *words, f"out={tmp_path / 'out'}", "annotations=labelme"]) == 0
+    assert np.array_equal(model.read_photo(tmp_path / "out/annotations/a.png"), model.read_photo(tmp_path / "in/a.png"))
+
+
 def test_a_corrected_photo_wins_and_classes_are_matched_by_name(tmp_path):
     for number in range(3):
         save(tmp_path / f"old/train/images/{number}.png", scene(number))

@@ -40,9 +40,10 @@ class PreLabels:
 
 
 class PreLabeller:
-    """`kind` is `labelme` or `coco`."""
+    """`kind` is `labelme` or `coco`. `bands` are the channels that the model chooses of a photo, if it does."""
 
-    def __init__(self, kind: str, classes: Sequence[str]) -> None:
+    def __init__(self, kind: str, classes: Sequence[str], bands: Sequence[int] | None = None) -> None:
+        self._bands = bands
         self._kind = kind
         self._classes = classes
         self._stems_in = cache(lambda folder: Counter(path.stem.casefold() for path in image_files(folder)))
@@ -51,7 +52,7 @@ class PreLabeller:
         """The photo is written as the model saw it: upright, in 8 bits, without loss and without its tags."""
         name = self._file_stem(sample)
         height, width = labels.shape
-        photo = encode_image(sample.image, ".png")
+        photo = encode_image(self._in_own_bands(sample.image), ".png")
         if self._kind == "coco":
             image = {"file_name": f"{name}.png", "width": width, "height": height}
             return PreLabels({f"{FOLDER}/images/{name}.png": photo}, {_COCO_CELL: [image, *_coco_objects(labels)]})
@@ -91,6 +92,14 @@ class PreLabeller:
             "annotations": objects,
         }
         write_text(out / FOLDER / "instances_default.json", json.dumps(content))
+
+    def _in_own_bands(self, image: np.ndarray) -> np.ndarray:
+        """Where the model reorders three channels, they go back, or the next training would reorder them again."""
+        if not self._bands or len(self._bands) == 1 or max(self._bands) > 2:
+            return image
+        restored = image.copy()
+        restored[..., list(self._bands)] = image
+        return restored
 
     def _file_stem(self, sample: Sample) -> str:
         """The input's name without folders, which a reader could take for splits. A suffix stays if it is needed."""

@@ -40,7 +40,8 @@ def prediction_job(model: Segmenter, settings: PredictSettings) -> Job[Predictio
     if tiled and (settings.batch_size or 1) > 1:
         raise ConfigError("Tiled photos go one at a time. Leave batch_size unset.")
     stored = ["probabilities", *(entry.name for entry in inference_of(model).maps)] if settings.raw else []
-    pre_labeller = PreLabeller(settings.annotations, model.classes) if settings.annotations else None
+    bands = model.description.trained_on.bands
+    pre_labeller = PreLabeller(settings.annotations, model.classes, bands) if settings.annotations else None
 
     def compute(batch: Batch) -> dict[str, Tensor]:
         result = next(
