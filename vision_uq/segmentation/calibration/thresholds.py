@@ -34,8 +34,8 @@ class NothingLabelled(DataError):
 class SegmentationCalibration:
     """Fitted with `samples` samples a frame. The curves are those of `ErrorCurves`, as means over the groups.
 
-    `harder` holds the same for each later stage of the `premise`. Spoilt copies can give no guarantee, but
-    their thresholds keep the same margin for a small sample. `one_sample` is the calibration of a single sample, which errs
+    `harder` holds the same for each later stage of the `premise`. Spoilt copies can give no guarantee, but their
+    thresholds keep the same margin for a small sample. `one_sample` is the calibration of a single sample, which errs
     on the wide side for a few. They, the curves for each class and the `quality` may be absent.
     """
 
