@@ -68,7 +68,7 @@ def _add_looks(difficulty: dict[str, Any]) -> None:
     """Only brightness and contrast keep their range. Roughness was measured at another scale than it is today."""
     least = [*difficulty.pop("least_looks")[:2], *[-_NO_LIMIT] * 6]
     most = [*difficulty.pop("most_looks")[:2], *[_NO_LIMIT] * 6]
-    difficulty.update(usual_distance=0.0, most_caution=0.0)
+    difficulty.update(usual_distance=0.0, most_caution=0.0, background=None)
     difficulty["looks"] = {"least": least, "most": most, "deviation": [1.0] * 8}
 
 
