@@ -1,3 +1,4 @@
+import runpy
 import shutil
 import socket
 import subprocess
@@ -10,10 +11,12 @@ import hydra
 import pytest
 
 from vision_uq import ConfigError
-from vision_uq.cli.main import main
-from vision_uq.config import compose, options
+from vision_uq.cli.main import COMMANDS, main
+from vision_uq.config import compose, options, schemas
 from vision_uq.data.street.writing import write_street
 from vision_uq.settings.by_task import refuse_other_tasks
+from vision_uq.settings.explanations import explained
+from vision_uq.settings.values import flatten
 
 CHECKOUT = Path(__file__).parents[1]
 
@@ -126,9 +129,32 @@ def test_the_wheel_holds_every_file_and_finds_its_configs(tmp_path):
     assert output.split() == [str(tmp_path / "site/vision_uq/configs"), "skip_decoder"]
 
 
+@pytest.mark.parametrize("name", schemas())
+def test_every_setting_is_explained_in_a_sentence(name):
+    assert [x.key for x in explained(schemas()[name]()) if not x.meaning.endswith(".")] == []
+
+
+@pytest.mark.parametrize("command", [command for command in COMMANDS if command != "demo"])
+def test_help_has_a_line_for_each_setting(command, capsys):
+    assert main([command, "--help"]) == 0
+    usage, *_, settings = capsys.readouterr().out.split("\n\n")
+    assert usage.startswith(f"usage: vision-uq {command} ")
+    keys = [line.split("=")[0].strip() for line in settings.splitlines()]
+    assert sorted(key for key in keys if key != "logger") == sorted(flatten(compose(command)))
+
+
+def test_help_gives_the_value_that_would_be_used_and_the_meaning_that_the_reference_gives(capsys):
+    assert main(["train", "experiment=inspection", "train.steps=7", "--help"]) == 0
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert "train.steps=7 The number of gradient steps." in lines
+    assert any(line.startswith("data.folds=4 Cross-validate") for line in lines)
+    reference = runpy.run_path(str(CHECKOUT / "docs/reference/settings_tables.py"))["tables"]()
+    assert "| `train.steps` | `1000` | The number of gradient steps. |" in reference
+
+
 def test_help_and_a_mistyped_key_do_not_wait_for_torch():
     program = (
-        "import sys; from vision_uq.cli.main import main; "
+        "import sys; from vision_uq.cli.main import COMMANDS, main; "
         "lines = ('train --help', 'train trian.steps=1', 'eval smaples=1', 'train -m sed=1,2'); "
         "codes = [main(line.split()) for line in lines]; "
         "print(codes, 'torch' in sys.modules)"

@@ -8,15 +8,12 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
-from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
-
 from vision_uq.cli import sweep
-from vision_uq.config import compose, options
+from vision_uq.config import compose
 from vision_uq.runtime.errors import ConfigError, DataError
 
 
@@ -97,12 +94,6 @@ def demo(overrides: list[str]) -> None:
     for folder, metrics in shown.metrics.items():
         _summarise(metrics, folder)
     print(*(f"{name}: {path}" for name, path in shown.sights.items()), sep="\n")
-
-
-def show_settings(command: str, overrides: list[str]) -> None:
-    if command == "train":
-        print(*(f"{x}s: {', '.join(options(x, overrides))}\n" for x in ("experiment", "model", "logger")), sep="")
-    print(OmegaConf.to_yaml(asdict(compose("train" if command == "demo" else command, overrides))))
 
 
 def _workflow(name: str) -> Any:

@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from vision_uq import __version__
 from vision_uq.runtime.errors import VisionUQError
 
 USAGE = """\
-usage: vision-uq demo [out=DIR]
+usage: vision-uq demo [out=DIR] [overwrite=true]
        vision-uq train experiment=NAME data.root=DIR out=DIR [model=NAME] [train.steps=N] [seed=0]
                        [resume=true] [init=FILE] [--config-dir DIR] [--multirun]
        vision-uq eval checkpoint=FILE [out=DIR] [data.root=DIR] [split=test] [samples=40] [fast=true]
@@ -31,7 +32,7 @@ usage: vision-uq demo [out=DIR]
        vision-uq download name=camvid|seven_scenes|cambridge [scene=NAME] [out=data]
 
 A wrapped network's checkpoint also needs module=package.file:function.
-Add --help to a command to see all of its settings."""
+Add --help to a command to see all of its settings, and what each means."""
 COMMANDS = (
     "demo",
     "train",
@@ -67,7 +68,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
             f"error: only {', '.join(SHARED)} share their work between processes. Run {command} alone.", file=sys.stderr
         )
         return 2
-    from vision_uq.cli import commands  # the usage above need not wait for Hydra
+    # The usage above need not wait for Hydra.
+    from vision_uq.cli import commands
+    from vision_uq.cli.help import show_settings
 
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -80,8 +83,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             if {"--help", "-h"} & {*overrides}:
-                print(USAGE.rpartition("\n\n")[0], end="\n\n")
-                commands.show_settings(command, [x for x in overrides if x not in ("--help", "-h", "--multirun", "-m")])
+                print(f"usage: {_usage_of(command)}\n")
+                show_settings(command, [x for x in overrides if x not in ("--help", "-h", "--multirun", "-m")])
             else:
                 getattr(commands, "evaluate" if command == "eval" else command)(overrides)
     except (VisionUQError, OSError) as error:
@@ -92,6 +95,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     finally:
         logger.removeHandler(handler)
     return 0
+
+
+def _usage_of(command: str) -> str:
+    """Its own lines of the usage."""
+    entries = re.split(r"\s+(?=vision-uq )", USAGE.rpartition("\n\n")[0])
+    return next(entry for entry in entries if entry.startswith(f"vision-uq {command} "))
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

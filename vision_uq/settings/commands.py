@@ -38,7 +38,7 @@ class OcclusionSettings(ForRelocalisation):
 
 @dataclass
 class StressSettings(OcclusionSettings):
-    # Repeat the test under growing amounts of each of these: blur, noise, fog, darkness; for poses, occlusion too.
+    # Repeat the test under growing amounts of each of these: blur, noise, fog, darkness, and for poses occlusion.
     kinds: list[str] = field(default_factory=list)
     # Use every nth frame, since each kind repeats the test four times.
     every: int = 1
@@ -49,6 +49,7 @@ class StressSettings(OcclusionSettings):
 
 @dataclass(kw_only=True)
 class ModelFileSettings:
+    # The model's file, such as runs/train/model.safetensors.
     checkpoint: str | None = None
     # For a wrapped network: package.file:function, which returns it or the list of an ensemble's members.
     module: str | None = None
@@ -56,16 +57,20 @@ class ModelFileSettings:
 
 @dataclass(kw_only=True)
 class SamplingSettings(ModelFileSettings):
+    # The number of Monte Carlo samples for each photo.
     samples: int = 40
+    # The seed of the samples. The same seed gives the same results.
     seed: int = 0
+    # Where to compute: cpu, cuda, cuda:N or mps. With auto, a GPU is taken if there is one.
     device: str = "auto"
-    # float32, bf16, fp16 or auto. None is float32, or auto with `fast`. Statistics are float32 or better in any case.
+    # The network's precision: float32, bf16, fp16 or auto. The default is float32, or auto with `fast`. Statistics are
+    # float32 or better in any case.
     precision: str | None = None
-    # 16 bits where the hardware has them, and a segmenter's statistics at its decoder's stride.
+    # Compute in 16 bits where the hardware has them, and take a segmenter's statistics at its decoder's stride.
     fast: bool = False
-    # Photos in a pass. None is 1 on a CPU and 8 on a GPU.
+    # The number of photos in a pass. The default is 1 on a CPU and 8 on a GPU.
     batch_size: int | None = None
-    # For the activations of a chunk of samples and the cached masks.
+    # The megabytes that the activations of a chunk of samples and the cached dropout masks may take.
     memory_budget_mb: int | None = None
 
     def __post_init__(self) -> None:
@@ -89,12 +94,12 @@ class UnknownsSettings(ForSegmentation):
 
 @dataclass
 class EvalSettings(SamplingSettings, UnknownsSettings, PictureSettings):
-    # The default is a folder named after the split, beside the checkpoint.
+    # The folder for the report. The default is named after the split, and lies beside the checkpoint.
     out: str | None = None
     data: DataSettings = field(default_factory=DataSettings)
-    # train, val, test, all, or holdout: the training frames that were kept for validation
+    # The frames to score: train, val, test, all, or holdout for the training frames that were kept for validation.
     split: str = "test"
-    # Write a picture of every frame, which a segmenter does.
+    # Write a picture of every frame, if the model is a segmenter.
     overlays: bool = True
     stress: StressSettings = field(default_factory=StressSettings)
 
@@ -107,11 +112,15 @@ class EvalSettings(SamplingSettings, UnknownsSettings, PictureSettings):
 class CalibrateSettings(ModelFileSettings):
     # The new model file.
     out: str | None = None
+    # Replace `out` if it exists.
     overwrite: bool = False
     # Labelled frames that the model was not trained on. `split=all` takes every frame of the folder.
     data: DataSettings = field(default_factory=DataSettings)
+    # The frames to calibrate on, which must not have trained the model. With all, it is every frame of the folder.
     split: str = "val"
+    # The number of Monte Carlo samples for each calibration frame.
     samples: int = 40
+    # Where to compute: cpu, cuda, cuda:N or mps. With auto, a GPU is taken if there is one.
     device: str = "auto"
 
     def __post_init__(self) -> None:
@@ -122,23 +131,29 @@ class CalibrateSettings(ModelFileSettings):
 class FitNoveltySettings(ModelFileSettings):
     # The new model file.
     out: str | None = None
+    # Replace `out` if it exists.
     overwrite: bool = False
     # A folder tree of photos without labels. The default is labelled frames: those that the model was trained on.
     input: str | None = None
     data: DataSettings = field(default_factory=DataSettings)
+    # Without `input`, the labelled frames to learn from: train, val, test, all, or holdout for the training frames that
+    # were kept for validation.
     split: str = "train"
     # Start afresh. By default, what the model knows already stays known.
     forget: bool = False
+    # Where to compute: cpu, cuda, cuda:N or mps. With auto, a GPU is taken if there is one.
     device: str = "auto"
 
 
 @dataclass
 class UnlabelledSettings(SamplingSettings):
-    # A photo, a video, or a folder tree of them.
+    # A photo, a video, or a folder tree of them. `predict` also takes a ROS 2 bag.
     input: str | None = None
+    # The folder for the results.
     out: str | None = None
-    # As data.window and data.bands, in place of the model's own.
+    # The [low, high] values of 16-bit or float photos that become black and white. The default is the model's.
     window: tuple[float, float] | None = None
+    # The one or three channels to use of photos that have more, counted from 0. The default is the model's.
     bands: list[int] | None = None
 
 
@@ -146,17 +161,18 @@ class UnlabelledSettings(SamplingSettings):
 class DecisionSettings(ForSegmentation):
     """What a calibrated model is to give beside its labels."""
 
-    # Prediction sets at this level, such as 0.95.
+    # Segmentation: give prediction sets at this level, such as 0.95.
     sets: float | None = None
-    # The pixels to distrust, so that the others have this error rate, such as 0.02.
+    # Segmentation: give the pixels to distrust, so that the others have this error rate, such as 0.02.
     abstain: float | None = None
-    # For each class but the background, the mask that holds this share of its true pixels, such as 0.9.
+    # Segmentation: give each class but the background a mask that holds this share of its true pixels, such as 0.9.
     recall: float | None = None
-    # The level of the area intervals. None is 0.9, if there were calibration frames enough for that.
+    # Segmentation: the level of the area intervals. The default is 0.9, if there were enough calibration frames.
     area_level: float | None = None
-    # The share of defective photos that may pass. None is 0.05; with neither rate set, too few parts mean no decision.
+    # Inspection: the share of defective photos that may pass. The default is 0.05. If neither rate is set, a model that
+    # was calibrated on too few parts gives no decision.
     escapes: float | None = None
-    # The share of good photos that may fail. None is as for `escapes`.
+    # Inspection: the share of good photos that may fail. The default is as for `escapes`.
     false_rejects: float | None = None
 
     def decisions(self) -> dict[str, float]:
@@ -197,6 +213,7 @@ class PredictSettings(
 ):
     # Start afresh, in a folder that holds the results of another model, input or settings.
     overwrite: bool = False
+    # Write a picture of every photo, and a film of every video.
     overlays: bool = True
     # Write the maps, or the pose and its covariances, at full precision too.
     raw: bool = False
@@ -211,22 +228,25 @@ class PredictSettings(
 
 @dataclass
 class RankSettings(UnlabelledSettings):
+    # The number of photos to choose for labelling.
     count: int = 50
     # Photos whose thumbnails correlate this well are near-duplicates. Above 1, none is.
     duplicate: float = DUPLICATE_CORRELATION
-    # mutual_information (its mean), unknown (the mean of a photo's most unknown hundredth) or novelty
+    # What to rank by: mutual_information (its mean), unknown (the mean of a photo's most unknown hundredth) or novelty.
     by: str = RANKINGS[0]
 
 
 @dataclass
 class ExportSettings(ModelFileSettings, DecisionSettings):
-    # The ONNX file.
+    # The file to write: FILE.onnx, or FILE.ply for the points of a geometric model.
     out: str | None = None
+    # Replace `out` if it exists.
     overwrite: bool = False
-    # Both are fixed in the file.
+    # The number of Monte Carlo samples, which is fixed in the file.
     samples: int = 40
+    # The seed of the samples, which is fixed in the file.
     seed: int = 0
-    # [height, width]: make a file for one photo of exactly this size, which TensorRT can read. By default it takes any.
+    # Make a file for one photo of exactly this [height, width], which TensorRT can read. By default it takes any size.
     size: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
@@ -235,11 +255,13 @@ class ExportSettings(ModelFileSettings, DecisionSettings):
 
 @dataclass
 class CompareSettings:
-    # Folders that eval wrote, or that hold its `test` folder.
+    # The folders that eval wrote, or that hold its `test` folder.
     runs: list[str] = field(default_factory=list)
-    # What to call them. The default is the part in which their paths differ.
+    # What to call the runs. The default is the part in which their paths differ.
     names: list[str] | None = None
+    # The folder for the comparison.
     out: str | None = None
+    # Replace an earlier comparison in `out`.
     overwrite: bool = False
 
 
@@ -252,11 +274,11 @@ class InspectSettings:
 
 @dataclass
 class DownloadSettings:
-    # camvid, seven_scenes or cambridge
+    # The data set: camvid, seven_scenes or cambridge.
     name: str | None = None
-    # One scene of the last two.
+    # The scene to download, of seven_scenes or cambridge.
     scene: str | None = None
     # The data lands in OUT/NAME, or OUT/NAME/SCENE.
     out: str = "data"
-    # A mirror of the zip file.
+    # The address of a mirror of the zip file.
     url: str | None = None

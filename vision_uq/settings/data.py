@@ -15,12 +15,12 @@ RUN_LENGTH = 30
 class DataSettings:
     # The data set's folder, or a list of folders as one set. Evaluation defaults to the model's own, or its first.
     root: Any = None
-    # Recognised from the folder unless given.
+    # The data's layout, such as folders, coco or colmap. By default it is recognised from the folder.
     format: str | None = None
     # The mask value that is void, where it is not the format's own.
     ignore_index: int | None = None
-    # [width, height, fx, fy, cx, cy], then any distortion coefficients, where the format's own do not hold. For a
-    # fisheye, the list ends with the word fisheye.
+    # The intrinsics as [width,height,fx,fy,cx,cy], then any distortion coefficients, and for a fisheye the word
+    # fisheye. Give them where the format's own do not hold.
     camera: list[Any] | None = None
     # The classes' names, from that of value 0 on, where the data gives none or others.
     classes: list[str] | None = None
@@ -31,7 +31,7 @@ class DataSettings:
     binary: bool | None = None
     # Whether the labels of photos with an EXIF orientation were made on the upright or the stored pixels.
     labels_on: str | None = None
-    # [low, high]: the values of 16-bit or float photos that become black and white. The default is found from the data.
+    # The [low, high] values of 16-bit or float photos that become black and white. The default is found from the data.
     window: tuple[float, float] | None = None
     # The one or three channels to use of photos that have more, counted from 0.
     bands: list[int] | None = None
@@ -70,8 +70,9 @@ class DataSettings:
 class TrainingDataSettings(DataSettings):
     # Without a root, render the street and train on that.
     street: bool = False
-    # Without a val split, this share of the training frames is held out, in runs of about `holdout_run` frames.
+    # Without a val split, this share of the training frames is held out.
     holdout: float = HOLDOUT_SHARE
+    # Frames are held out in runs of about this many neighbours, since those of a video are nearly alike.
     holdout_run: int = RUN_LENGTH
     # For masks of photos that are no video: give each fold, and the held-out frames, their share of every class.
     stratify: bool = False

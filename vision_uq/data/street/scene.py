@@ -8,6 +8,8 @@ from vision_uq.data.street.renderer import Panel
 
 CLASSES = ("sky", "building", "road", "pavement", "tree", "pole", "car")
 BUILDING, ROAD, PAVEMENT, TREE, POLE, CAR = range(1, 7)
+# The label of what is in no class.
+VOID = 255
 START = -4.0
 END = 32.0
 KERB = 4.0
@@ -31,6 +33,16 @@ def build_street(seed: int = 0) -> list[Panel]:
             foot = np.array([x + rng.uniform(-1, 1), side * 3.1, 0])
             panels += _box(rng, foot, (3.8, 1.6, 1.35), rng.permutation([200, 40, rng.uniform(40, 200)]), CAR)
     return panels + _houses(rng, END * X - WALL * Y, 2 * WALL * Y, count=3)
+
+
+def traffic_cone(x: float, y: float) -> list[Panel]:
+    """One of 75 cm, which is in no class. It is a stack of ever narrower boxes."""
+    rng = np.random.default_rng(0)
+    panels = []
+    for layer, width in enumerate(np.linspace(0.42, 0.08, 10)):
+        colour = (245, 245, 245) if layer in (3, 6, 7) else (255, 90, 10)
+        panels += _box(rng, np.array([x, y, 0.075 * layer]), (width, width, 0.075), colour, VOID)
+    return panels
 
 
 def _houses(rng: np.random.Generator, start: np.ndarray, along: np.ndarray, count: int) -> list[Panel]:

@@ -9,7 +9,7 @@ from vision_uq.data.dataset import RELOCALISATION, SEGMENTATION
 from vision_uq.data.images import write_image
 from vision_uq.data.readers.seven_scenes import CAMERA_FILE, RELATIVE_FOCAL
 from vision_uq.data.street.renderer import Renderer, Rendering
-from vision_uq.data.street.scene import CLASSES, build_street, drive
+from vision_uq.data.street.scene import CLASSES, VOID, build_street, drive
 from vision_uq.data.videos import writing_video
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.files import write_text
@@ -17,7 +17,6 @@ from vision_uq.runtime.progress import track
 
 LANES = {"train": (-1.4, 0.2, 1.4, -0.6, 1.0, -1.0, 0.6, -0.2), "test": (-0.8, 0.4)}
 OCCLUDED_EVERY = 4
-VOID = 255
 UNKNOWNS = "unknowns"
 
 
