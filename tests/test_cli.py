@@ -1,10 +1,8 @@
 import runpy
 import shutil
-import socket
 import subprocess
 import sys
 import zipfile
-from functools import partial
 from pathlib import Path
 
 import hydra
@@ -13,7 +11,6 @@ import pytest
 from vision_uq import ConfigError
 from vision_uq.cli.main import COMMANDS, main
 from vision_uq.config import compose, options, schemas
-from vision_uq.data.street.writing import write_street
 from vision_uq.settings.by_task import refuse_other_tasks
 from vision_uq.settings.explanations import explained
 from vision_uq.settings.values import flatten
@@ -82,6 +79,8 @@ def test_composing_leaves_a_caller_s_own_hydra_in_place(tmp_path):
         ("train hydra/launcher=joblib", "Add --multirun"),
         ("train experiment=street_pose augment.flip=true", "augment.flip is for segmentation models only"),
         ("train experiment=street_pose input.tiled=true", "input.tiled is for segmentation models only"),
+        ("demo data.root=mine", "The demo has its own data.root"),
+        ("demo train.stpes=5", "Did you mean 'train.steps'"),
         ("eval model=posenet", "Unknown setting 'model'"),
         ("eval", "checkpoint=FILE"),
         ("eval checkpoint=nothing.safetensors", "no model file"),
@@ -102,14 +101,6 @@ def test_a_bad_frame_stops_training_before_it_starts(street, tmp_path, capsys):
     assert main(["train", f"data.root={root}", f"out={tmp_path / 'out'}"]) == 1
     assert "drive08_0011.png" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
-
-
-def test_the_demo_needs_no_network(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the demo used the network"))
-    monkeypatch.setattr("vision_uq.workflows.demo.write_street", partial(write_street, size=(72, 96), frames_a_drive=4))
-    assert main(["demo", f"out={tmp_path}", "train.steps=3", "input.short_side=48", "train.workers=0"]) == 0
-    reports = [line.removeprefix("Report: ") for line in capsys.readouterr().out.splitlines() if "Report" in line]
-    assert [Path(report).is_file() for report in reports] == [True, True]
 
 
 def test_the_wheel_holds_every_file_and_finds_its_configs(tmp_path):

@@ -26,13 +26,13 @@ from tests.relocalisation import tiny_map
 from vision_uq.cli import sweep
 from vision_uq.config import compose
 from vision_uq.data import downloads
+from vision_uq.demo import running as demo
 from vision_uq.relocalisation.mapping import stages
 from vision_uq.runtime.files import write_text
 from vision_uq.runtime.outputs import LOCK_NAME
 from vision_uq.workflows import (
     calibrate,
     compare,
-    demo,
     evaluate,
     export,
     extend,
@@ -251,11 +251,10 @@ def test_the_files_that_a_sweep_and_the_demo_add_to_their_runs(out, monkeypatch)
     arguments = ["seed=0,1", f"out={out}"]
     assert_survives_every_fault(out, lambda: None, partial(sweep.sweep, arguments, sweep.planned_runs(arguments)))
 
-    monkeypatch.setattr(demo, "write_street", lambda folder: write_text(folder / "classes.txt", "road"))
-    monkeypatch.setattr(demo, "film_street", lambda path: write_text(path, "a film"))
-    monkeypatch.setattr(demo, "_train_and_use", lambda *_: write_text(out / "demo.png", "a picture"))
-    runs = {"segmentation": compose("train", values={"out": out})}
-    assert_survives_every_fault(out, lambda: None, partial(demo.demo, runs))
+    monkeypatch.setattr(demo, "_render", lambda folder: write_text(folder / "data" / "classes.txt", "road"))
+    monkeypatch.setattr(demo, "_train_and_use", lambda *_: None)
+    monkeypatch.setattr(demo, "write_picture", lambda path, _: write_text(path, "a picture"))
+    assert_survives_every_fault(out, lambda: None, partial(demo.demo, out))
 
 
 def test_download(out, tmp_path):

@@ -96,7 +96,7 @@ def test_train_leaves_it_untouched_and_says_so_before_it_reads_the_data(name, ov
     [
         ("inspect data.root=nowhere", "inspection.png"),
         ("demo", "demo.png"),
-        ("demo", "street/segmentation/train/drive01_0000.png"),
+        ("demo", "data/street/train/images/train_000.png"),
         ("train", "street/segmentation/train/drive01_0000.png"),
         ("train --multirun seed=0,1", "sweep.csv"),
         ("train --multirun seed=0,1", "1/steps.csv"),

@@ -13,8 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from vision_uq.cli import sweep
-from vision_uq.config import compose
+from vision_uq.config import compose, key_of
 from vision_uq.runtime.errors import ConfigError, DataError
+
+DEMO_FOLDER = "runs/demo"
+_FIXED_IN_THE_DEMO = ("data.root", "experiment", "model")
 
 
 def train(overrides: list[str]) -> None:
@@ -83,17 +86,14 @@ def download(overrides: list[str]) -> None:
 
 
 def demo(overrides: list[str]) -> None:
-    """Any setting of `train` applies to both tasks."""
-    experiments = {
-        "segmentation": ["experiment=street"],
-        # A metre is enough to keep to a lane.
-        "relocalisation": ["experiment=street_pose", "calibration.tolerance=[1,5]", "calibration.by_novelty=true"],
-    }
-    shown = _run("demo", {task: compose("train", [*x, "out=runs/demo", *overrides]) for task, x in experiments.items()})
-    print("On the rendered street:")
-    for folder, metrics in shown.metrics.items():
-        _summarise(metrics, folder)
-    print(*(f"{name}: {path}" for name, path in shown.sights.items()), sep="\n")
+    out = Path(compose("train", [f"out={DEMO_FOLDER}", *overrides]).out).expanduser()
+    if fixed := [key_of(override) for override in overrides if key_of(override) in _FIXED_IN_THE_DEMO]:
+        raise ConfigError(f"The demo has its own {fixed[0]}. Leave it out, or use vision-uq train.")
+    from vision_uq.demo.running import demo
+
+    shown = demo(out, [override for override in overrides if key_of(override) != "out"])
+    print(f"\n{shown.findings.summary()}\n")
+    print(*(f"{title}: {path}" for title, path in shown.files.items()), sep="\n")
 
 
 def _workflow(name: str) -> Any:

@@ -5,18 +5,19 @@ import sys
 import textwrap
 from collections.abc import Sequence
 
+from vision_uq.cli.commands import DEMO_FOLDER
 from vision_uq.config import compose, options
 from vision_uq.settings.explanations import Explained, explained
 from vision_uq.settings.values import as_override
 
 _MEANING_COLUMN = 36
 _FIRST = ("checkpoint", "input", "out")
-_DEMO = "Any other setting of `train` applies to the street's model and to the parts' model."
+_DEMO = "Other settings of `train`, such as train.steps, apply to the street's model and to the washers' model."
 
 
 def show_settings(command: str, overrides: Sequence[str]) -> None:
     if command == "demo":
-        settings = explained(compose("train", ["out=runs/demo", *overrides]))
+        settings = explained(compose("train", [f"out={DEMO_FOLDER}", *overrides]))
         print(*(_line(x) for x in settings if x.key in ("out", "seed", "device", "overwrite")), "", _DEMO, sep="\n")
         return
     if command == "train":

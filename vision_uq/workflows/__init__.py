@@ -1,1 +1,1 @@
-"""Training, evaluation and the demo, as plain functions over typed settings."""
+"""The commands, as plain functions over typed settings."""

@@ -10,7 +10,6 @@ from vision_uq.data.images import write_image
 from vision_uq.data.readers.seven_scenes import CAMERA_FILE, RELATIVE_FOCAL
 from vision_uq.data.street.renderer import Renderer, Rendering
 from vision_uq.data.street.scene import CLASSES, VOID, build_street, drive
-from vision_uq.data.videos import writing_video
 from vision_uq.geometry.cameras import Camera
 from vision_uq.runtime.files import write_text
 from vision_uq.runtime.progress import track
@@ -45,15 +44,6 @@ def write_street(folder: Path, size: tuple[int, int] = (144, 192), frames_a_driv
     for wanted in LANES:
         listed = "".join(f"sequence{number}\n" for number, (split, _) in drives if split == wanted)
         write_text(poses / f"{wanted.capitalize()}Split.txt", listed)
-
-
-def film_street(path: Path, size: tuple[int, int] = (144, 192), frames: int = 100) -> None:
-    """A video of one more drive, at ten frames a second. Halfway, the lens is covered for a tenth of them."""
-    renderer = Renderer(build_street())
-    camera = _camera(*size)
-    with writing_video(path, 10) as append:
-        for index, pose in enumerate(track(drive(np.random.default_rng(2), 0.0, frames), "Filming the street")):
-            append(renderer.render(camera, pose).image * (not 0.5 <= index / frames < 0.6))
 
 
 def write_posed_frame(sequence: Path, index: int, image: np.ndarray, pose: np.ndarray) -> None:
