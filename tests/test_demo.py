@@ -17,10 +17,10 @@ SHORT = ["device=cpu", "train.steps=2", "input.short_side=32", "calibration.samp
 
 @pytest.fixture(scope="module", autouse=True)
 def small():
-    of_street = {"CAMERA": vision_uq.Camera.centred(64, 48, 52), "FRAMES": {"train": 20, "val": 3, "test": 2}}
+    of_street = {"CAMERA": vision_uq.Camera.centred(64, 48, 52), "FRAMES": {"train": 20, "val": 19, "test": 2}}
     of_videos = {"LENGTH": 3.0, "MAPPING_FRAMES": 8, "TRACKED_FRAMES": 25, "TRACKED_RATE": 10}
     with (
-        patch.multiple(street, **of_street, SAMPLES=2, LEVEL=0.5, VIEWS_A_WEATHER=2),
+        patch.multiple(street, **of_street, SAMPLES=2, VIEWS_A_WEATHER=2),
         patch.multiple(parts, FRAMES={"train": 8, "val": 12, "test": 4}, SAMPLES=2, RATE=0.4),
         patch.multiple(tracking, **of_videos, CAMERA=vision_uq.Camera.centred(256, 192, 210)),
         patch.object(cross_validation, "LEAST_TRIALS", 20),

@@ -86,9 +86,9 @@ def download(overrides: list[str]) -> None:
 
 
 def demo(overrides: list[str]) -> None:
-    out = Path(compose("train", [f"out={DEMO_FOLDER}", *overrides]).out).expanduser()
     if fixed := [key_of(override) for override in overrides if key_of(override) in _FIXED_IN_THE_DEMO]:
         raise ConfigError(f"The demo has its own {fixed[0]}. Leave it out, or use vision-uq train.")
+    out = Path(compose("train", [f"out={DEMO_FOLDER}", *overrides]).out).expanduser()
     from vision_uq.demo.running import demo
 
     shown = demo(out, [override for override in overrides if key_of(override) != "out"])

@@ -29,7 +29,7 @@ class Findings:
         yield f"  Unknown objects in a view with one traffic cone: {len(self.hazard.unknown_objects())}"
 
     def _of_the_parts(self) -> Iterator[str]:
-        yield f"\nRendered washers, with {RATE:.0%} of escapes and of false rejects allowed"
+        yield f"\nRendered washers, with {RATE:.0%} of escapes and of false rejects allowed on average"
         yield f"  {'':<12}{'pass':>10}{'review':>10}{'fail':>10}"
         for name, is_defective in (("Good", False), ("Defective", True)):
             counts = count_decisions(self.parts, is_defective)

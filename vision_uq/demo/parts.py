@@ -11,7 +11,7 @@ from vision_uq.demo.labelled import write_labelled
 from vision_uq.demo.washers import CLASSES, GOOD, PIT, SCRATCH, render_washer
 from vision_uq.segmentation.results import Segmentation
 
-FRAMES = {"train": 160, "val": 120, "test": 60}
+FRAMES = {"train": 160, "val": 220, "test": 100}
 SAMPLES = 8
 # The share of defective parts that may pass, and of good ones that may fail.
 RATE = 0.05

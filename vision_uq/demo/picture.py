@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Rectangle
 
@@ -15,15 +15,19 @@ from vision_uq.demo.tracking import TRACKED_RATE, TrackedPath
 from vision_uq.runtime.files import replacing
 from vision_uq.segmentation.results import Segmentation
 
-_GREEN, _AMBER, _RED, _BLUE, _GREY = "#1a8541", "#e08600", "#cf222e", "#1f66c1", "#8c959f"
-_DECISION_COLOURS = {"pass": _GREEN, "review": _AMBER, "fail": _RED}
+_GREEN = "#1a8541"
+_ORANGE = "#f27a00"
+_RED = "#cf222e"
+_BLUE = "#1f66c1"
+_GREY = "#8c959f"
+_DECISION_COLOURS = {"pass": _GREEN, "review": _ORANGE, "fail": _RED}
 _PARTS_A_DECISION = 2
 _TEXT_SIZE = 10.5
 
 
 def write_picture(path: Path, findings: Findings) -> None:
-    figure = Figure(figsize=(12, 9.4), layout="constrained")
-    street, parts, tracked = figure.subfigures(3, height_ratios=(3.2, 2.9, 3.1), hspace=0.03)
+    figure = Figure(figsize=(12, 8.7), layout="constrained")
+    street, parts, tracked = figure.subfigures(3, height_ratios=(2.75, 2.7, 3.0), hspace=0.06)
     _draw_street(street, findings.hazard, findings.weathers)
     _draw_parts(parts, findings.parts)
     _draw_path(tracked, findings.path)
@@ -34,24 +38,35 @@ def write_picture(path: Path, findings: Findings) -> None:
 
 def _draw_street(row: SubFigure, hazard: Segmentation, weathers: dict[str, Weather]) -> None:
     _heading(row, f"A rendered street: unknown objects are marked, and {LEVEL:.0%} prediction sets widen in fog")
-    first, *others = row.subplots(1, 1 + len(weathers))
-    _photo(first, hazard.image, "A hazard", "No training frame has a cone.\nThe box is the model's.")
+    photo, labels, *others = row.subplots(1, 2 + len(weathers))
+    _photo(photo, hazard.image, "A hazard", "No training frame\nhas a traffic cone.")
+    _photo(labels, hazard.overlay(false_alarms=None), "The model's labels", "It boxes what it\nwas never taught.")
     for found in hazard.unknown_objects():
-        left, top, right, bottom = found.box
-        first.add_patch(Rectangle((left - 3, top - 3), right - left + 5, bottom - top + 5, fill=False, ec="w", lw=2))
-        first.text(right + 7, bottom, "unknown", size=_TEXT_SIZE, weight="bold", color="w", clip_on=True)
+        _box(labels, found.box, "white")
+        _, _, right, bottom = found.box
+        labels.text(right + 7, bottom, "unknown", size=_TEXT_SIZE, weight="bold", color="white", clip_on=True)
     for axes, (name, weather) in zip(others, weathers.items(), strict=True):
-        sizes = weather.shown.prediction_set(LEVEL).sum(axis=0)
-        is_within = weather.shown.within_calibration
-        caption = f"Pink: {np.mean(sizes > 1):.0%} of the pixels\nhave more than one class."
-        refusal = "Outside the calibration:\nevery class is in every set."
-        _photo(axes, weather.shown.image, name, caption if is_within else refusal)
-        axes.imshow(np.ma.masked_less(sizes, 2), cmap=ListedColormap(["#ff0090"]), alpha=0.85 if is_within else 0.3)
+        _draw_sets(axes, name, weather.shown)
+
+
+def _draw_sets(axes: Axes, title: str, result: Segmentation) -> None:
+    """The photo in grey, with colour where a pixel's set holds several classes."""
+    is_ambiguous = result.prediction_set(LEVEL).sum(axis=0) > 1
+    if result.within_calibration:
+        caption = f"Orange: {is_ambiguous.mean():.0%} of the pixels\nhave several classes."
+    else:
+        caption = "Outside the calibration,\nsets hold every class."
+    picture = result.image.mean(axis=2, keepdims=True).repeat(3, axis=2) / 255
+    opacity = 1.0 if result.within_calibration else 0.4
+    picture[is_ambiguous] += opacity * (to_rgb(_ORANGE) - picture[is_ambiguous])
+    _photo(axes, picture.clip(0, 1), title, caption)
 
 
 def _draw_parts(row: SubFigure, parts: list[InspectedPart]) -> None:
     """It shows the first parts that got each decision."""
-    _heading(row, f"Rendered washers: pass, review or fail, with {RATE:.0%} of escapes and of false rejects allowed")
+    _heading(
+        row, f"Rendered washers: on average, at most {RATE:.0%} of the defective ones pass and of the good ones fail"
+    )
     good, defective = count_decisions(parts, is_defective=False), count_decisions(parts, is_defective=True)
     for group, (decision, colour) in zip(row.subfigures(1, 3, wspace=0.05), _DECISION_COLOURS.items(), strict=True):
         title = f"{decision.upper()}: {good[decision]} good, {defective[decision]} defective"
@@ -68,8 +83,7 @@ def _draw_part(axes: Axes, result: Segmentation, colour: str) -> None:
     _photo(axes, result.image, "", f"P(defect) = {result.presence():.2f}")
     axes.spines[:].set(visible=True, color=colour, linewidth=4)
     for found in result.objects():
-        left, top, right, bottom = found.box
-        axes.add_patch(Rectangle((left - 3, top - 3), right - left + 5, bottom - top + 5, fill=False, ec=colour, lw=2))
+        _box(axes, found.box, colour)
 
 
 def _draw_path(row: SubFigure, path: TrackedPath) -> None:
@@ -98,6 +112,12 @@ def _draw_path(row: SubFigure, path: TrackedPath) -> None:
 
 def _heading(row: SubFigure, text: str) -> None:
     row.suptitle(text, x=0.005, ha="left", size=13, weight="bold")
+
+
+def _box(axes: Axes, box: tuple[int, int, int, int], colour: str) -> None:
+    """A little outside the object, so that it hides none of it."""
+    left, top, right, bottom = box
+    axes.add_patch(Rectangle((left - 3, top - 3), right - left + 5, bottom - top + 5, fill=False, ec=colour, lw=2))
 
 
 def _photo(axes: Axes, photo: np.ndarray, title: str, caption: str) -> None:

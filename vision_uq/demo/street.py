@@ -24,7 +24,7 @@ RECIPE = (
 # Of the prediction sets.
 LEVEL = 0.95
 # How far one can see, in metres: the distance at which 5% of a thing's contrast is left.
-VISIBILITIES = {"Clear": np.inf, "Fog": 100.0, "Dense fog": 20.0}
+VISIBILITIES = {"Clear": np.inf, "Light fog": 150.0, "Dense fog": 25.0}
 VIEWS_A_WEATHER = 12
 # The view that the picture shows, and where the cone stands in it.
 _SHOWN = camera_pose(2.5, 0.0, yaw=3, pitch=2)
