@@ -252,6 +252,7 @@ def test_the_files_that_a_sweep_and_the_demo_add_to_their_runs(out, monkeypatch)
     assert_survives_every_fault(out, lambda: None, partial(sweep.sweep, arguments, sweep.planned_runs(arguments)))
 
     monkeypatch.setattr(demo, "_render", lambda folder: write_text(folder / "data" / "classes.txt", "road"))
+    once(monkeypatch, demo, "_training")
     monkeypatch.setattr(demo, "_train_and_use", lambda *_: None)
     monkeypatch.setattr(demo, "write_picture", lambda path, _: write_text(path, "a picture"))
     assert_survives_every_fault(out, lambda: None, partial(demo.demo, out))

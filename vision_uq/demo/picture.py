@@ -65,7 +65,7 @@ def _draw_sets(axes: Axes, title: str, result: Segmentation) -> None:
 def _draw_parts(row: SubFigure, parts: list[InspectedPart]) -> None:
     """It shows the first parts that got each decision."""
     _heading(
-        row, f"Rendered washers: on average, at most {RATE:.0%} of the defective ones pass and of the good ones fail"
+        row, f"Rendered washers: on average, at most {RATE:.0%} of bad ones pass, and {RATE:.0%} of good ones fail"
     )
     good, defective = count_decisions(parts, is_defective=False), count_decisions(parts, is_defective=True)
     for group, (decision, colour) in zip(row.subfigures(1, 3, wspace=0.05), _DECISION_COLOURS.items(), strict=True):
