@@ -20,6 +20,10 @@ from vision_uq.relocalisation.mapping.verification import LEAST_INLIERS
 START_PIXELS = 1.0
 # Fewer points hardly fix a pose.
 LEAST_POINTS = 6
+# COLMAP begins a model at two photos that stand far apart sideways, and a walk straight ahead may have none. So the
+# photos that are in no model of this size are tried again, from any two whose points have this parallax, in degrees.
+FIRM_PHOTOS = 10
+AHEAD_PARALLAX = 4.0
 
 
 def write_database(path: Path, photos: Sequence[UnposedPhoto], inliers: PairMatches) -> None:
@@ -62,8 +66,24 @@ def place_photos(
     if known:
         pycolmap.triangulate_points(start, path, folder, folder, options=options)
         options.mergedict({"multiple_models": False, "fix_existing_frames": True})
-    models = pycolmap.incremental_mapping(path, folder, folder, options, folder if known else "", lambda: None, advance)
-    return list(models.values())
+
+    def place() -> list[Any]:
+        start_from = folder if known else ""
+        found = pycolmap.incremental_mapping(path, folder, folder, options, start_from, lambda: None, advance)
+        return list(found.values())
+
+    models = place()
+    if known or len(photos) - len(_placed(models)) < LEAST_PHOTOS:
+        return models
+    firm = [model for model in models if model.num_reg_images() >= FIRM_PHOTOS]
+    options.image_names = [photos[number].name for number in sorted(set(range(len(photos))) - _placed(firm))]
+    options.mapper.mergedict({"init_min_tri_angle": AHEAD_PARALLAX, "init_max_forward_motion": 1.0})
+    return max(models, [*firm, *place()], key=lambda found: len(_placed(found)))
+
+
+def _placed(models: Sequence[Any]) -> set[int]:
+    """The indices of the photos that are in any of COLMAP's models."""
+    return {number - 1 for model in models for number in model.reg_image_ids()}
 
 
 def only(model: Any, photos: Collection[int]) -> Any:

@@ -54,8 +54,8 @@ def reconstruct(
     them. Its frame may differ from theirs by a similarity.
     """
     by_index = {index: known[photo.name] for index, photo in enumerate(photos) if known and photo.name in known}
-    unplaced = len(photos) - len(by_index)
-    steps = {VERIFYING: len(matches), PLACING: unplaced, MENDING: unplaced}
+    # How often the photos are placed again is not known beforehand.
+    steps = {VERIFYING: len(matches), PLACING: len(photos) - len(by_index), MENDING: None}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as job, tempfile.TemporaryFile() as log:
         pickle.dump(Job(list(photos), matches, seed, by_index, Path(scratch)), job)

@@ -169,11 +169,10 @@ class MapReport:
         figure = new_plot(height=6.5)
         axes = figure.axes[0]
         points = self.model.estimator.map_points(MOST_POINTS)[:, shown]
-        # The farthest would leave no room for the path.
+        # The farthest points would leave no room for the path, so they do not count for the plot's limits.
+        axes.scatter(*points.T, s=2, linewidths=0, color="#d9cdb4", label="map")
         distances = np.linalg.norm(points - centres.mean(axis=0), axis=1)
-        axes.plot(
-            *points[distances <= np.quantile(distances, 0.9)].T, ".", markersize=1.5, color="#d9cdb4", label="map"
-        )
+        axes.dataLim.update_from_data_xy(points[distances <= np.quantile(distances, 0.9)], ignore=True)
         axes.plot(*centres.T, color="0.5", linewidth=0.6)
         dots = axes.scatter(centres[:, 0], centres[:, 1], c=self._radii[:, 0], s=16, vmin=0, zorder=3, label="cameras")
         figure.colorbar(dots, label=f"90% radius of the map's own error ({self.model.units})", shrink=0.7)

@@ -62,7 +62,10 @@ def explain_left_out(chosen: Mapping[str, str], pieces: Sequence[Piece]) -> dict
         for name, reason in chosen.items()
         if not (pieces and name in pieces[0])
     }
-    logger.info("%d of %d frames are placed.", len(chosen) - len(reasons), len(chosen))
+    kept = sum(not reason for reason in chosen.values())
+    logger.info(
+        "Of %d frames, %d were chosen, and %d of those are placed.", len(chosen), kept, len(chosen) - len(reasons)
+    )
     for reason, count in Counter(reasons.values()).most_common():
         logger.info("  %d left out, such as %s: %s.", count, next(x for x in reasons if reasons[x] == reason), reason)
     return reasons
