@@ -13,15 +13,12 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 # pip would take minutes to compile every module. Python keeps those that it imports, if it is let.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-fast test-lowest lint docs constraints benchmark gpu-check
+.PHONY: demo test test-fast test-lowest lint docs constraints benchmark gpu-check
 
 demo: $(VENV)/installed
 	$(BIN)/vision-uq demo out=runs/demo overwrite=true
 
 test: $(VENV)/installed-dev
-	$(PYTEST) -m 'not slow'
-
-test-all: $(VENV)/installed-dev
 	$(PYTEST)
 
 test-fast: $(VENV)/installed-dev

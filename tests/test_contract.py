@@ -119,12 +119,23 @@ def test_tiles_that_only_touch_are_separate_photos(model, pairs, monkeypatch):
     np.testing.assert_allclose(tiled.entropy, np.hstack([result.entropy for result in apart]), atol=1e-5)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", list(WRAPPED | BUILT_IN), indirect=True)
-def test_it_exports(kind, model, pairs, tmp_path):
-    session = onnxruntime.InferenceSession(vision_uq.export(model, out=tmp_path / "model.onnx", samples=SAMPLES))
-    names, photo = ["probabilities", "mutual_information"], pairs[0][0]
-    for name, found in zip(names, session.run(names, {"image": photo[None].copy()}), strict=True):
+def assert_same_samples(path, model, photo):
+    names = ["probabilities", "mutual_information"]
+    outputs = onnxruntime.InferenceSession(path).run(names, {"image": photo[None].copy()})
+    for name, found in zip(names, outputs, strict=True):
         np.testing.assert_allclose(found[0], getattr(model.predict(photo, SAMPLES), name), atol=1e-4)
+
+
+def test_it_exports(model, pairs, tmp_path):
+    path, photo = vision_uq.export(model, tmp_path / "model.onnx", SAMPLES, size=SIZE), pairs[0][0]
+    assert_same_samples(path, model, photo)
     unknown = model.predict(photo, SAMPLES).unknown
-    assert abs(session.run(["unknown"], {"image": photo[None].copy()})[0] - unknown).mean() < 0.02 * unknown.mean()
+    (found,) = onnxruntime.InferenceSession(path).run(["unknown"], {"image": photo[None].copy()})
+    assert abs(found - unknown).mean() < 0.02 * unknown.mean()
+
+
+@pytest.mark.parametrize("name", [name for name, options in WRAPPED.items() if "size" not in options])
+def test_a_network_without_a_size_exports_for_photos_of_any(name, pairs, tmp_path):
+    """Novelty and calibration take most of such a trace's time, and test_export.py has a model with both."""
+    model = vision_uq.wrap_segmenter(getattr(own_networks, name)(), ["rest", "road"], **WRAPPED[name])
+    assert_same_samples(vision_uq.export(model, tmp_path / "model.onnx", SAMPLES), model, pairs[0][0])

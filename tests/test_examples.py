@@ -43,7 +43,6 @@ def test_examples_use_the_public_names_alone():
             assert not (isinstance(node, ast.Import | ast.ImportFrom) and "vision_uq." in ast.unparse(node))
 
 
-@pytest.mark.slow
 def test_uci_finds_the_noise_of_a_linear_law_and_refuses_to_overwrite(run, rng, tmp_path):
     x = np.c_[rng.normal(size=(600, 2)), np.full(600, 0.1)]
     y = 50 + 10 * x[:, 0] + 3 * rng.normal(size=600)
@@ -73,7 +72,6 @@ def test_co2_band_widens_with_relu_more_than_with_tanh(run, rng, tmp_path):
     assert results["baseline"][0]["RMSE"] == pytest.approx(0.5**0.5, abs=0.2)
 
 
-@pytest.mark.slow
 def test_cifar_nets_tell_colours_apart(run, rng, tmp_path):
     for split in ("train", "test"):
         for name, colour in zip(("ant", "cat", "dog"), np.eye(3) * 150, strict=True):

@@ -158,9 +158,7 @@ def test_a_wrapped_model_reads_a_folder_and_its_file_is_evaluated_by_the_command
         vision_uq.evaluate("model.safetensors", **options, overrides=["module=my_nets:other"])
 
 
-@pytest.mark.parametrize(
-    ("members", "p", "samples"), [(1, 0.3, 8), pytest.param(3, 0, 3, marks=pytest.mark.slow), (1, 0, 1)]
-)
+@pytest.mark.parametrize(("members", "p", "samples"), [(1, 0.3, 8), (3, 0, 3), (1, 0, 1)])
 def test_a_pose_network_becomes_a_full_model(members, p, samples, street, tmp_path):
     frames, nets = vision_uq.open_dataset(street / "relocalisation", "test"), [Poses(p) for _ in range(members)]
     model = vision_uq.wrap_relocaliser(nets, size=(72, 96), output="pose", mean=[0] * 3, std=[1] * 3)
@@ -181,7 +179,7 @@ def test_a_pose_network_becomes_a_full_model(members, p, samples, street, tmp_pa
     np.testing.assert_array_equal(again.predict(frames[0].image).covariance, results[0].covariance)
     if members > 1:
         model.record_training(vision_uq.open_dataset(street / "relocalisation")[::8])
-        session = onnxruntime.InferenceSession(vision_uq.export(model, tmp_path / "model.onnx"))
+        session = onnxruntime.InferenceSession(vision_uq.export(model, tmp_path / "model.onnx", size=(72, 96)))
         np.testing.assert_allclose(
             session.run(["position"], {"image": frames[0].image[None]})[0][0], result.position, atol=1e-4
         )

@@ -42,7 +42,6 @@ def test_colmap_runs_without_torch_and_shows_its_progress(photos, tmp_path, caps
     assert "Placing photos: 3/5" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_script_without_a_main_guard_runs_once(photos, tmp_path):
     lines = ["import sys, torch, vision_uq", f"vision_uq.make_map({str(photos)!r}, 'map', None, {tiny_map.OVERRIDES})"]
     (tmp_path / "script.py").write_text("\n".join(["print('started')", *lines, "print('pycolmap' in sys.modules)"]))

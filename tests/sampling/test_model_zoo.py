@@ -34,7 +34,7 @@ ZOO = {
 }
 
 
-@pytest.mark.parametrize("name", [pytest.param(x, marks=pytest.mark.slow) if x == "deeplabv3" else x for x in ZOO])
+@pytest.mark.parametrize("name", ZOO)
 def test_results_match_a_plain_loop(name):
     build, output, shared = ZOO[name]
     model, x = build(), torch.randn(2, 3, 32, 32)

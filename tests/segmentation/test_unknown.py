@@ -249,15 +249,15 @@ def test_rank_picks_by_it(by, command, tmp_path):
     assert table(tmp_path / "out/to_label.csv")[0]["path"].endswith("3.png")
 
 
-@pytest.mark.slow
 def test_tiles_and_onnx_carry_it(model, tmp_path):
     parts = [with_box(photos(1, 1)[0]), *photos(2, 2)]
     tiled, apart = model.predict_tiled(np.hstack(parts), 4, overlap=0), model.predict(parts, 4)
     np.testing.assert_allclose(tiled.unknown, np.hstack([x.unknown for x in apart]), rtol=1e-4)
     assert tiled.novelty == np.median([x.novelty for x in apart]) and tiled.unknown_objects()
-    session = onnxruntime.InferenceSession(vision_uq.export(model, tmp_path / "model.onnx", samples=4))
+    session = onnxruntime.InferenceSession(vision_uq.export(model, tmp_path / "model.onnx", 4, size=(70, 90)))
     batch = np.stack([cv2.resize(x, (90, 70)) for x in (*parts, np.zeros_like(parts[0]))])
-    unknown, novelty, familiar = session.run(["unknown", "novelty", "familiar"], {"image": batch})
+    outputs = [session.run(["unknown", "novelty", "familiar"], {"image": photo[None]}) for photo in batch]
+    unknown, novelty, familiar = map(np.concatenate, zip(*outputs, strict=True))
     expected = model.predict(list(batch), 4)
     np.testing.assert_allclose(unknown[:3], [x.unknown for x in expected[:3]], rtol=0.02, atol=0.01)
     np.testing.assert_allclose(novelty, [x.novelty for x in expected], rtol=0.01)

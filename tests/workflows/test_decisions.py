@@ -6,7 +6,7 @@ import torch
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import vision_uq
-from tests.conftest import FEW_SAMPLES, QUICK
+from tests.conftest import FEW_SAMPLES, QUICK, TINY
 from vision_uq import ConfigError
 from vision_uq.cli.main import main
 from vision_uq.data.corruptions import blur
@@ -91,11 +91,10 @@ def test_a_model_is_recalibrated_without_training(segmenter_file, street, tmp_pa
     assert "overwrite=true" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 def test_a_flattering_val_split_can_be_passed_over(street, tmp_path):
     root = shutil.copytree(street / "segmentation", tmp_path / "data")
     for kind in ("", "annot"):
         (root / f"test{kind}").rename(root / f"val{kind}")
-    path = vision_uq.train("street", root, tmp_path, [*QUICK, FEW_SAMPLES, "train.steps=2", "data.use_val=false"])
+    path = vision_uq.train("street", root, tmp_path, [*TINY, "data.use_val=false"])
     assert vision_uq.load(path).description.calibration.frames[0] == 12
     assert vision_uq.evaluate(path, split="holdout", samples=2, overrides=["overlays=false"])["frames"] == 12

@@ -1,54 +1,23 @@
-import json
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import onnx
 import onnxruntime
-import openvino
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import vision_uq
+from tests.exported import DECISIONS, SEED, assert_is_flat_and_portable, assert_same_segmentation, runtimes
 from tests.own_networks import tiny
 from vision_uq.cli.main import main
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 
-SAMPLES, SEED, LEVEL = 4, 3, 0.8
-DECISIONS = {"sets": LEVEL, "abstain": 0.2, "recall": LEVEL, "area_level": LEVEL}
-
-
-def runtimes(path):
-    """For onnxruntime and OpenVINO, a function from photos to the outputs by name."""
-    session = onnxruntime.InferenceSession(path)
-    compiled = openvino.compile_model(str(path), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    names = [output.name for output in session.get_outputs()]
-    return [
-        lambda photos: dict(zip(names, session.run(None, {"image": photos}), strict=True)),
-        lambda photos: {name: x for x, name in zip(compiled(photos).values(), names, strict=True)},
-    ]
-
-
-def assert_same_segmentation(found, model, photos):
-    for row, photo in enumerate(photos):
-        result = model.predict(photo, SAMPLES, SEED)
-        masks = {
-            "labels": result.labels,
-            "prediction_set": result.prediction_set(LEVEL),
-            "abstain": result.abstain(0.2),
-        }
-        for name, mask in masks.items():
-            assert (found[name][row] == mask).mean() >= 0.999, name
-        for name in ("probabilities", "raw_probabilities", *result.maps, "score", "expected_quality", "novelty"):
-            tolerance = 0.01 if name == "unknown" else 1e-3
-            np.testing.assert_allclose(found[name][row], getattr(result, name), tolerance, tolerance, err_msg=name)
-        areas = [result.area_interval(name, LEVEL) for name in model.classes]
-        np.testing.assert_allclose(found["area_intervals"][row], areas, rtol=2e-3, atol=3)
+SAMPLES = 4
 
 
 @pytest.fixture(scope="module")
@@ -75,47 +44,30 @@ class Skips(nn.Module):
         return 10 * self.classifier(fine + coarse)
 
 
-def model_of(kind, segmenter_file, frames):
-    model = vision_uq.load(segmenter_file, "cpu")
-    if kind == "tiled":
-        model.description = replace(
-            model.description, preprocessing=replace(model.description.preprocessing, tiled=True)
-        )
-    if kind == "unsized":
-        model = vision_uq.wrap_segmenter(Skips(len(frames.classes)), frames.classes)
-        model.fit_novelty(frames[12:16])
-    model.calibrate(frames[:8], SegmentationCalibrationSettings(SAMPLES))
-    return model
-
-
-@pytest.mark.parametrize("kind", ["sized", "tiled", "unsized"])
-def test_a_segmenter_s_file_gives_the_library_s_answers_at_any_size(
-    kind, segmenter_file, frames, tmp_path, monkeypatch
-):
+def test_the_file_of_a_network_without_a_size_gives_the_library_s_answers_at_any(frames, tmp_path, monkeypatch):
     monkeypatch.setattr("vision_uq.segmentation.wrapping._MASK_PERIOD", 10_007)
-    model = model_of(kind, segmenter_file, frames)
+    model = vision_uq.wrap_segmenter(Skips(len(frames.classes)), frames.classes)
+    model.fit_novelty(frames[12:16])
+    model.calibrate(frames[:8], SegmentationCalibrationSettings(SAMPLES))
     path = vision_uq.export(model, tmp_path / "m.onnx", SAMPLES, SEED, **DECISIONS)
-    written = onnx.load(path)
-    onnx.checker.check_model(written)
-    assert not {"Scan", "Loop", "If"} & {node.op_type for node in written.graph.node}
-    assert json.loads({x.key: x.value for x in written.metadata_props}["classes"]) == list(frames.classes)
-    assert str(Path(torch.__file__).parent).encode() not in path.read_bytes()
+    assert_is_flat_and_portable(path, model)
     # The last has more than 1024 patches, and the one before has fewer pixels to a patch than the others.
-    sizes = [(3, 72, 96), (1, 130, 171), (1, 50, 70), *([(1, 496, 560)] if kind == "unsized" else [])]
+    sizes = [(3, 72, 96), (1, 130, 171), (1, 50, 70), (1, 496, 560)]
     for run in runtimes(path):
         for photos in (resized(frames[8:], *size) for size in sizes):
-            assert_same_segmentation(run(photos), model, photos)
+            assert_same_segmentation(run(photos), model, photos, SAMPLES)
 
 
 def test_a_file_of_a_fixed_size_is_for_tensorrt_and_takes_no_other(segmenter_file, frames, tmp_path):
-    model = model_of("sized", segmenter_file, frames)
+    model = vision_uq.load(segmenter_file, "cpu")
+    model.calibrate(frames[:8], SegmentationCalibrationSettings(SAMPLES))
     path = vision_uq.export(model, tmp_path / "m.onnx", SAMPLES, SEED, size=(100, 150), **DECISIONS)
     graph = onnx.load(path).graph
     assert all(side.dim_value for x in (*graph.input, *graph.output) for side in x.type.tensor_type.shape.dim)
     assert [node.op_type for node in graph.node if "image" in node.input] == ["Cast"]
     assert not any(x.name == "antialias" and x.i for node in graph.node for x in node.attribute)
     for run in runtimes(path):
-        assert_same_segmentation(run(resized(frames, 1, 100, 150)), model, resized(frames, 1, 100, 150))
+        assert_same_segmentation(run(resized(frames, 1, 100, 150)), model, resized(frames, 1, 100, 150), SAMPLES)
         with pytest.raises(Exception, match=r"(?i)shape|dimension"):
             run(resized(frames, 1, 72, 96))
 

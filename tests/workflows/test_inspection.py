@@ -5,10 +5,10 @@ import json
 import re
 import shutil
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from fastapi.testclient import TestClient
@@ -19,6 +19,14 @@ from sklearn.metrics import f1_score, roc_auc_score
 import inspection_server
 import vision_uq
 from tests.data.making import save
+from tests.exported import (
+    DECISION_OVERRIDES,
+    SEED,
+    assert_is_flat_and_portable,
+    assert_same_segmentation,
+    metadata,
+    runtimes,
+)
 from tests.segmentation.parts import SAMPLES, TINY, drawn, write_parts
 from tests.test_docs import commands
 from vision_uq import ConfigError
@@ -175,16 +183,19 @@ def test_predict_writes_decisions_objects_and_a_queue_with_the_drift_alarm(path,
     assert "Drift alarm" in page and "b.png: FAIL" in page
 
 
-@pytest.mark.slow
-def test_the_onnx_file_decides_as_the_library_does(path, tested, tmp_path):
+def test_the_onnx_file_decides_as_the_library_does_at_any_size(path, model, tmp_path):
     out = tmp_path / "parts.onnx"
-    assert main(["export", f"checkpoint={path}", f"out={out}", f"samples={SAMPLES}", "escapes=0.1"]) == 0
-    session = onnxruntime.InferenceSession(out)
-    names = json.loads(session.get_modelmeta().custom_metadata_map["decisions"])
-    for sample, result in tested[:6]:
-        decision, presence = session.run(["decision", "presence"], {"image": sample.image[None]})
-        assert names[decision.item()] == result.decision(escapes=0.1)
-        assert presence.item() == pytest.approx(result.presence(), abs=0.01)
+    words = ["export", f"checkpoint={path}", f"out={out}", f"samples={SAMPLES}", "escapes=0.1", *DECISION_OVERRIDES]
+    assert main(words) == 0
+    assert_is_flat_and_portable(out, model)
+    names = metadata(out, "decisions")
+    for run, size in product(runtimes(out), [(48, 56), (60, 64), (130, 171)]):
+        photos = np.stack([drawn(seed, kind, size)[0] for seed, kind in enumerate((None, "scratch", "<b>spot"))])
+        found = run(photos)
+        assert_same_segmentation(found, model, photos, SAMPLES)
+        results = model.predict(list(photos), SAMPLES, SEED)
+        assert [names[x] for x in found["decision"]] == [result.decision(escapes=0.1) for result in results]
+        assert found["presence"] == pytest.approx([result.presence() for result in results], abs=0.01)
 
 
 def test_the_server_answers_with_the_result(path, model, root):
@@ -230,7 +241,6 @@ def test_the_tutorial_shows_the_server_as_it_is():
     assert Path(inspection_server.__file__).read_text() in TUTORIAL.read_text("utf-8")
 
 
-@pytest.mark.slow
 def test_the_tutorial_runs_and_ends_in_a_decision(root, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(root, "parts")

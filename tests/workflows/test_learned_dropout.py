@@ -35,7 +35,6 @@ def test_a_learned_rate_is_logged_and_saved(path):
         assert float(next(csv.DictReader(file))[f"dropout/{name}"]) == pytest.approx(rate, abs=1e-4)
 
 
-@pytest.mark.slow
 def test_a_learned_rate_is_exported(path, street, tmp_path):
     model = vision_uq.load(path, "cpu")
     photo = vision_uq.open_dataset(street / "segmentation", "test")[0].image

@@ -1,12 +1,11 @@
 """From a folder of two dozen photos with thin lines to a review queue and an ONNX file."""
 
 import csv
-import json
 from dataclasses import replace
+from itertools import product
 
 import cv2
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
@@ -14,6 +13,16 @@ from sklearn.metrics import f1_score
 
 import vision_uq
 from tests.data.making import save
+from tests.exported import (
+    DECISION_OVERRIDES,
+    ERROR_RATE,
+    LEVEL,
+    SEED,
+    assert_is_flat_and_portable,
+    assert_same_segmentation,
+    metadata,
+    runtimes,
+)
 from vision_uq.cli.main import main
 from vision_uq.splits.roles import Roles
 
@@ -130,20 +139,22 @@ def test_predict_writes_the_queue_and_the_masks_asked_for(model, path, tmp_path,
         assert np.array_equal(Image.open(out / folder / "a.png.png"), mask * 255)
 
 
-@pytest.mark.slow
 def test_onnx_tiles_photos_of_any_size_and_decides_as_the_library_does(model, path, tmp_path):
-    words = ["export", f"checkpoint={path}", f"out={tmp_path / 'm.onnx'}", f"samples={SAMPLES}"]
-    assert main([*words, "sets=0.95", "abstain=0.05", "recall=0.8", "area_level=0.8"]) == 0
-    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-    thresholds = json.loads(session.get_modelmeta().custom_metadata_map["recall_thresholds"])["0.9"]
-    for photo in (*(drawn(33, size)[0] for size in ((32, 32), (9, 50), (101, 67))), np.zeros((40, 40, 3), np.uint8)):
-        outputs, result = session.run(None, {"image": photo[None]}), model.predict(photo, SAMPLES)
-        found = {x.name: values[0] for x, values in zip(session.get_outputs(), outputs, strict=True)}
-        for name in ("probabilities", "mutual_information", "novelty", "expected_dice", "expected_quality"):
-            np.testing.assert_allclose(found[name], getattr(result, name), atol=2e-3, err_msg=name)
-        np.testing.assert_allclose(found["area_intervals"][1], result.area_interval(1, 0.8), atol=1.5)
-        assert (found["prediction_set"] != result.prediction_set(0.95)).sum() <= 1
-        assert (found["abstain"] != result.abstain(0.05)).sum() <= 1
-        assert (found["recall_mask"][1] != result.recall_mask(1, 0.8)).sum() <= 1
+    out = tmp_path / "m.onnx"
+    assert model.description.preprocessing.tiled
+    assert main(["export", f"checkpoint={path}", f"out={out}", f"samples={SAMPLES}", *DECISION_OVERRIDES]) == 0
+    assert_is_flat_and_portable(out, model)
+    thresholds = metadata(out, "recall_thresholds")["0.9"]
+    batches = [np.stack([drawn(33, size)[0], drawn(34, size)[0]]) for size in ((32, 32), (9, 50), (101, 67))]
+    for run, photos in product(runtimes(out), [*batches, np.zeros((1, 40, 40, 3), np.uint8)]):
+        outputs = run(photos)
+        assert_same_segmentation(outputs, model, photos, SAMPLES)
+        found = {name: values[0] for name, values in outputs.items()}
+        result = model.predict(photos[0], SAMPLES, SEED)
+        np.testing.assert_allclose(found["expected_dice"], result.expected_dice, atol=2e-3)
+        np.testing.assert_allclose(found["area_intervals"][1], result.area_interval(1, LEVEL), atol=1.5)
+        assert (found["prediction_set"] != result.prediction_set(LEVEL)).sum() <= 1
+        assert (found["abstain"] != result.abstain(ERROR_RATE)).sum() <= 1
+        assert (found["recall_mask"][1] != result.recall_mask(1, LEVEL)).sum() <= 1
         by_hand = (found["raw_probabilities"][1] >= thresholds[1]) | (found["labels"] == 1)
         assert (by_hand != result.recall_mask(1, 0.9)).sum() <= 1

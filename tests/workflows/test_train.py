@@ -109,7 +109,7 @@ def test_a_pose_model_is_fine_tuned_from_a_saved_one(relocaliser_file, segmenter
 
 @pytest.mark.parametrize(
     "launcher",
-    [[], pytest.param(["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"], marks=pytest.mark.slow)],
+    [[], ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]],
     ids=["basic", "joblib"],
 )
 def test_a_sweep_gives_each_run_a_folder_and_its_metrics(launcher, short_street, tmp_path):
@@ -158,24 +158,18 @@ def test_the_cache_is_keyed_by_pixels_and_weights(train, street, tmp_path):
     assert len(entries()) == 12
 
 
-@pytest.mark.slow
 def test_map_coordinates_change_no_error(short_street, tmp_path):
     moved = shutil.copytree(short_street / "relocalisation", tmp_path / "moved")
     for path in moved.rglob("*.pose.txt"):
         pose = np.loadtxt(path)
         pose[:3, 3] += (5e6, 4e5, 0)
         np.savetxt(path, pose)
+    overrides = [*QUICK, "input.short_side=32", "train.steps=5", "train.validations=1", "calibration.samples=4"]
     errors = [
-        vision_uq.evaluate(
-            vision_uq.train("street_pose", root, tmp_path / f"on {root.name}", [*QUICK, "train.steps=5"])
-        )
+        vision_uq.evaluate(vision_uq.train("street_pose", root, tmp_path / f"on {root.name}", overrides), samples=4)
         for root in (short_street / "relocalisation", moved)
     ]
     assert errors[0]["median_position_m"] == pytest.approx(errors[1]["median_position_m"], abs=1e-3)
-
-
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @pytest.mark.parametrize(
@@ -183,15 +177,15 @@ def slow(*values):
     [
         ("camvid", "segmentation", ["input.short_side=42", "data.folds=0"]),
         ("cambridge", "relocalisation", ["input.short_side=42"]),
-        slow("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
-        slow("camvid_resnet", "segmentation", ["input.short_side=48"]),
-        slow("camvid_best", "segmentation", ["input.short_side=32", "data.folds=0"]),
-        slow(
+        ("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
+        ("camvid_resnet", "segmentation", ["input.short_side=48"]),
+        ("camvid_best", "segmentation", ["input.short_side=32", "data.folds=0", "model.encoder.name=dinov2-small"]),
+        (
             "seven_scenes_posenet",
             "relocalisation",
             ["input.short_side=100", "input.crop=96", "loss.learn_weights=true"],
         ),
-        slow("seven_scenes_resnet", "relocalisation", ["input.short_side=48"]),
+        ("seven_scenes_resnet", "relocalisation", ["input.short_side=48"]),
     ],
 )
 def test_the_real_recipes_train_and_evaluate(experiment, task, overrides, short_street, tmp_path):
