@@ -79,7 +79,9 @@ def _random_network(variant: str) -> Any:
         from kornia.feature import ALIKED
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
-        return ALIKED(variant).eval()
+        # kornia's own threshold on the score would leave a dim or plain photo a few hundred keypoints. With 0, every
+        # peak above the photo's mean score is a candidate.
+        return ALIKED(variant, detection_threshold=0).eval()
 
 
 def _shapes(tensors: Mapping[str, Tensor]) -> dict[str, torch.Size]:

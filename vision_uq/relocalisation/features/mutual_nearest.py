@@ -6,8 +6,9 @@ import torch.nn.functional as F
 
 # The best match must be closer than this share of the distance to the second best.
 RATIO = 0.85
-# The same for learned descriptors, whose mutual neighbours are mostly right even where the second best is close.
-LENIENT_RATIO = 0.92
+# The same for learned descriptors, whose mutual neighbours are mostly right even where the second best is close. With a
+# higher ratio, photos of different places get enough matches to be linked by chance.
+LENIENT_RATIO = 0.9
 # Similarities are computed for this many descriptors at a time, so that they stay in the processor's cache.
 BLOCK_ROWS = 256
 
