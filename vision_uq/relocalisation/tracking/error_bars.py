@@ -1,5 +1,7 @@
 """The model's rule of trust, for the poses that a tracker works out itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -30,5 +32,16 @@ def as_fix(description: RelocaliserDescription, result: Localisation, keyframe_t
     covariance = result.covariance - map_covariance(description, result.camera_to_world)
     # The filter weighs a wide covariance itself. Any other doubt, such as of the camera, passes to the track.
     doubt = None if result.trusted or str(result.reason).startswith(UNSURE) else result.reason
-    trusted = result.trusted or not (doubt or judge(description, covariance)[1])
+    trusted = result.trusted or (not doubt and _is_sure(description, covariance))
     return Fix(result.camera_to_world.copy(), covariance, trusted, doubt, keyframe_time)
+
+
+def widened(description: RelocaliserDescription, fix: Fix, added: np.ndarray) -> Fix:
+    """The fix with this covariance (6, 6) added to its own."""
+    covariance = fix.covariance + added
+    trusted = fix.trusted and (not added.any() or _is_sure(description, covariance))
+    return replace(fix, covariance=covariance, trusted=trusted)
+
+
+def _is_sure(description: RelocaliserDescription, covariance: np.ndarray) -> bool:
+    return judge(description, covariance)[1] is None

@@ -19,13 +19,19 @@ LENS_STD = 0.1
 
 @dataclass(frozen=True, eq=False)
 class FlowFit:
-    """A camera-to-world `pose` (4, 4), and the `covariance` (6, 6) that the flow adds to the keyframe's.
+    """A frame's pose, as fitted to a keyframe's points.
 
-    `agrees` (N,) marks the points that fit it, and `depths` (N,) are all points' in that camera.
+    Attributes:
+        pose: Camera-to-world (4, 4).
+        covariance: (6, 6), what the flow adds to the keyframe's.
+        lens_offset: (6,), how far the pose moves when the lens is fitted too. The covariance includes it.
+        agrees: (N,), which points fit the pose.
+        depths: (N,), those of all points in that camera.
     """
 
     pose: np.ndarray
     covariance: np.ndarray
+    lens_offset: np.ndarray
     agrees: np.ndarray
     depths: np.ndarray
 
@@ -58,9 +64,9 @@ def fit_pose(points: np.ndarray, rays: np.ndarray, focal: float, start: np.ndarr
     # A zoom looks much like a move ahead, and a shifted picture like a turn. So the pose may be as far off as it
     # moves when the lens is fitted too.
     information[6:, 6:] += variance / LENS_STD**2 * np.eye(len(information) - 6)
-    shift = np.linalg.solve(information, gradient)[:6] - step
-    covariance += np.outer(shift, shift)
-    return FlowFit(pose, covariance, misses < INLIER_PIXELS, depths)
+    lens_offset = np.linalg.solve(information, gradient)[:6] - step
+    covariance += np.outer(lens_offset, lens_offset)
+    return FlowFit(pose, covariance, lens_offset, misses < INLIER_PIXELS, depths)
 
 
 def _linearised(
@@ -74,7 +80,8 @@ def _linearised(
     x, y = seen.T
     bend = x * x + y * y
     near = 1 / depths
-    zero, one = np.zeros_like(x), np.ones_like(x)
+    zero = np.zeros_like(x)
+    one = np.ones_like(x)
     # By a shift and a turn along the camera's own axes, and then by each way in which the lens may have changed.
     of_x = [-near, zero, x * near, x * y, -1 - x * x, y, x, one, zero, x, y, x * bend]
     of_y = [zero, -near, y * near, 1 + y * y, -x * y, -x, y, zero, one, -y, zero, y * bend]

@@ -25,7 +25,7 @@ DOUBLING_BASELINE = 0.09
 DOUBLING_SECONDS = 1.25
 # The next keyframe is due when those two have multiplied the variance by the first factor, or when a poor fit has
 # taken it to the second. That one is higher, since a frame that is only blurred would make a poor keyframe.
-DUE_AGEING = 1.6
+DUE_AGEING = 1.8
 DUE_GROWTH = 10.0
 # It can wait while the standard deviation is under this share of the model's tolerance, for at most this many seconds.
 NEGLIGIBLE = 0.1
@@ -88,7 +88,8 @@ class Keyframe:
         pixels, is_found = find_points(self.grey, grey, self.pixels[in_view], guesses[in_view])
         if is_found.sum() < enough:
             return None
-        points, rays = self.points[in_view[is_found]], self.camera.rays(pixels[is_found])
+        points = self.points[in_view[is_found]]
+        rays = self.camera.rays(pixels[is_found])
         fit = fit_pose(points, rays, self.camera.fx, expected, self.fix.pose[:3, 3])
         if fit.agrees.sum() < enough:
             return None
@@ -127,16 +128,19 @@ class Keyframe:
         has_lost_trust = self.fix.trusted and not by_flow.trusted
         return bool(has_aged.any() or has_grown.any() or has_lost_trust or time - self.time >= LONGEST_SECONDS)
 
+    def is_far_better(self, fix: Fix, time: float) -> bool:
+        """Whether flow from this keyframe would be much surer than a later photo's fix, were its points found."""
+        by_flow = self._ageing(fix.pose, time) * _variances(self.fix.covariance)
+        return bool((_variances(fix.covariance) > DUE_GROWTH * by_flow).any())
+
     def _ageing(self, pose: np.ndarray, time: float) -> float:
         """The factor on the keyframe's variance, for a camera at this pose and time."""
         baseline = np.linalg.norm(pose[:3, 3] - self.fix.pose[:3, 3]) / self.depth
         return float(1 + (baseline / DOUBLING_BASELINE) ** 2 + (time - self.time) / DOUBLING_SECONDS)
 
 
-def blended(own: Fix, by_flow: Fix | None) -> Fix:
+def blended(own: Fix, by_flow: Fix) -> Fix:
     """Where a new keyframe begins. Its own pose and the last keyframe's flow err partly apart, so a mean is better."""
-    if by_flow is None:
-        return own
     between = offset(by_flow.pose, own.pose)
     if between @ np.linalg.solve(own.covariance + by_flow.covariance, between) > NEAR_PHOTO:
         return own

@@ -14,9 +14,10 @@ from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.inference import photo_intrinsics
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import Localisation
-from vision_uq.relocalisation.tracking.error_bars import as_fix
+from vision_uq.relocalisation.tracking.error_bars import as_fix, widened
 from vision_uq.relocalisation.tracking.flow import small_grey
 from vision_uq.relocalisation.tracking.keyframe import Keyframe, blended
+from vision_uq.relocalisation.tracking.lens_drift import LensDrift
 from vision_uq.relocalisation.tracking.measurements import Fix
 from vision_uq.relocalisation.tracking.timeline import Timeline
 
@@ -55,11 +56,31 @@ class PhotoOutcome:
 
 
 @dataclass(frozen=True, eq=False)
+class _Followed:
+    """What flow made of a frame. `drift` is the lens's up to that frame."""
+
+    result: Localisation
+    fix: Fix
+    drift: LensDrift
+    is_keyframe_due: bool
+
+
+@dataclass(frozen=True, eq=False)
 class _Localised:
-    """What came of searching the map. `caught_up` is the pose to which the keyframe led the frames that waited."""
+    """What came of searching the map for a frame.
+
+    Attributes:
+        time: The frame's.
+        result: Its own.
+        followed: What flow made of the same frame, if anything.
+        fix: None if the photo was not localised.
+        keyframe: None if flow cannot begin at this photo.
+        caught_up: For a live camera, the pose to which the keyframe led the frames that waited for it.
+    """
 
     time: float
     result: Localisation
+    followed: _Followed | None
     fix: Fix | None = None
     keyframe: Keyframe | None = None
     caught_up: np.ndarray | None = None
@@ -75,11 +96,13 @@ class _Pending:
 
 
 class PhotoStream:
-    """It holds the keyframe that is being followed and, for a live camera, the one that is being localised."""
+    """It holds the keyframes that are being followed and, for a live camera, the one that is being localised."""
 
     def __init__(self, options: StreamOptions) -> None:
         self._options = options
-        self._keyframe: Keyframe | None = None
+        # The latest keyframe. Before it there may be a far better one whose points were lost, and may come back.
+        self._keyframes: list[Keyframe] = []
+        self._drift = LensDrift()
         self._pending: _Pending | None = None
         # What came from the background since the last photo.
         self._arrived = PhotoOutcome()
@@ -105,14 +128,14 @@ class PhotoStream:
         """Put what the next photo shows on the timeline."""
         if self._options.live:
             return self._take_live(model, frame, timeline)
-        by_flow, fix = self._follow(model, frame, timeline)
-        if fix and not self._is_due(model, fix, frame.time):
-            if timeline.add_fix(frame.time, fix):
-                return PhotoOutcome(by_flow, used=True)
-            fix = None
-        localised = self._localise(model, frame, timeline.belief_at(frame.time).pose, fix)
-        if fix and not localised.fix:  # flow can follow a frame that is too blurred to be localised
-            return PhotoOutcome(by_flow, timeline.add_fix(frame.time, fix))
+        followed = self._follow(model, frame, timeline)
+        if followed and not followed.is_keyframe_due:
+            if timeline.add_fix(frame.time, followed.fix):
+                return PhotoOutcome(followed.result, used=True)
+            followed = None
+        localised = self._localise(model, frame, timeline.belief_at(frame.time).pose, followed)
+        if followed and not localised.fix:  # flow can follow a frame that is too blurred to be localised
+            return PhotoOutcome(followed.result, timeline.add_fix(frame.time, followed.fix))
         return self._adopt(localised, timeline)
 
     def collect(self, timeline: Timeline) -> None:
@@ -129,41 +152,44 @@ class PhotoStream:
 
     def _take_live(self, model: Relocaliser, frame: Frame, timeline: Timeline) -> PhotoOutcome:
         arrived = self._arrived
-        by_flow, fix = self._follow(model, frame, timeline, self._caught_up)
+        followed = self._follow(model, frame, timeline, self._caught_up)
         self._arrived = PhotoOutcome()
         self._caught_up = None
-        used = fix is not None and timeline.add_fix(frame.time, fix)
-        if used or self._is_following:
-            self._lost_since = math.inf if used else frame.time
+        used = followed is not None and timeline.add_fix(frame.time, followed.fix)
+        if used:
+            self._lost_since = math.inf
+        elif self._is_following:
+            self._lost_since = frame.time
         self._is_following = used
+        accepted = followed if used else None
         if self._pending:
             if self._options.flow and not used:
                 self._pending.waiting.append(small_grey(frame.pixels))
-        elif not (fix and used) or self._is_due(model, fix, frame.time):
-            self._begin(model, frame, timeline.belief_at(frame.time).pose, fix if used else None)
-        return PhotoOutcome(by_flow, used) if by_flow else arrived
+        elif not accepted or accepted.is_keyframe_due:
+            self._begin(model, frame, timeline.belief_at(frame.time).pose, accepted)
+        return PhotoOutcome(followed.result, used) if followed else arrived
 
     def _follow(
         self, model: Relocaliser, frame: Frame, timeline: Timeline, expected: np.ndarray | None = None
-    ) -> tuple[Localisation, Fix] | tuple[None, None]:
-        """What flow makes of the frame. It searches from the `expected` pose, or else from the track's."""
-        keyframe = self._keyframe
-        if not (keyframe and (belief := timeline.belief_at(frame.time)).holds(keyframe.time)):
-            return None, None
+    ) -> _Followed | None:
+        """By the first keyframe whose points are found. The search begins at the `expected` pose, or the track's."""
+        belief = timeline.belief_at(frame.time)
         expected = belief.pose if expected is None else expected
-        assert expected is not None
-        flow = keyframe.follow(small_grey(frame.pixels), expected)
-        if not flow:
-            return None, None
-        result = keyframe.result_of(flow, frame.time, frame.pixels, model.description)
-        return result, as_fix(model.description, result, keyframe.time)
-
-    def _is_due(self, model: Relocaliser, by_flow: Fix, time: float) -> bool:
-        assert self._keyframe and model.tolerance
-        return self._keyframe.is_worn(by_flow, time, model.tolerance)
+        keyframes = [keyframe for keyframe in self._keyframes if belief.holds(keyframe.time)]
+        if not keyframes:
+            return None
+        assert expected is not None and model.tolerance
+        grey = small_grey(frame.pixels)
+        for keyframe in keyframes:
+            if flow := keyframe.follow(grey, expected):
+                result = keyframe.result_of(flow, frame.time, frame.pixels, model.description)
+                fix = as_fix(model.description, result, keyframe.time)
+                drift = self._drift.plus(flow.fit.lens_offset, keyframe.depth, frame.time)
+                return _Followed(result, fix, drift, keyframe.is_worn(fix, frame.time, model.tolerance))
+        return None
 
     def _localise(
-        self, model: Relocaliser, frame: Frame, expected: np.ndarray | None, by_flow: Fix | None
+        self, model: Relocaliser, frame: Frame, expected: np.ndarray | None, followed: _Followed | None
     ) -> _Localised:
         """It changes nothing, so it may run in the background."""
         options = (self._options.samples, self._options.seed, self._options.camera)
@@ -172,31 +198,45 @@ class PhotoStream:
         else:
             result = model.predict_near(frame.source, expected, *options)
         if not result.localised:
-            return _Localised(frame.time, result)
-        fix = as_fix(model.description, result)
+            return _Localised(frame.time, result, followed)
+        drift = followed.drift if followed else self._drift
+        fix = widened(model.description, as_fix(model.description, result), drift.covariance(frame.time))
         if fix.doubt or not (self._options.flow and result.inliers and result.focal):
-            return _Localised(frame.time, result, fix)
+            return _Localised(frame.time, result, followed, fix)
+        start = blended(fix, followed.fix) if followed else fix
+        camera = self._fitted_camera(model, frame, result.focal)
+        keyframe = Keyframe.of(frame.time, result, start, small_grey(frame.pixels), camera)
+        return _Localised(frame.time, result, followed, fix, keyframe)
+
+    def _fitted_camera(self, model: Relocaliser, frame: Frame, focal: float) -> Camera:
+        """The frame's camera, with the focal length that its pose was found with."""
         stated = photo_intrinsics(model, frame.pixels.shape, self._options.camera, frame.source).camera
         assert stated
-        stated = stated.resized(*frame.pixels.shape[1::-1])
-        camera = replace(stated, fx=result.focal, fy=stated.fy * result.focal / stated.fx)
-        keyframe = Keyframe.of(frame.time, result, blended(fix, by_flow), small_grey(frame.pixels), camera)
-        return _Localised(frame.time, result, fix, keyframe)
+        height, width = frame.pixels.shape[:2]
+        stated = stated.resized(width, height)
+        return replace(stated, fx=focal, fy=stated.fy * focal / stated.fx)
 
     def _adopt(self, localised: _Localised, timeline: Timeline) -> PhotoOutcome:
-        used = localised.fix is not None and timeline.add_fix(localised.time, localised.fix)
-        if used:
-            self._keyframe = localised.keyframe
-        return PhotoOutcome(localised.result, used, is_keyframe=True)
+        fix = localised.fix
+        if not (fix and timeline.add_fix(localised.time, fix)):
+            return PhotoOutcome(localised.result, used=False, is_keyframe=True)
+        if localised.followed:
+            self._drift = localised.followed.drift
+            self._keyframes = []
+        else:  # something may hide most of the view for a while
+            self._keyframes = [lost for lost in self._keyframes[:1] if lost.is_far_better(fix, localised.time)]
+        if localised.keyframe:
+            self._keyframes.append(localised.keyframe)
+        return PhotoOutcome(localised.result, used=True, is_keyframe=True)
 
-    def _begin(self, model: Relocaliser, frame: Frame, expected: np.ndarray | None, by_flow: Fix | None) -> None:
+    def _begin(self, model: Relocaliser, frame: Frame, expected: np.ndarray | None, followed: _Followed | None) -> None:
         """Localise the frame in a thread, which ends with it."""
         # The caller may fill the same buffer with the next frame.
         source = frame.source.copy() if isinstance(frame.source, np.ndarray | Image.Image) else frame.source
         frame = Frame(source, frame.pixels.copy(), frame.time)
         waiting = deque[np.ndarray](maxlen=MOST_WAITING)
         pool = ThreadPoolExecutor(1)
-        future = pool.submit(lambda: _catch_up(self._localise(model, frame, expected, by_flow), waiting))
+        future = pool.submit(lambda: _catch_up(self._localise(model, frame, expected, followed), waiting))
         pool.shutdown(wait=False)
         self._pending = _Pending(frame.time, future, waiting)
 
