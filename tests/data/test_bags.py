@@ -140,6 +140,20 @@ def test_odometry_that_cannot_be_used_is_refused_with_the_cure(tmp_path):
         read_rig(bag_of("link", START, "camera_link", tf_static=link), RigSettings())
 
 
+@pytest.mark.parametrize("degrees_down", [-20, 0, 30, 90])
+def test_a_frame_of_any_name_is_refused_with_a_bodys_axes_and_taken_with_optical_ones(degrees_down, tmp_path):
+    def rig_of(name, pose):
+        images = [raw_image(stamp, ORANGE, frame="usb_cam") for stamp in STAMPS]
+        tree = [recording.transforms(("base_link", "usb_cam", pose))]
+        return read_rig(Bag(record(tmp_path / name, {"/image": images, "/tf_static": tree})), RigSettings())
+
+    link = moved(np.eye(4), [0.2, 0, 0.5, 0, np.radians(degrees_down), 0])
+    with pytest.raises(DataError, match="does not seem to be an optical one"):
+        rig_of("link", link)
+    optical = link @ np.array([[0, 0, 1, 0], [-1, 0, 0, 0], [0, -1, 0, 0], [0, 0, 0, 1]])
+    np.testing.assert_allclose(rig_of("optical", optical).mount, optical, atol=1e-12)
+
+
 def test_camera_info_is_read_from_dicts_with_its_region_and_binning():
     matrix = [500.0, 0, 319.5, 0, 510, 239.5, 0, 0, 1]
     info = {"width": 640, "height": 480, "K": matrix, "D": [0.1, 0, 0, 0], "distortion_model": "equidistant"}

@@ -1,6 +1,7 @@
 """Tracking by optical flow between keyframes, on a rendered drive."""
 
 import copy
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -115,6 +116,31 @@ def test_a_change_of_lens_is_not_taken_for_a_move(following, drive, change):
     for _ in range(2):
         state = tracker.update(warped(drive[1][2], np.array(change)))
         assert not state.trusted or miss(state, drive[0][2]) < 0.1
+
+
+def test_a_picture_that_slides_widens_the_keyframes_that_take_it_for_a_turn(model, drive):
+    photo = drive[1][2]
+    tracker = vision_uq.Tracker(model, samples=10)
+    before = tracker.update(photo, 0.0)
+    slid = cv2.warpAffine(photo, np.array([[1.0, 0, 12], [0, 1, 0]]), photo.shape[1::-1])
+    tracker.model = copy.copy(model)
+    turned = before.camera_to_world @ moved(np.eye(4), [0, 0, 0, 0, -12 / CAMERA.fx, 0])
+    tracker.model.predict_near = lambda *_: replace(before.result, camera_to_world=turned)
+    after = tracker.update(slid, 1.0)
+    assert after.keyframe
+    assert before.rotation_radius(0.9) < np.degrees(12 / CAMERA.fx) < after.rotation_radius(0.9)
+
+
+def test_a_good_keyframe_is_taken_up_again_after_a_poor_one(model, drive):
+    tracker = vision_uq.Tracker(model, samples=10)
+    good = tracker.update(drive[1][0]).result
+    half_hidden = drive[1][0].copy()
+    half_hidden[:, :180] = 0
+    tracker.model = copy.copy(model)
+    tracker.model.predict_near = lambda *_: replace(good, covariance=100 * good.covariance)
+    hidden, after = tracker.update(half_hidden), tracker.update(drive[1][1])
+    assert (hidden.keyframe, hidden.used, after.keyframe) == (True, True, False)
+    assert after.result.covariance.trace() < 5 * good.covariance.trace()
 
 
 def test_a_live_tracker_catches_up_with_the_frames_that_it_missed_and_doubts_a_cut_at_once(model, drive):

@@ -14,7 +14,8 @@ from tests.data.recording import MOUNT, START, compressed_image, pose_of, record
 from tests.relocalisation.tiny_map import CAMERA
 from vision_uq.cli.main import main
 from vision_uq.data.images import write_image
-from vision_uq.data.street.scene import camera_pose
+from vision_uq.data.street.renderer import Renderer
+from vision_uq.data.street.scene import build_street, camera_pose
 from vision_uq.data.videos import Video, writing_video
 from vision_uq.geometry.rigid import moved
 from vision_uq.relocalisation.ros import levelling
@@ -96,6 +97,18 @@ def test_a_bag_gives_the_bodys_poses_and_the_transform_to_odom_at_its_own_stamps
     assert all(part in view for part in (b"world/map", b"world/paths/drive/ellipsoids", b"matches"))
 
 
+def test_a_pose_that_is_wrong_after_a_jump_says_so_in_the_bag(facade_file, drive, tmp_path, capsys):
+    elsewhere = Renderer(build_street()).render(CAMERA, camera_pose(5.5, -0.3, 45)).image
+    at_rest = np.tile(np.eye(4), (3, 1, 1))
+    bag = record_drive(tmp_path / "drive", STAMPS[:3], [drive[1][0], elsewhere, elsewhere], CAMERA, at_rest)
+    assert predict(facade_file, bag, tmp_path / "out", "track=true", "overlays=false") == 0
+    topics = topics_of(tmp_path / "out")
+    assert [message.pose.covariance[0] > 100 for message in topics["/body/pose"].values()] == [False, True, False]
+    assert list(topics["/tf"]) == [STAMPS[0], STAMPS[2]]
+    trusted = sum(row["trusted"] == "True" for row in rows_of(tmp_path / "out"))
+    assert f"{trusted} of 3 poses are trusted to be within" in "".join(capsys.readouterr())
+
+
 def test_without_tracking_lost_frames_are_left_out_and_a_turned_map_says_how(facade_file, drive, bag, tmp_path):
     assert predict(facade_file, bag, tmp_path, "up=-y", "overlays=false") == 0
     topics = topics_of(tmp_path)
@@ -112,9 +125,11 @@ def test_what_ros_cannot_take_is_refused_with_its_cause(facade_file, drive, bag,
     write_image(photo := tmp_path / "photo.png", drive[1][0])
     for arguments, cause in [
         ((unscaled, bag), "ROS needs metres"),
+        ((unscaled, photo, "mount=[0,0,1,0,0,0,1]"), "mount is in metres"),
         ((facade_file, photo, "bag=body"), "needs a time"),
         ((facade_file, photo, "topic=/image"), "is no bag"),
         ((facade_file, bag, "up=sky"), "up is an axis"),
+        ((facade_file, bag, "up=[x,y,z]"), "up is an axis"),
     ]:
         assert predict(*arguments[:2], tmp_path / "out", *arguments[2:]) != 0
         assert cause in capsys.readouterr().err

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from vision_uq.data.bags.messages import NANOSECONDS, type_store
+from vision_uq.geometry.ground import DIRECTIONS
 from vision_uq.geometry.rigid import OPTICAL_IN_BODY
 from vision_uq.runtime.errors import ConfigError
 
@@ -20,11 +21,6 @@ TRANSFORMS_TYPE = "tf2_msgs/msg/TFMessage"
 STATIC_TOPIC = "/tf_static"
 # The pose (4, 4) of a frame with these axes in OpenCV's camera frame, which is ROS's optical one.
 AXES = {"body": np.block([[OPTICAL_IN_BODY.T, np.zeros((3, 1))], [np.zeros(3), 1]]), "optical": np.eye(4)}
-_DIRECTIONS = {
-    f"{sign}{name}": float(f"{sign}1") * axis
-    for sign in ("", "+", "-")
-    for name, axis in zip("xyz", np.eye(3), strict=True)
-}
 
 
 def check_axes(axes: str) -> None:
@@ -47,7 +43,10 @@ def nanoseconds(seconds: float) -> int:
 
 def levelling(up: str | Sequence[float] | np.ndarray) -> np.ndarray:
     """The smallest turn (4, 4) of the world that takes `up`, a vector or an axis such as `-y`, to z."""
-    direction = _DIRECTIONS.get(up, np.zeros(3)) if isinstance(up, str) else np.asarray(up, np.float64)
+    try:
+        direction = np.asarray(DIRECTIONS[up.removeprefix("+")] if isinstance(up, str) else up, np.float64)
+    except (KeyError, TypeError, ValueError):
+        direction = np.zeros(3)
     if not (direction.shape == (3,) and np.isfinite(direction).all() and direction.any()):
         raise ConfigError(f"up is an axis of the map, such as z or -y, or a direction [x,y,z], and not {up}.")
     turn = np.eye(4)

@@ -17,8 +17,8 @@ BODY_FRAME = "base_link"
 NO_ODOMETRY = "none"
 # Between two messages that are more seconds apart than this, the body's path is unknown.
 LONGEST_GAP = 1.0
-# A camera frame whose z is within about 10 degrees of the body's has a body's axes, or looks at the ceiling.
-_UPRIGHT_COSINE = 0.985
+# An axis is level if it rises or falls by less than this sine, which is that of 10 degrees.
+_LEVEL = 0.17
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,8 +141,12 @@ def _static_transform(bag: OpenBag, outer: str, inner: str) -> np.ndarray | None
 
 
 def _refuse_body_axes(mount: np.ndarray | None, bag: Bag) -> None:
-    """Simulators often stamp images with the camera's link, whose x looks ahead, and not with its optical frame."""
-    if mount is None or "optical" in bag.frame or not bag.frame.endswith("link") or mount[2, 2] < _UPRIGHT_COSINE:
+    """Many drivers stamp images with the camera's link, whose x looks ahead, and not with its optical frame.
+
+    A link's y is level, and its z does not point down. An optical frame is like that only if the camera lies on its
+    side or looks at the ceiling.
+    """
+    if mount is None or "optical" in bag.frame.lower() or abs(mount[2, 1]) > _LEVEL or mount[2, 2] < -_LEVEL:
         return
 
     def as_setting(rotation: np.ndarray) -> str:
@@ -150,8 +154,9 @@ def _refuse_body_axes(mount: np.ndarray | None, bag: Bag) -> None:
         return f"mount=[{','.join(f'{number:.6g}' for number in np.round(numbers, 6))}]"
 
     raise DataError(
-        f"The images of {bag.path} name the frame '{bag.frame}', whose z points up. If the camera looks along its x, "
-        f"add {as_setting(mount[:3, :3] @ OPTICAL_IN_BODY)}, and if at the ceiling, {as_setting(mount[:3, :3])}."
+        f"The images of {bag.path} name the frame '{bag.frame}', which does not seem to be an optical one. If the "
+        f"camera looks along its x, add {as_setting(mount[:3, :3] @ OPTICAL_IN_BODY)}, and if along its z, "
+        f"{as_setting(mount[:3, :3])}."
     )
 
 

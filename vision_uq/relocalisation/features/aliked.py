@@ -33,10 +33,11 @@ class Aliked:
 
     def extract(self, image: np.ndarray, size: tuple[int, int], count: int) -> tuple[np.ndarray, np.ndarray]:
         if min(size) < LEAST_SIDE:
-            return np.zeros((0, 2)), np.zeros((0, len(self._network.conv4.weight) * 4), np.int8)
+            descriptor_size = self._network.conv4.in_channels
+            return np.zeros((0, 2)), np.zeros((0, descriptor_size), np.int8)
         scaled = torch.from_numpy(cv2.resize(image, size, interpolation=cv2.INTER_AREA))
         with _ONE_PHOTO_AT_A_TIME, torch.inference_mode(), computing_in(torch.float32, self._device):
-            self._network.dkd.n_limit = count
+            self._network.dkd.n_limit = count  # the detector's limit on the number of keypoints
             found = self._network(to_device(scaled, self._device).permute(2, 0, 1)[None] / 255)[0]
             descriptors = (BYTE_SCALE * found.descriptors).round().clamp(-127, 127).to(torch.int8)
             arrived = fetch({"pixels": found.keypoints, "descriptors": descriptors})()

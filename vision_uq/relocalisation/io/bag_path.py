@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from vision_uq.data.bags.messages import NANOSECONDS
 from vision_uq.data.bags.rig import Rig
 from vision_uq.geometry.rigid import carried
 from vision_uq.relocalisation.ros import (
@@ -27,6 +28,8 @@ BODY_TOPIC = "/body/pose"
 MAP_FRAME = "map"
 # The model's own world frame, where that does not have z up.
 MODEL_FRAME = "model"
+# A message has no field for a doubt. So a doubted pose gets a covariance that no filter will heed: 1 km, and any turn.
+UNKNOWN = np.diag(np.repeat([1000.0, np.pi], 3) ** 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,7 @@ class CameraPath:
         covariances: Theirs, (N, 6, 6).
         trusted: (N,).
         start: In nanoseconds.
+        doubted: The indices of the poses that may be farther off than their covariances say, as after a jump.
     """
 
     times: np.ndarray
@@ -46,6 +50,7 @@ class CameraPath:
     covariances: np.ndarray
     trusted: np.ndarray
     start: int = 0
+    doubted: frozenset[int] = frozenset()
 
     def up_by_odometry(self, rig: Rig) -> np.ndarray | None:
         """The world direction (3,) of the odometry frame's z, if there is odometry at some trusted pose."""
@@ -82,15 +87,22 @@ def write_path_bag(
 def _messages(
     path: CameraPath, rig: Rig, turn: np.ndarray, axes: str, is_track: bool
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    topic, frame_in_camera = TOPIC, AXES[axes]
     if axes == "body" and rig.mount is not None:
-        topic, frame_in_camera = BODY_TOPIC, np.linalg.inv(rig.mount)
+        topic = BODY_TOPIC
+        frame_in_camera = np.linalg.inv(rig.mount)
+    else:
+        topic = TOPIC
+        frame_in_camera = AXES[axes]
     for index, time in enumerate(path.times.tolist()):
-        stamp = path.start + round(time * 1e9)
+        stamp = path.start + round(time * NANOSECONDS)
         if index == 0 and not np.allclose(turn, np.eye(4)):
             yield STATIC_TOPIC, transform_message(turn, stamp, MAP_FRAME, MODEL_FRAME)
-        camera, covariance = levelled(path.poses[index], path.covariances[index], turn)
-        yield topic, pose_message(*carried(camera, covariance, frame_in_camera), stamp, MAP_FRAME)
+        is_doubted = index in path.doubted
+        camera, camera_covariance = levelled(path.poses[index], path.covariances[index], turn)
+        pose, covariance = carried(camera, camera_covariance, frame_in_camera)
+        yield topic, pose_message(pose, UNKNOWN if is_doubted else covariance, stamp, MAP_FRAME)
         in_odom = rig.camera_in_odom(time)
-        if rig.odometry and in_odom is not None and (is_track or path.trusted[index]):
+        gives_transform = path.trusted[index] or (is_track and not is_doubted)
+        # Odometry may call its own frame `map`, and no transform can lead from a frame to itself.
+        if rig.odometry and rig.odometry.frame != MAP_FRAME and in_odom is not None and gives_transform:
             yield "/tf", transform_message(camera @ np.linalg.inv(in_odom), stamp, MAP_FRAME, rig.odometry.frame)

@@ -21,6 +21,7 @@ from vision_uq.relocalisation.io.recording import Recording
 from vision_uq.relocalisation.io.viewing import viewing
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.ros import levelling
+from vision_uq.relocalisation.tracking.error_bars import doubt_in
 from vision_uq.relocalisation.trajectories import write_tum
 from vision_uq.relocalisation.vertical import world_up
 from vision_uq.runtime.files import replacing
@@ -41,6 +42,7 @@ class _Frames:
     times: list[float] = field(default_factory=list)
     placed_times: list[float] = field(default_factory=list)
     trusted: list[bool] = field(default_factory=list)
+    doubts: list[str | None] = field(default_factory=list)
     poses: list[np.ndarray] = field(default_factory=list)
     covariances: list[np.ndarray] = field(default_factory=list)
 
@@ -50,6 +52,7 @@ class _Frames:
             numbers = [row[key] for key in POSE_COLUMNS]
             self.placed_times.append(time)
             self.trusted.append(row["trusted"])
+            self.doubts.append(doubt_in(row["reason"]))
             self.poses.append(rigid_motion(numbers[:3], numbers[3:]))
             self.covariances.append(np.reshape([row[key] for key in COVARIANCE_COLUMNS], (6, 6)))
 
@@ -63,6 +66,7 @@ class _Frames:
             covariances=np.reshape([covariance for _, covariance in cameras], (-1, 6, 6)),
             trusted=np.array(self.trusted, bool),
             start=recording.bag.start if recording.bag else 0,
+            doubted=frozenset(index for index, doubt in enumerate(self.doubts) if doubt),
         )
 
 
@@ -72,8 +76,9 @@ def conclude_prediction(
     """Photos count as one path. Each video of a folder gets a folder of its own."""
     recording = Recording.of(settings)
     is_one_input = recording.bag or not Path(settings.input or "").expanduser().is_dir()
+    paths = _by_path(rows, recording)
     with viewing(out / "run.rrd", model) if settings.view else nullcontext() as viewer:
-        for number, (name, frames) in enumerate(_by_path(rows, recording).items()):
+        for number, (name, frames) in enumerate(paths.items()):
             path = frames.camera_path(recording)
             up = _up(model, settings, path, recording)
             folder = out / "trajectories" / name if name and not is_one_input else out
@@ -87,6 +92,12 @@ def conclude_prediction(
                     viewer.log_path(name or "photos", path, is_joined=settings.track)
                 pictures = _overlays(out, name, frames) if settings.overlays else repeat(None)
                 viewer.log_frames(path, track(frames.times, "Writing run.rrd"), pictures)
+    if model.tolerance:
+        trusted = sum(sum(frames.trusted) for frames in paths.values())
+        total = sum(len(frames.times) for frames in paths.values())
+        length, degrees = model.tolerance
+        message = "%d of %d poses are trusted to be within %g %s and %g degrees."
+        logger.info(message, trusted, total, length, model.units, degrees)
 
 
 def _by_path(rows: Iterable[dict[str, Any]], recording: Recording) -> dict[str, _Frames]:

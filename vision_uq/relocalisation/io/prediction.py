@@ -21,9 +21,8 @@ from vision_uq.relocalisation.io.viewing import require_rerun
 from vision_uq.relocalisation.relocaliser import Relocaliser
 from vision_uq.relocalisation.results import CalibratedPose, Localisation
 from vision_uq.relocalisation.ros import check_axes, levelling, require_metres
-from vision_uq.relocalisation.tracking.error_bars import judge
+from vision_uq.relocalisation.tracking.error_bars import doubt_in, judge
 from vision_uq.relocalisation.tracking.tracker import Tracker, TrackState
-from vision_uq.relocalisation.uncertainty.trust import UNSURE
 from vision_uq.runtime.errors import ConfigError
 from vision_uq.settings.commands import PredictSettings
 from vision_uq.settings.data import DataSettings
@@ -61,7 +60,12 @@ def _check_outputs(model: Relocaliser, settings: PredictSettings, recording: Rec
     if recording.axes:
         check_axes(recording.axes)
         require_metres(model.units)
-        type_store()
+        type_store()  # which needs the extra
+    if settings.mount is not None and model.units != "metres":
+        raise ConfigError(
+            f"mount is in metres, and this map is in {model.units}. Leave it out, or make the map with "
+            "distance=[A,B,METRES] or positions=FILE.csv."
+        )
     if not (settings.flow or settings.track):
         raise ConfigError("flow is a setting of track=true. Leave it out, or track.")
     if settings.up is not None:
@@ -81,7 +85,7 @@ def _tracking_job(model: Relocaliser, settings: PredictSettings, camera: Camera 
         (sample,) = batch.samples
         if sample.time is None:
             raise ConfigError(f"track=true is for videos, and {sample.name} is a photo. For photos, use Tracker.")
-        if sample.time == 0:
+        if sample.time == 0:  # the next video begins
             tracker.reset()
         in_odom = rig.body_in_odom(sample.time)
         step = None if in_odom is None or last_in_odom is None else np.linalg.inv(last_in_odom) @ in_odom
@@ -108,7 +112,7 @@ def _of_body(result: Localisation, mount: np.ndarray | None, model: Relocaliser)
     if not result.probability > 0:  # it has no error bars
         return body
     probability, unsure = judge(model.description, covariance)
-    reason = result.reason if result.reason and not result.reason.startswith(UNSURE) else unsure
+    reason = doubt_in(result.reason) or unsure
     return replace(body, trusted=not reason, probability=probability, reason=reason)
 
 
@@ -125,10 +129,11 @@ def _prediction(sample: Sample, pose: CalibratedPose, result: Localisation, sett
         **{field: getattr(pose, field) for field in ("trusted", "probability", "reason")},
         **pose.radii_at_90(),
     }
-    position, rotation = (np.trace(x) ** 0.5 for x in (pose.position_covariance, pose.rotation_covariance))
+    position_std = np.trace(pose.position_covariance) ** 0.5
+    rotation_std = np.trace(pose.rotation_covariance) ** 0.5
     lines = [
         f"at {', '.join(f'{x:.3f}' for x in pose.position)} {pose.units}",
-        f"+/- {position:.3f} {pose.units}, {np.degrees(rotation):.1f} degrees",
+        f"+/- {position_std:.3f} {pose.units}, {np.degrees(rotation_std):.1f} degrees",
     ]
     raw = {
         "camera_to_world": (pose if isinstance(pose, TrackState) else result).camera_to_world,

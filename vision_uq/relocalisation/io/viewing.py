@@ -10,6 +10,7 @@ import numpy as np
 from scipy import stats
 from scipy.spatial.transform import Rotation
 
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.geometry.cameras import Camera
 from vision_uq.relocalisation.io.bag_path import CameraPath
 from vision_uq.relocalisation.relocaliser import Relocaliser
@@ -23,7 +24,9 @@ MOST_ELLIPSOIDS = 60
 FARTHEST = 1000.0
 # As a share of the scene's size.
 FRUSTUM_LENGTH = 0.15
-TRUSTED, UNTRUSTED, GREY = (40, 200, 90), (240, 90, 40), (170, 170, 170)
+TRUSTED = (40, 200, 90)
+UNTRUSTED = (240, 90, 40)
+GREY = (170, 170, 170)
 _UP_NAMES = ("RIGHT_HAND_X_{}", "RIGHT_HAND_Y_{}", "RIGHT_HAND_Z_{}")
 
 
@@ -61,10 +64,9 @@ class Viewer:
     def log_path(self, name: str, path: CameraPath, is_joined: bool) -> None:
         """The whole path, with ellipsoids around some of its poses."""
         centres = path.poses[:, :3, 3] - self._origin
-        some = np.unique(np.linspace(0, len(centres) - 1, min(len(centres), MOST_ELLIPSOIDS)).astype(int))
         parts = {
             "poses": self._rerun.Points3D(centres, colors=_colours(path.trusted)),
-            "ellipsoids": self._ellipsoids(path, some),
+            "ellipsoids": self._ellipsoids(path, evenly_spaced(len(centres), MOST_ELLIPSOIDS)),
         }
         if is_joined:
             parts["line"] = self._rerun.LineStrips3D([centres], colors=GREY)

@@ -76,7 +76,8 @@ class Belief:
         return later
 
     def _advance(self, step: Step | None, seconds: float) -> None:
-        self._coasted_seconds += seconds if step is None else 0
+        if step is None:
+            self._coasted_seconds += seconds
         for track in filter(None, (self._filter, self._candidate)):
             if step:
                 track.follow(step.motion, step.covariance, seconds, self._rate_variances())
@@ -108,16 +109,20 @@ class Belief:
             return False
         if self._filter.squared_distance(fix.pose, fix.covariance) < GATE:
             self._filter.correct(fix.pose, fix.covariance)
-            left = offset(self._filter.pose, fix.pose)
-            self._disagreement = left if fix.trusted else self._disagreement
-            if not fix.trusted or left @ np.linalg.solve(fix.covariance, left) < NEAR_PHOTO:
+            if not fix.trusted:
+                return True
+            self._disagreement = offset(self._filter.pose, fix.pose)
+            if self._disagreement @ np.linalg.solve(fix.covariance, self._disagreement) < NEAR_PHOTO:
                 return True
         else:
             # A pose that is not trusted overrules the prediction only once that has had time to go stale.
-            seconds = self._coasted_seconds
-            sudden = (SUDDEN_SPEEDS, seconds) if fix.trusted else (SUDDEN_ACCELERATIONS, seconds**2 / 2)
-            if self._filter.squared_distance(fix.pose, fix.covariance + self._unforeseen(*sudden)) >= GATE:
+            if fix.trusted:
+                unforeseen = self._unforeseen(SUDDEN_SPEEDS, self._coasted_seconds)
+            else:
+                unforeseen = self._unforeseen(SUDDEN_ACCELERATIONS, self._coasted_seconds**2 / 2)
+            if self._filter.squared_distance(fix.pose, fix.covariance + unforeseen) >= GATE:
                 return False
+        # The camera did what the filter did not foresee, so the track begins anew at the fix.
         self._filter = self._new_filter(fix)
         self._disagreement = np.zeros(6)
         return True

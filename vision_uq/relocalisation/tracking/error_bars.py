@@ -27,11 +27,16 @@ def judge(description: RelocaliserDescription, covariance: np.ndarray) -> tuple[
     return probability, None if is_sure else unsure_reason(probability, description.tolerance, description.units)
 
 
+def doubt_in(reason: str | None) -> str | None:
+    """The reason for distrusting a pose, unless that is only that its covariance is wide."""
+    return reason if reason and not reason.startswith(UNSURE) else None
+
+
 def as_fix(description: RelocaliserDescription, result: Localisation, keyframe_time: float | None = None) -> Fix:
     """Of a result that is localised."""
     covariance = result.covariance - map_covariance(description, result.camera_to_world)
     # The filter weighs a wide covariance itself. Any other doubt, such as of the camera, passes to the track.
-    doubt = None if result.trusted or str(result.reason).startswith(UNSURE) else result.reason
+    doubt = doubt_in(result.reason)
     trusted = result.trusted or (not doubt and _is_sure(description, covariance))
     return Fix(result.camera_to_world.copy(), covariance, trusted, doubt, keyframe_time)
 

@@ -13,7 +13,8 @@ from vision_uq.geometry.rigid import lever, moved, offset
 # is above 1 since a whole stretch of frames may be worse than the covariances are on average.
 INDEPENDENT = 0.3
 SHARED = 1.5
-POSE, RATE = slice(0, 6), slice(6, 12)
+POSE = slice(0, 6)
+RATE = slice(6, 12)
 # They pick a pose's position, and its rotation.
 _PARTS = np.array([np.diag([1.0, 1, 1, 0, 0, 0]), np.diag([0.0, 0, 0, 1, 1, 1])])
 

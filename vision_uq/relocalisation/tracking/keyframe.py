@@ -23,9 +23,10 @@ LEAST_SHARE = 0.5
 # and once more after this many seconds.
 DOUBLING_BASELINE = 0.09
 DOUBLING_SECONDS = 1.25
-# The next keyframe is due when those two have multiplied the variance by the first factor, or when a poor fit has
-# taken it to the second. That one is higher, since a frame that is only blurred would make a poor keyframe.
+# The next keyframe is due when those two have multiplied the variance by this factor. A lower one costs time, and was
+# hardly more accurate on held-out frames.
 DUE_AGEING = 1.8
+# It is also due when a poor fit has multiplied it by this much. That is more, since a blurred frame is a poor keyframe.
 DUE_GROWTH = 10.0
 # It can wait while the standard deviation is under this share of the model's tolerance, for at most this many seconds.
 NEGLIGIBLE = 0.1

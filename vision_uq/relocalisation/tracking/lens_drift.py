@@ -1,8 +1,8 @@
 """A change of the lens while the camera films, as by a zoom or by digital stabilisation.
 
-One photo can hardly tell a shifted picture from a turn, or a zoom from a move ahead. Optical flow can, since it compares
-two frames to a fraction of a pixel. So what flow has seen of such a change is remembered, and widens the keyframes
-that follow.
+One photo can hardly tell a shifted picture from a turn, or a zoom from a move ahead. Optical flow can, since it
+compares two frames to a fraction of a pixel. So what flow has seen of such a change is remembered, and widens the
+keyframes that follow.
 """
 
 import math

@@ -9,6 +9,9 @@ import numpy as np
 MEMORY_SECONDS = np.array([0.3, 1.0, 3.0, 10.0])
 # In the scale's unit a second.
 SPEEDS = np.geomspace(0.002, 50, 23)
+# Before any measurement, the speed is log-normal with this median and spread, and the memory is about a second.
+USUAL_SPEED = 0.3
+SPEED_SPREAD = 1.5
 # The share of the log-likelihood that is kept from one measurement to the next.
 RETAINED = 0.98
 
@@ -29,8 +32,9 @@ class Motion:
 
     def __init__(self, scale: float) -> None:
         self._speed, self._memory = (x.ravel() for x in np.meshgrid(SPEEDS * scale, MEMORY_SECONDS))
-        self._prior = -0.5 * (np.log(self._speed / (0.3 * scale)) / 1.5) ** 2 - 0.5 * np.log(self._memory) ** 2
-        self._log_likelihood = np.zeros_like(self._prior)
+        speed_deviations = np.log(self._speed / (USUAL_SPEED * scale)) / SPEED_SPREAD
+        self._log_prior = -(speed_deviations**2 + np.log(self._memory) ** 2) / 2
+        self._log_likelihood = np.zeros_like(self._log_prior)
         self.restart(0.0)
 
     def restart(self, variance: float) -> None:
@@ -62,6 +66,6 @@ class Motion:
         return (weights @ transition.reshape(-1, 4)).reshape(2, 2), (weights @ noise.reshape(-1, 4)).reshape(2, 2)
 
     def _weights(self) -> np.ndarray:
-        score = self._prior + self._log_likelihood
+        score = self._log_prior + self._log_likelihood
         weights = np.exp(score - score.max())
         return weights / weights.sum()

@@ -106,8 +106,8 @@ class Tracker:
         samples: For each photo, as in `Relocaliser.predict`.
         seed: Likewise.
         camera: The intrinsics, where they are not those of the model's own camera.
-        mount: The camera's pose (4, 4) in the frame of the body that carries it, with the camera in OpenCV's axes.
-            Odometry and states are then the body's.
+        mount: The camera's pose (4, 4) in the frame of the body that carries it, in the model's units, with the camera
+            in OpenCV's axes. Odometry and states are then the body's.
         live: Localise photos in the background and fuse them when they are ready, so that `update` never waits for
             one. The states then depend on the machine's speed. Otherwise a stream gives the same states every time.
         flow: False localises every photo in the map.
