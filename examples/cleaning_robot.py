@@ -1,150 +1,173 @@
 """A cleaning robot learns by Q-learning, and explores by Thompson sampling or by epsilon-greedy.
 
-The room is simulated, so there is no data to get. Each policy is tuned over eight settings, on seeds of their own.
+The rooms are simulated, so there is no data to get. In a room with dense reward and in one with sparse reward, each way
+to explore takes the best of eight settings, which are compared on robots of their own. The published settings are run
+in the first room, which is like the published one.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
-import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
-from scipy import stats
-from torch import Tensor, nn
 
-import vision_uq
-from program import Options, Row, at_least, progress, report
-from robot_room import RAYS, WHEELS, CleaningRobot
+from program import Options, Row, at_least, progress, report, with_interval
+from robot_learning import EpsilonGreedy, Policy, Thompson, lives
+from robot_room import CleaningRobots
 
-DISCOUNT, HIDDEN, BATCH, LEARN_EVERY, MEMORY, WINDOW = 0.7, 50, 64, 4, 10_000, 500
-FIRST_TUNING_SEED, ANIMATED_STEPS = 1000, 150
-Actor = Callable[[Tensor, int], int]  # from an observation and the step's number to an action
-
-
-@dataclass(frozen=True)
-class Thompson:
-    """Follow one draw of the network for `hold` steps, and then the next."""
-
-    dropout: float
-    hold: int
-
-    def actor(self, net: nn.Module, rng: np.random.Generator) -> Actor:
-        mc, first = vision_uq.MCDropout(net), int(rng.integers(2**32))
-        return lambda seen, step: int(mc.draw(first + step // self.hold)(seen[None]).argmax())
+TUNING_SEED = 1000
+SCORING_SEED = 0
+ANIMATED_STEPS = 150
+# When robots are scored, those short of the goal go on for up to this many times the room's steps.
+PATIENCE = 2
 
 
 @dataclass(frozen=True)
-class EpsilonGreedy:
-    """Act at random with a chance that falls from 1 to `floor` over `decay` steps, and else with dropout off."""
+class Room:
+    """The `goal` is a mean reward a step, over `window` steps. Every robot takes at least `steps` steps."""
 
-    dropout: float
-    decay: int
-    floor: float
-
-    def actor(self, net: nn.Module, rng: np.random.Generator) -> Actor:
-        def act(seen: Tensor, step: int) -> int:
-            explore = rng.random() < np.interp(step, [0, self.decay], [1, self.floor])
-            return int(rng.integers(len(WHEELS)) if explore else net(seen[None]).argmax())
-
-        return act
+    name: str
+    pieces_of_dirt: int
+    goal: float
+    window: int
+    steps: int
 
 
-Policy = Thompson | EpsilonGreedy
-SCHEDULES = ((100, 0.01), (500, 0.01), (500, 0.1), (2000, 0.01))
-GRIDS: dict[str, list[Policy]] = {
-    "Thompson sampling": [Thompson(rate, hold) for rate in (0.05, 0.1, 0.2, 0.4) for hold in (1, 20)],
-    "epsilon-greedy": [EpsilonGreedy(rate, *schedule) for rate in (0, 0.1) for schedule in SCHEDULES],
+ROOMS = (Room("dense", 12, goal=0.5, window=500, steps=5000), Room("sparse", 2, goal=0.05, window=2000, steps=10_000))
+# The settings of the demonstration that came with Gal and Ghahramani's paper.
+PUBLISHED: dict[str, Policy] = {
+    "Thompson": Thompson((0, 0.2), hold=1, random_steps=3000),
+    "epsilon-greedy": EpsilonGreedy((0, 0), last_step=200_000, floor=0.05, random_steps=3000),
 }
+SCHEDULES = ((100, 0.01), (500, 0.1), (2000, 0.01), (5000, 0.01))
+GRIDS: dict[str, list[Policy]] = {
+    "Thompson": [Thompson((rate, rate), hold) for rate in (0.05, 0.1, 0.2, 0.4) for hold in (1, 20)],
+    "epsilon-greedy": [EpsilonGreedy((rate, rate), *schedule) for rate in (0, 0.1) for schedule in SCHEDULES],
+}
+COMPARISONS = (
+    ("published Thompson", "published epsilon-greedy"),
+    ("tuned Thompson", "published epsilon-greedy"),
+    ("tuned Thompson", "tuned epsilon-greedy"),
+)
 
 
-def q_network(dropout: float) -> nn.Module:
-    layers: list[nn.Module] = [nn.Flatten()]
-    for inputs in (2 * len(RAYS), HIDDEN):
-        layers += [nn.Linear(inputs, HIDDEN), nn.ReLU(), nn.Dropout(dropout)]
-    return nn.Sequential(*layers, nn.Linear(HIDDEN, len(WHEELS))).eval()
+@dataclass(frozen=True)
+class Run:
+    """The `rewards` (steps, robots) of robots in a room, and some `pictures` of the first robot afterwards."""
+
+    room: Room
+    rewards: np.ndarray
+    pictures: list[np.ndarray]
+
+    def curves(self) -> np.ndarray:
+        """The mean reward over the room's window, (steps, robots). Steps before the first count as 0."""
+        totals = self.rewards.cumsum(0)
+        earlier = np.pad(totals, ((self.room.window, 0), (0, 0)))[: len(totals)]
+        return (totals - earlier) / self.room.window
+
+    def reached(self) -> np.ndarray:
+        return (self.curves() >= self.room.goal).any(0)
+
+    def steps_to_goal(self) -> np.ndarray:
+        """A robot that never gets there counts as the whole run."""
+        return np.where(self.reached(), (self.curves() >= self.room.goal).argmax(0) + 1, len(self.rewards))
+
+    def mean_reward(self) -> np.ndarray:
+        """Over the steps that every run in the room takes."""
+        return self.rewards[: self.room.steps].mean(0)
 
 
-def life(policy: Policy, seed: int, room: CleaningRobot) -> Iterator[float]:
-    """Act and learn without end, and yield each step's reward."""
-    torch.manual_seed(seed)
-    net = q_network(policy.dropout)
-    act = policy.actor(net, np.random.default_rng(seed))
-    optimiser = torch.optim.Adam(net.parameters(), 3e-3, fused=True)
-    before, after = torch.zeros(2, MEMORY, 2, len(RAYS))
-    actions, rewards = torch.zeros(MEMORY, 1, dtype=torch.long), torch.zeros(MEMORY)
-    seen, step = torch.from_numpy(room.reset(seed=seed)[0]), 0
-    while True:
-        slot, action = step % MEMORY, act(seen, step)
-        observation, reward, *_ = room.step(action)
-        before[slot], actions[slot], rewards[slot] = seen, action, reward
-        after[slot] = seen = torch.from_numpy(observation)
-        step += 1
-        if step % LEARN_EVERY == 0:
-            rows = torch.randint(min(step, MEMORY), (BATCH,))
-            target = rewards[rows] + DISCOUNT * net(after[rows]).detach().amax(1)
-            optimiser.zero_grad()
-            nn.functional.mse_loss(net.train()(before[rows]).gather(1, actions[rows])[:, 0], target).backward()
-            optimiser.step()
-            net.eval()
-        yield reward
+def run(policies: list[Policy], room: Room, seed: int, most_steps: int) -> Run:
+    """Take the room's steps, and then go on until every robot has reached the goal, or until `most_steps`."""
+    rooms = CleaningRobots(len(policies), room.pieces_of_dirt)
+    life = lives(policies, rooms, seed)
+    rewards = np.empty((0, len(policies)))
+    for _ in progress(range(most_steps // room.steps), f"{type(policies[0]).__name__} in the {room.name} room"):
+        rewards = np.concatenate([rewards, list(islice(life, room.steps))])
+        if Run(room, rewards, []).reached().all():
+            break
+    return Run(room, rewards, [rooms.picture() for _ in islice(life, ANIMATED_STEPS)])
 
 
-def running_mean(rewards: np.ndarray) -> np.ndarray:
-    """Over the last `WINDOW` steps. Those before the first count as 0."""
-    return np.convolve(rewards, np.ones(WINDOW))[: len(rewards)] / WINDOW
+def tune(grid: list[Policy], room: Room, robots: int) -> tuple[Policy, list[Row]]:
+    """The setting that reaches the goal soonest, or among equals gains the most, and the figures of all."""
+    trial = run([policy for policy in grid for _ in range(robots)], room, TUNING_SEED, room.steps)
+    steps = trial.steps_to_goal().reshape(len(grid), robots).mean(1)
+    rewards = trial.mean_reward().reshape(len(grid), robots).mean(1)
+    table = [
+        {"room": room.name, "setting": str(policy), "steps": float(steps[index]), "reward": float(rewards[index])}
+        for index, policy in enumerate(grid)
+    ]
+    return grid[np.lexsort([-rewards, steps])[0]], table
 
 
-def learning_curves(policy: Policy, seeds: range, steps: int) -> np.ndarray:
-    """(seeds, steps)."""
-    lives = (life(policy, seed, CleaningRobot()) for seed in progress(seeds, str(policy)))
-    return np.array([running_mean(np.fromiter(rewards, float, steps)) for rewards in lives])
+def score(policy: Policy, room: Room, robots: int) -> Run:
+    """A policy that acts at random for a set time gets that time on top of the others'."""
+    exploring = policy.last_step if isinstance(policy, EpsilonGreedy) else policy.random_steps
+    return run([policy] * robots, room, SCORING_SEED, exploring + PATIENCE * room.steps)
 
 
-def steps_to(goal: float, curves: np.ndarray) -> np.ndarray:
-    """For each seed. One that never gets there counts as the whole run."""
-    return np.where((curves >= goal).any(1), (curves >= goal).argmax(1) + 1, curves.shape[1])
+def compare(room: Room, runs: dict[str, Run]) -> tuple[list[Row], list[Row]]:
+    """How many steps sooner each policy reaches the goal than its rival, and how much more reward a step it gains."""
+    leads, gains = [], []
+    for name, rival in COMPARISONS:
+        if rival not in runs:
+            continue
+        pair = {"room": room.name, "policy": name, "against": rival}
+        leads.append(pair | with_interval("steps", runs[rival].steps_to_goal() - runs[name].steps_to_goal()))
+        gains.append(pair | with_interval("reward", runs[name].mean_reward() - runs[rival].mean_reward()))
+    return leads, gains
 
 
-def with_interval(values: np.ndarray) -> list[float]:
-    """The mean, and the ends of Student's 95% interval."""
-    half = stats.sem(values) * stats.t.ppf(0.975, len(values) - 1)
-    return [float(values.mean() + sign * half) for sign in (0, -1, 1)]
+def draw(axes: Axes, room: Room, runs: dict[str, Run]) -> None:
+    for name, one in runs.items():
+        steps = np.unique(np.geomspace(room.window, len(one.rewards), 300).astype(int).clip(max=len(one.rewards)))
+        lower, median, upper = np.quantile(one.curves()[steps - 1], [0.25, 0.5, 0.75], axis=1)
+        axes.semilogx(steps, median, label=name)
+        axes.fill_between(steps, lower, upper, alpha=0.2)
+    axes.axhline(room.goal, color="grey", linestyle=":", label="goal")
+    axes.set(title=f"{room.name} reward", xlabel="step", ylabel="reward a step: median and quartiles")
+    axes.set_ylim(-2 * room.goal, 2 * room.goal)
+
+
+def animate(path: Path, left: Run, right: Run) -> None:
+    first, *frames = (Image.fromarray(np.hstack(pair)) for pair in zip(left.pictures, right.pictures, strict=True))
+    first.save(path, save_all=True, append_images=frames, duration=50, loop=0)
 
 
 def main(words: list[str] | None = None) -> None:
     parser = Options("cleaning_robot", __doc__)
-    parser.add_argument("--steps", type=at_least(1), default=5000)
-    parser.add_argument("--goal", type=float, default=0.5, help=f"the mean reward a step, over {WINDOW} steps")
-    parser.add_argument("--seeds", type=at_least(2), default=10)
-    parser.add_argument("--tuning-seeds", type=at_least(1), default=4)
+    parser.add_argument("--steps", type=at_least(1), help="the least in each room; default: 5,000 and 10,000")
+    parser.add_argument("--seeds", type=at_least(2), default=10, help="the robots that are scored for each policy")
+    parser.add_argument("--tuning-seeds", type=at_least(1), default=4, help="the robots that try each setting")
     options = parser.read(words)
-    tuning_seeds, steps = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + options.tuning_seeds), options.steps
 
-    tuning: list[Row] = []
-    rows, needed, films = [], [], []
-    axes = (figure := Figure((7, 3.5), layout="constrained")).subplots()
-    for name, grid in GRIDS.items():
-        costs = {x: float(steps_to(options.goal, learning_curves(x, tuning_seeds, steps)).mean()) for x in grid}
-        tuning += [{"setting": str(policy), "steps": cost} for policy, cost in costs.items()]
-        best = min(grid, key=costs.__getitem__)
-        curves = learning_curves(best, range(options.seeds), steps)
-        needed.append(steps_to(options.goal, curves))
-        row = dict(zip(("steps", "from", "to"), with_interval(needed[-1]), strict=True))
-        reached = int((curves >= options.goal).any(1).sum())
-        rows.append({"setting": str(best), **row, "reached": reached, "last reward": float(curves[:, -1].mean())})
-        axes.plot(curves.mean(0), label=name)
-        axes.fill_between(range(steps), *np.quantile(curves, [0.25, 0.75], axis=0), alpha=0.25)
-        room = CleaningRobot("rgb_array")
-        films.append([room.render() for _ in islice(life(best, 0, room), steps, steps + ANIMATED_STEPS)])
-    axes.axhline(options.goal, color="grey", linestyle=":", label="goal")
-    axes.set(xlabel="step", ylabel="reward a step: mean and quartiles")
-    axes.legend()
-    first, *frames = (Image.fromarray(np.hstack(pair)) for pair in zip(*films, strict=True))
-    first.save(options.out / "robots.gif", save_all=True, append_images=frames, duration=50, loop=0)
-    lead = dict(zip(("Thompson's lead in steps", "from", "to"), with_interval(needed[1] - needed[0]), strict=True))
-    report(options.out, figure, tuning=tuning, policies=rows, difference=[lead])
+    tables: dict[str, list[Row]] = {"tuning": [], "policies": [], "leads": [], "gains": []}
+    figure = Figure((10, 4), layout="constrained")
+    for room, axes in zip(ROOMS, figure.subplots(1, len(ROOMS)), strict=True):
+        room = replace(room, steps=options.steps or room.steps)
+        policies: dict[str, Policy] = {}
+        for name, grid in GRIDS.items():
+            policies[f"tuned {name}"], table = tune(grid, room, options.tuning_seeds)
+            tables["tuning"] += table
+        if room.name == "dense":
+            policies |= {f"published {name}": policy for name, policy in PUBLISHED.items()}
+        runs = {name: score(policy, room, options.seeds) for name, policy in policies.items()}
+        for name, one in runs.items():
+            row: Row = {"room": room.name, "policy": name, "setting": str(policies[name])}
+            row |= with_interval("steps to the goal", one.steps_to_goal())
+            row |= {"reached": int(one.reached().sum()), "reward": float(one.mean_reward().mean())}
+            tables["policies"].append(row)
+        leads, gains = compare(room, runs)
+        tables["leads"] += leads
+        tables["gains"] += gains
+        draw(axes, room, runs)
+        animate(options.out / f"{room.name}.gif", runs["tuned Thompson"], runs["tuned epsilon-greedy"])
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    report(options.out, figure, **tables)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.figure import Figure
+from scipy import stats
 from tqdm import tqdm
 
 Item = TypeVar("Item")
@@ -58,11 +59,21 @@ def read_table(path: Path, expected: str, **layout: Any) -> np.ndarray:
     return table
 
 
+def with_interval(name: str, values: np.ndarray) -> Row:
+    """The values' mean under `name`, and the ends of Student's 95% interval for it."""
+    mean = float(values.mean())
+    half_width = float(stats.sem(values) * stats.t.ppf(0.975, len(values) - 1))
+    return {name: mean, "from": mean - half_width, "to": mean + half_width}
+
+
 def report(out: Path, figure: Figure, **tables: list[Row]) -> None:
     """Print the tables, and write them to `results.json` beside `figure.png`."""
     figure.savefig(out / "figure.png", dpi=90)
     (out / "results.json").write_text(json.dumps(tables, indent=2) + "\n")
-    for rows in filter(None, tables.values()):
+    for title, rows in tables.items():
+        if not rows:
+            continue
+        print(f"{title.replace('_', ' ').capitalize()}\n")
         cells = [[f"{x:.4g}" if isinstance(x, float) else str(x) for x in row.values()] for row in rows]
         print(*(f"| {' | '.join(line)} |" for line in (rows[0], ["---"] * len(rows[0]), *cells)), "", sep="\n")
     print(f"Written to {out}")

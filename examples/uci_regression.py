@@ -111,23 +111,35 @@ class Trial:
         parts = zip(self.samples.split(BATCH, dim=1), self.targets.split(BATCH), strict=True)
         return torch.cat([vision_uq.predictive_log_likelihood(*x, precision) for x in parts]).mean(0) - self.scale.log()
 
+    def best_precision(self) -> tuple[Tensor, Tensor]:
+        """The best log-likelihood, and the one of the `PRECISIONS` that gives it, each (rates, splits)."""
+        best, place = torch.stack([self.log_likelihood(precision) for precision in PRECISIONS]).max(0)
+        return best, PRECISIONS[place]
+
     def rmse(self) -> Tensor:
         return (self.samples.mean(0) - self.targets).square().mean(0).sqrt() * self.scale
 
 
+def standardised(values: Tensor, seen: Tensor, unseen: Tensor) -> list[Tensor]:
+    """The rows `seen` and `unseen`, in standard deviations of the former from their mean, and that deviation."""
+    scale, mean = torch.std_mean(values[seen], dim=0)
+    scale = scale.where(scale > 1e-9 * mean.abs(), 1)  # a constant column
+    return [x.float() for x in ((values[seen] - mean) / scale, (values[unseen] - mean) / scale, scale)]
+
+
+def sampled(nets: nn.Module, x: Tensor, y: Tensor, scale: Tensor, samples: int) -> Trial:
+    """Sample networks that map rows (B, splits, D) to (B, rates, splits)."""
+    mc = vision_uq.MCDropout(nets)
+    batches = enumerate(progress(x.split(BATCH), "Sampling"))
+    outputs = torch.cat([mc.sample(batch, samples, seed) for seed, batch in batches], dim=1)
+    return Trial(outputs, y[:, None].expand_as(outputs[0]), scale)
+
+
 def trial(problem: Problem, seen: Tensor, unseen: Tensor, precision: Tensor, steps: int, samples: int) -> Trial:
     """Train on the rows `seen` and sample on the rows `unseen`."""
-
-    def standardised(values: Tensor) -> list[Tensor]:
-        scale, mean = torch.std_mean(values[seen], dim=0)
-        scale = scale.where(scale > 1e-9 * mean.abs(), 1)  # a constant column
-        return [x.float() for x in ((values[seen] - mean) / scale, (values[unseen] - mean) / scale, scale)]
-
-    (x, new_x, _), (y, new_y, scale) = standardised(problem.x), standardised(problem.y)
-    mc = vision_uq.MCDropout(fit(x, y, problem.hidden, precision, steps))
-    batches = enumerate(progress(new_x.split(BATCH), "Sampling"))
-    outputs = torch.cat([mc.sample(batch, samples, seed) for seed, batch in batches], dim=1)
-    return Trial(outputs, new_y[:, None].expand_as(outputs[0]), scale)
+    x, new_x, _ = standardised(problem.x, seen, unseen)
+    y, new_y, scale = standardised(problem.y, seen, unseen)
+    return sampled(fit(x, y, problem.hidden, precision, steps), new_x, new_y, scale, samples)
 
 
 def validate(problem: Problem, steps: int, samples: int) -> tuple[Tensor, Tensor]:
@@ -137,8 +149,13 @@ def validate(problem: Problem, steps: int, samples: int) -> tuple[Tensor, Tensor
     """
     cut = round(len(problem.train) * (1 - VALIDATION_SHARE))
     held_out = trial(problem, problem.train[:cut], problem.train[cut:], PRECISIONS.median(), steps, samples)
-    best, place = torch.stack([held_out.log_likelihood(precision) for precision in PRECISIONS]).max(0)
-    return best, PRECISIONS[place]
+    return held_out.best_precision()
+
+
+def with_standard_error(name: str, by_split: Tensor) -> Row:
+    values = by_split.numpy()
+    error = float(values.std(ddof=1) / values.size**0.5) if values.size > 1 else None
+    return {name: float(values.mean()), f"{name} error": error}
 
 
 def measure(problem: Problem, steps: int | None, samples: int) -> Row:
@@ -149,9 +166,7 @@ def measure(problem: Problem, steps: int | None, samples: int) -> Row:
     test = trial(problem, problem.train, problem.test, precision, steps, samples)
     row: Row = {"set": problem.name, "splits": chosen.numel(), "commonest rate": RATES[int(chosen.mode().values)]}
     for name, grid in (("RMSE", test.rmse()), ("log-likelihood", test.log_likelihood(precision))):
-        values = grid.gather(0, chosen).numpy()
-        error = float(values.std(ddof=1) / values.size**0.5) if values.size > 1 else None
-        row |= {name: float(values.mean()), f"{name} error": error}
+        row |= with_standard_error(name, grid.gather(0, chosen))
     # The baseline ignores the inputs: a Gaussian fitted to the training targets.
     spread, mean = torch.std_mean(problem.y[problem.train], dim=0)
     baseline = torch.distributions.Normal(mean, spread.clamp(min=1e-9)).log_prob(problem.y[problem.test])
