@@ -76,8 +76,9 @@ def own_objects(street):
 def commands(block):
     """Those that are the product's own."""
     for line in block.splitlines():
-        words = shlex.split(re.sub(r"^python (train|eval)\.py", r"vision-uq \1", line), comments=True)
-        if words[:1] == ["vision-uq"]:
+        command = re.sub(r"^python (train|eval)\.py", r"vision-uq \1", line.strip())
+        if command.startswith("vision-uq "):
+            words = shlex.split(command, comments=True)
             smaller = [extra for word in words for extra in SMALLER.get(word, ())]
             yield [*(RENDERED.get(word, word) for word in words[1:]), *smaller]
 

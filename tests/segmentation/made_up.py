@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
-from vision_uq.data.preprocessing import as_batch
-from vision_uq.segmentation.inference.estimates import MEAN, HeldEstimate
+from vision_uq.data.preprocessing import as_batch, unit_range
+from vision_uq.segmentation.calibration.looks import looks_of
+from vision_uq.segmentation.inference.estimates import LOOKS, MEAN, HeldEstimate
 from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.results import Segmentation
 
@@ -14,5 +15,7 @@ def result_of(p, classes, calibration=None, samples=1, photo=None):
     mean = torch.tensor(p, dtype=torch.float32)[None]
     tensors = {MEAN: mean, "mutual_information": 0 * mean[:, 0], "variance": 0 * mean[:, 0]}
     photo = np.zeros((*p.shape[1:], 3), np.uint8) if photo is None else photo
-    batch = finalise(HeldEstimate(tensors, p.shape[1:], samples), as_batch(photo), calibration)
+    images = as_batch(photo)
+    estimate = HeldEstimate(tensors, p.shape[1:], samples, {LOOKS: looks_of(unit_range(images))})
+    batch = finalise(estimate, images, calibration)
     return Segmentation._of(batch, photo, classes, ())

@@ -144,7 +144,7 @@ def test_onnx_tiles_photos_of_any_size_and_decides_as_the_library_does(model, pa
     assert model.description.preprocessing.tiled
     assert main(["export", f"checkpoint={path}", f"out={out}", f"samples={SAMPLES}", *DECISION_OVERRIDES]) == 0
     assert_is_flat_and_portable(out, model)
-    thresholds = metadata(out, "recall_thresholds")["0.9"]
+    level = list(metadata(out, "recall_thresholds")).index("0.9")
     batches = [np.stack([drawn(33, size)[0], drawn(34, size)[0]]) for size in ((32, 32), (9, 50), (101, 67))]
     for run, photos in product(runtimes(out), [*batches, np.zeros((1, 40, 40, 3), np.uint8)]):
         outputs = run(photos)
@@ -156,5 +156,5 @@ def test_onnx_tiles_photos_of_any_size_and_decides_as_the_library_does(model, pa
         assert (found["prediction_set"] != result.prediction_set(LEVEL)).sum() <= 1
         assert (found["abstain"] != result.abstain(ERROR_RATE)).sum() <= 1
         assert (found["recall_mask"][1] != result.recall_mask(1, LEVEL)).sum() <= 1
-        by_hand = (found["raw_probabilities"][1] >= thresholds[1]) | (found["labels"] == 1)
+        by_hand = (found["raw_probabilities"][1] >= found["recall_thresholds"][level, 1]) | (found["labels"] == 1)
         assert (by_hand != result.recall_mask(1, 0.9)).sum() <= 1

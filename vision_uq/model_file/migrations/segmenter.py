@@ -65,10 +65,10 @@ def _take_out_margin(stage: dict[str, Any]) -> None:
 
 
 def _add_looks(difficulty: dict[str, Any]) -> None:
-    """Only brightness and contrast keep their range. Roughness was measured at another scale than it is today."""
-    least = [*difficulty.pop("least_looks")[:2], *[-_NO_LIMIT] * 6]
-    most = [*difficulty.pop("most_looks")[:2], *[_NO_LIMIT] * 6]
-    difficulty.update(usual_distance=0.0, most_caution=0.0, background=None)
+    """Brightness, contrast and roughness keep their range, and the scale that it was measured at."""
+    least = [*difficulty.pop("least_looks"), *[-_NO_LIMIT] * 5]
+    most = [*difficulty.pop("most_looks"), *[_NO_LIMIT] * 5]
+    difficulty.update(usual_distance=0.0, most_caution=0.0, background=None, at_photo_scale=True)
     difficulty["looks"] = {"least": least, "most": most, "deviation": [1.0] * 8}
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import pycolmap
 
+from vision_uq.data.spacing import evenly_spaced
 from vision_uq.geometry.cameras import FISHEYE, Camera
 from vision_uq.relocalisation.mapping.bundle import Bundle
 from vision_uq.relocalisation.mapping.drift import ROBUST_PIXELS, Unknowns
-from vision_uq.relocalisation.mapping.records import LEAST_PHOTOS, PairMatches, UnposedPhoto
+from vision_uq.relocalisation.mapping.records import FEW_PHOTOS, LEAST_PHOTOS, PairMatches, UnposedPhoto
 from vision_uq.relocalisation.mapping.verification import LEAST_INLIERS
 
 # A scene that is mostly one wall fits two motions of the first pair of photos. Only a tight limit tells them apart.
@@ -24,6 +25,10 @@ LEAST_POINTS = 6
 # photos that are in no model of this size are tried again, from any two whose points have this parallax, in degrees.
 FIRM_PHOTOS = 10
 AHEAD_PARALLAX = 4.0
+# For `FEW_PHOTOS`, this many starts are tried beside the one that COLMAP chooses.
+OTHER_STARTS = 3
+# As an image number, this lets COLMAP choose.
+_ANY_PHOTO = -1
 
 
 def write_database(path: Path, photos: Sequence[UnposedPhoto], inliers: PairMatches) -> None:
@@ -49,6 +54,34 @@ def place_photos(
     path: Path, photos: Sequence[UnposedPhoto], seed: int, known: Mapping[int, np.ndarray], advance: Callable[[], None]
 ) -> list[Any]:
     """COLMAP's models of the database at `path`. With `known` camera-to-world poses, one model grows from those."""
+    starts = [_ANY_PHOTO]
+    if not known and len(photos) <= FEW_PHOTOS:
+        starts += (1 + evenly_spaced(len(photos), OTHER_STARTS)).tolist()
+    attempts = (_placed_from(start, path, photos, seed, known, advance) for start in starts)
+    return max(attempts, key=_support)
+
+
+def _support(models: Sequence[Any]) -> float:
+    """How many keypoints the models explain. Each counts for less the farther its point projects from it."""
+    by_photo: dict[int, float] = {}
+    for model in models:
+        fits = {number: 1 / (1 + (point.error / START_PIXELS) ** 2) for number, point in model.points3D.items()}
+        for number in model.reg_image_ids():
+            own = sum(fits[keypoint.point3D_id] for keypoint in model.image(number).get_observation_points2D())
+            # A photo that is in several models counts once.
+            by_photo[number] = max(own, by_photo.get(number, 0.0))
+    return sum(by_photo.values())
+
+
+def _placed_from(
+    start: int,
+    path: Path,
+    photos: Sequence[UnposedPhoto],
+    seed: int,
+    known: Mapping[int, np.ndarray],
+    advance: Callable[[], None],
+) -> list[Any]:
+    """The models that grow from the image with the number `start`."""
     folder = path.parent
     options = pycolmap.IncrementalPipelineOptions(min_model_size=LEAST_PHOTOS, extract_colors=False, random_seed=seed)
     # Adjusting the whole less often than COLMAP would takes a fraction of the time.
@@ -57,14 +90,15 @@ def place_photos(
     options.mergedict({"ba_local_max_refinements": 1, "ba_local_max_num_iterations": 10})
     # Placing a photo that sees no triangulated point is slow, and any wall that looks alike will do for it.
     options.structure_less_registration_fallback = False
+    options.init_image_id1 = start
     options.mapper.init_max_error = START_PIXELS
     # Half of COLMAP's default, which a bare corridor does not reach.
     options.mapper.abs_pose_min_num_inliers = LEAST_INLIERS
     with pycolmap.Database.open(path) as database:
         options.constant_cameras = {x.camera_id for x in database.read_all_images() if photos[x.image_id - 1].exact}
-        start = _without_points(database, known)
+        seeded = _without_points(database, known)
     if known:
-        pycolmap.triangulate_points(start, path, folder, folder, options=options)
+        pycolmap.triangulate_points(seeded, path, folder, folder, options=options)
         options.mergedict({"multiple_models": False, "fix_existing_frames": True})
 
     def place() -> list[Any]:
@@ -73,7 +107,7 @@ def place_photos(
         return list(found.values())
 
     models = place()
-    if known or len(photos) - len(_placed(models)) < LEAST_PHOTOS:
+    if known or start != _ANY_PHOTO or len(photos) - len(_placed(models)) < LEAST_PHOTOS:
         return models
     firm = [model for model in models if model.num_reg_images() >= FIRM_PHOTOS]
     options.image_names = [photos[number].name for number in sorted(set(range(len(photos))) - _placed(firm))]

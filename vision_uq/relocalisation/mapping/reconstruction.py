@@ -22,6 +22,7 @@ from typing import IO, Any
 import numpy as np
 
 from vision_uq.relocalisation.mapping.records import (
+    FEW_PHOTOS,
     MENDING,
     PLACING,
     RESULT,
@@ -55,7 +56,8 @@ def reconstruct(
     """
     by_index = {index: known[photo.name] for index, photo in enumerate(photos) if known and photo.name in known}
     # How often the photos are placed again is not known beforehand.
-    steps = {VERIFYING: len(matches), PLACING: len(photos) - len(by_index), MENDING: None}
+    unplaced = len(photos) - len(by_index) if len(photos) > FEW_PHOTOS else None
+    steps = {VERIFYING: len(matches), PLACING: unplaced, MENDING: None}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as job, tempfile.TemporaryFile() as log:
         pickle.dump(Job(list(photos), matches, seed, by_index, Path(scratch)), job)

@@ -11,6 +11,9 @@ from vision_uq.relocalisation.features.keypoints import Keypoints
 
 # The fewest photos that count as a reconstruction.
 LEAST_PHOTOS = 3
+# Two photos of one wall fit two motions, and a model that began with the wrong one can take in more photos before it
+# fails. So a capture of up to this many photos is placed from several starts, and the best fit is kept.
+FEW_PHOTOS = 20
 # COLMAP's process sends a pair (kind, content) for each step of its phases, and last its result.
 VERIFYING = "Verifying matches"
 PLACING = "Placing photos"

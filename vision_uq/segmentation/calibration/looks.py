@@ -48,6 +48,13 @@ def looks_of(photos: Tensor) -> Tensor:
     return torch.stack(looks, dim=1).log()
 
 
+def with_own_texture(looks: Tensor, content: Tensor) -> Tensor:
+    """The looks (B, 8), with the contrast and roughness that the photos' `content_of` (B, 3) has at their own scale."""
+    contrast, coherence, _ = content.unbind(dim=1)
+    texture = (torch.stack([contrast, 1 - coherence], dim=1) + _LEAST_LEVEL).log()
+    return torch.cat([looks[:, :1], texture, looks[:, 3:]], dim=1)
+
+
 @dataclass(frozen=True)
 class LookRange:
     """The `least` and the `most` of each of the calibration frames' looks, and each one's standard `deviation`."""

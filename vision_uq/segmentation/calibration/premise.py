@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.runtime.devices import computing_in, to_device
-from vision_uq.segmentation.calibration.looks import LookRange
+from vision_uq.segmentation.calibration.looks import LookRange, with_own_texture
 from vision_uq.segmentation.inference.estimates import DISTANCE, LOOKS, Tensors
 from vision_uq.segmentation.unknown.content import Content, content_of
 from vision_uq.segmentation.unknown.prototypes import Prototypes
@@ -82,7 +82,8 @@ class Difficulty:
     """The `weights` of a photo's `features`, and what is usual among the calibration frames.
 
     `usual_distance` and `usual_doubt` are their medians. `most_caution` is on the scale of the difficulty.
-    `background` is the class that dominates, if one does.
+    `background` is the class that dominates, if one does. With `at_photo_scale`, the range of contrast and roughness
+    is that of the photos' own pixels, and not of those that the network sees.
     """
 
     weights: tuple[float, float, float]
@@ -91,6 +92,7 @@ class Difficulty:
     looks: LookRange
     most_caution: float
     background: int | None
+    at_photo_scale: bool = False
 
     def __call__(self, photos: Measures) -> Tensor:
         """(B,)."""
@@ -105,13 +107,16 @@ class Difficulty:
 
     def caution(self, photos: Measures) -> Tensor:
         """(B,). What a photo's distance and oddness have added to its difficulty already counts towards it."""
-        share = (self.looks.deviations_outside(photos.looks) - _USUAL_DEVIATIONS).clamp(0.0, 1.0)
+        share = (self.looks.deviations_outside(self._looks_of(photos)) - _USUAL_DEVIATIONS).clamp(0.0, 1.0)
         distance_weight, _, oddness_weight = self.weights
         added = distance_weight * (photos.distance - self.usual_distance) + oddness_weight * self._oddness(photos)
         return share * (self.most_caution - added).clamp(0.0, self.most_caution)
 
     def _oddness(self, photos: Measures) -> Tensor:
-        return self.looks.excess(photos.looks)[:, :_VARIED_LOOKS].sum(dim=1)
+        return self.looks.excess(self._looks_of(photos))[:, :_VARIED_LOOKS].sum(dim=1)
+
+    def _looks_of(self, photos: Measures) -> Tensor:
+        return with_own_texture(photos.looks, photos.content) if self.at_photo_scale else photos.looks
 
 
 @dataclass(frozen=True)
