@@ -157,24 +157,14 @@ def test_a_model_without_a_calibration_has_no_photo_within_it():
 
 def by_distance():
     looks = LookRange(least=(-1.0,) * 8, most=(1.0,) * 8, deviation=(2.0,) * 8)
-    return Difficulty((1.0, 0.0, 0.0), 0.0, 0.0, looks, most_caution=0.7, background=None)
+    return Difficulty((1.0, 0.0, 0.0), usual_distance=0.0, usual_doubt=0.0, looks=looks, most_caution=0.7)
 
 
 def test_caution_grows_outside_the_range_of_looks_and_does_not_count_the_distance_twice():
     looks = torch.zeros(6, 8)
     looks[:, 6] = torch.tensor([1.0, 3.0, 4.0, -9.0, 9.0, 9.0])
-    photos = Measures(torch.tensor([0, 0, 0, 0, 0.5, 2.0]), torch.zeros(6), torch.ones(6), looks, torch.ones(6, 3))
+    photos = Measures(torch.tensor([0, 0, 0, 0, 0.5, 2.0]), torch.zeros(6), looks, torch.ones(6, 3))
     assert by_distance().caution(photos).tolist() == pytest.approx([0, 0, 0.35, 0.7, 0.2, 0])
-
-
-def test_where_a_background_dominates_a_nearly_missed_object_is_harder_than_a_large_one():
-    labels, confidence = torch.zeros(2, 40, 40), torch.ones(2, 40, 40)
-    labels[0, :20], confidence[0, 19:21] = 1, 0.6  # found, with a doubtful outline
-    confidence[1, :3, :3] = 0.6
-    photos = Measures.of(torch.rand(2, 3, 40, 40), labels, confidence, {"looks": torch.zeros(2, 8)}, background=0)
-    by_doubt = replace(by_distance(), weights=(0.0, 1.0, 0.0))
-    assert by_doubt(photos).argmax() == 0
-    assert replace(by_doubt, background=0)(photos).argmax() == 1
 
 
 def test_looks_are_those_of_the_photo_as_the_network_sees_it():
@@ -202,9 +192,7 @@ def test_the_stages_are_interpolated_linearly():
     stages, values = (0.0, 0.5, 2.0), np.array([7.0, 3.0, 2.0])
     premise = Premise(None, by_distance(), stages, 9.0, 2.5, (0, 0, 0))
     distance = torch.linspace(-1, 3, 17)
-    within, weights = premise.place(
-        Measures(distance, torch.zeros(17), torch.ones(17), torch.zeros(17, 8), torch.ones(17, 3))
-    )
+    within, weights = premise.place(Measures(distance, torch.zeros(17), torch.zeros(17, 8), torch.ones(17, 3)))
     np.testing.assert_allclose(weights.numpy() @ values, np.interp(distance, stages, values), rtol=1e-6)
     assert torch.equal(within, distance <= 2.5)
 

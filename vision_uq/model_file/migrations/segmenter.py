@@ -68,7 +68,7 @@ def _add_looks(difficulty: dict[str, Any]) -> None:
     """Brightness, contrast and roughness keep their range, and the scale that it was measured at."""
     least = [*difficulty.pop("least_looks"), *[-_NO_LIMIT] * 5]
     most = [*difficulty.pop("most_looks"), *[_NO_LIMIT] * 5]
-    difficulty.update(usual_distance=0.0, most_caution=0.0, background=None, at_photo_scale=True)
+    difficulty.update(usual_distance=0.0, most_caution=0.0, at_photo_scale=True)
     difficulty["looks"] = {"least": least, "most": most, "deviation": [1.0] * 8}
 
 

@@ -20,8 +20,9 @@ from vision_uq.segmentation.calibration.stages import Observations, fit_premise
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, is_too_few
 from vision_uq.segmentation.evaluation.metrics import Truth
 from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Query
+from vision_uq.segmentation.inference.estimates import LOOKS
 from vision_uq.segmentation.inference.finalising import finalise
-from vision_uq.segmentation.inspection.parts import background_of, defects_in
+from vision_uq.segmentation.inspection.parts import defects_in
 from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 from vision_uq.segmentation.unknown.limits import Limits, LimitsTally
@@ -61,7 +62,6 @@ class Calibrator:
         groups: int,
     ) -> None:
         self._classes = classes
-        self._background = background_of(classes)
         self._coarse = coarse
         self._settings = settings
         self._device = device
@@ -94,14 +94,8 @@ class Calibrator:
         reference, distance = self._patches.fit(np.array([role.group for role in self._roles]), unspoilt)
         joined = {name: torch.cat([vars(x)[name] for x in self._measures]) for name in vars(self._measures[0])}
         measures = replace(Measures(**fetch(joined)()), distance=torch.from_numpy(distance).float())
-        dominated = usual[self._main_query].sets_by_class
-        seen = Observations(
-            measures,
-            unspoilt,
-            weight=np.array([role.weight for role in self._roles]),
-            error=self._errors[self._main_query].error_rates(by_class=dominated),
-            background=self._background if dominated else None,
-        )
+        error = self._errors[self._main_query].error_rates(usual[self._main_query].sets_by_class)
+        seen = Observations(measures, unspoilt, np.array([role.weight for role in self._roles]), error)
         premise, weights = fit_premise(seen, reference.bandwidth)
 
         staged = {query: self._errors[query].with_stages(fitted, weights) for query, fitted in usual.items()}
@@ -151,10 +145,7 @@ class Calibrator:
             result = finalise(estimate, images)
             self._errors[query].add(result, batch, truth, roles, void)
             if query == self._main_query:
-                measures = Measures.of(
-                    images, result.labels, result._raw_confidence, estimate.figures, self._background
-                )
-                self._measures.append(measures)
+                self._measures.append(Measures.of(images, result._raw_confidence, estimate.figures[LOOKS]))
                 if unspoilt:
                     self._add_frames(result, truth, to_device(torch.tensor(unspoilt), images.device))
 

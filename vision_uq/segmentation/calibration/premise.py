@@ -5,9 +5,6 @@ the mean of one minus its pixels' top probability. Its *oddness* is how far its 
 outside those frames' range, which a small network's features may not show. Together they give its *difficulty*: but for
 a constant, the logarithm of its expected error rate.
 
-Where a background dominates, doubt is set against the area that was found. Otherwise a large object would count as
-hard, for its long outline, and one that was nearly missed as easy.
-
 Spoilt copies show only a few of the ways in which a photo can change. So a photo that looks unlike the calibration
 frames in any way gets a *caution* on top, in case the model errs there without showing it.
 """
@@ -20,14 +17,11 @@ from torch import Tensor
 
 from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.segmentation.calibration.looks import LookRange, with_own_texture
-from vision_uq.segmentation.inference.estimates import DISTANCE, LOOKS, Tensors
 from vision_uq.segmentation.unknown.content import Content, content_of
 from vision_uq.segmentation.unknown.prototypes import Prototypes
 
 # Doubt below this tells no more.
 _LEAST_DOUBT = 1e-3
-# A photo in which nothing was found counts as if this share of it had been.
-_LEAST_FOUND = 1e-3
 # Oddness goes by the first of the looks: brightness, contrast and roughness, which the spoilt copies vary.
 _VARIED_LOOKS = 3
 # Caution sets in where a look is this many deviations outside the range, and is full at one more.
@@ -38,30 +32,19 @@ _FAR = 1e4
 
 @dataclass(frozen=True, eq=False)
 class Measures:
-    """Of photos: their `distance` and `doubt`, each (B,), their `looks_of` (B, 8) and their `content_of` (B, 3).
-
-    `found` (B,) is the share of their labels that are not the background.
-    """
+    """Of photos: their `distance` and `doubt`, each (B,), their `looks_of` (B, 8) and their `content_of` (B, 3)."""
 
     distance: Tensor
     doubt: Tensor
-    found: Tensor
     looks: Tensor
     content: Tensor
 
     @classmethod
-    def of(
-        cls, images: Tensor, labels: Tensor, confidence: Tensor, figures: Tensors, background: int | None
-    ) -> "Measures":
-        """From RGB images (B, 3, H, W), their labels and raw top probabilities (B, H, W), and an estimate's figures."""
+    def of(cls, images: Tensor, confidence: Tensor, looks: Tensor, distance: Tensor | None = None) -> "Measures":
+        """From RGB images (B, 3, H, W) and their pixels' raw top probabilities (B, H, W)."""
         # By rows, or a runtime that adds in order would lose the small terms.
         doubt = (1 - confidence).mean(dim=2).mean(dim=1)
-        found = torch.ones_like(doubt) if background is None else (labels != background).float().mean(dim=2).mean(dim=1)
-        return cls(figures.get(DISTANCE, torch.zeros_like(doubt)), doubt, found, figures[LOOKS], content_of(images))
-
-    def doubt_against(self, background: int | None) -> Tensor:
-        """(B,): the doubt as it is or, with a `background`, set against what was found."""
-        return self.doubt if background is None else self.doubt / (self.doubt + self.found + _LEAST_FOUND)
+        return cls(torch.zeros_like(doubt) if distance is None else distance, doubt, looks, content_of(images))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,8 +65,7 @@ class Difficulty:
     """The `weights` of a photo's `features`, and what is usual among the calibration frames.
 
     `usual_distance` and `usual_doubt` are their medians. `most_caution` is on the scale of the difficulty.
-    `background` is the class that dominates, if one does. With `at_photo_scale`, the range of contrast and roughness
-    is that of the photos' own pixels, and not of those that the network sees.
+    With `at_photo_scale`, contrast and roughness are those of the photos' own pixels, and not of the network's.
     """
 
     weights: tuple[float, float, float]
@@ -91,7 +73,6 @@ class Difficulty:
     usual_doubt: float
     looks: LookRange
     most_caution: float
-    background: int | None
     at_photo_scale: bool = False
 
     def __call__(self, photos: Measures) -> Tensor:
@@ -102,7 +83,7 @@ class Difficulty:
     def features(self, photos: Measures) -> Tensor:
         """(B, 3): the distance, the logarithm of the doubt, and the oddness."""
         # Less doubt than usual earns nothing, since a model that has gone blind is often sure.
-        doubt = photos.doubt_against(self.background).clamp_min(self.usual_doubt) + _LEAST_DOUBT
+        doubt = photos.doubt.clamp_min(self.usual_doubt) + _LEAST_DOUBT
         return torch.stack([photos.distance, doubt.log(), self._oddness(photos)], dim=1)
 
     def caution(self, photos: Measures) -> Tensor:

@@ -38,16 +38,12 @@ _COHERENCE_SLACK = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """Of N photos. The arrays are (N,), and the `error` rate is NaN where it was not kept.
-
-    `background` is the class that dominates them, if one does.
-    """
+    """Of N photos. The arrays are (N,), and the `error` rate is NaN where it was not kept."""
 
     measures: Measures
     unspoilt: np.ndarray
     weight: np.ndarray
     error: np.ndarray
-    background: int | None
 
 
 def fit_premise(seen: Observations, bandwidth: float) -> tuple[Premise, np.ndarray]:
@@ -78,14 +74,13 @@ def fit_premise(seen: Observations, bandwidth: float) -> tuple[Premise, np.ndarr
 
 def _fit_difficulty(seen: Observations, scored: np.ndarray, least_weights: tuple[float, float, float]) -> Difficulty:
     """By least squares on the logarithm of the `scored` photos' error rates."""
-    photos = seen.measures
+    frames = {name: x.numpy()[seen.unspoilt] for name, x in vars(seen.measures).items()}
     unfitted = Difficulty(
         weights=least_weights,
-        usual_distance=float(np.median(photos.distance.numpy()[seen.unspoilt])),
-        usual_doubt=float(np.median(photos.doubt_against(seen.background).numpy()[seen.unspoilt])),
-        looks=LookRange.fit(photos.looks.numpy()[seen.unspoilt]),
+        usual_distance=float(np.median(frames["distance"])),
+        usual_doubt=float(np.median(frames["doubt"])),
+        looks=LookRange.fit(frames["looks"]),
         most_caution=math.log(_LEAST_RISE),
-        background=seen.background,
     )
     if scored.sum() < 2:
         return unfitted

@@ -9,6 +9,8 @@ from vision_uq.segmentation.calibration.promises import Promises
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.inference.engine import SINGLE_PASS
 from vision_uq.segmentation.inference.estimates import (
+    DISTANCE,
+    LOOKS,
     MEAN,
     NOVELTY,
     WHOLE,
@@ -51,8 +53,7 @@ def finalise(
     samples = SINGLE_PASS if single_pass else estimate.samples
     promises = None
     if calibration:
-        background = calibration.premise.difficulty.background if calibration.premise else None
-        measures = Measures.of(images, maps["labels"], maps["confidence"], estimate.figures, background)
+        measures = Measures.of(images, maps["confidence"], estimate.figures[LOOKS], estimate.figures.get(DISTANCE))
         promises = Promises.of(calibration, samples, measures)
     return SegmentationBatch(
         labels=maps["labels"],
