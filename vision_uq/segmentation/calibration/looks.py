@@ -35,10 +35,11 @@ def looks_of(photos: Tensor) -> Tensor:
     down = _mean((grey[:, 1:] - grey[:, :-1]).square())
     brightest = photos.amax(dim=1)
     red, green, blue = (_mean(photos) + _LEAST_LEVEL).unbind(dim=1)
+    # The variance is clamped, since ONNX's optimiser takes the addition of a tiny number for that of 0.
     looks = [
         brightness + _LEAST_LEVEL,
         variance.sqrt() + _LEAST_LEVEL,
-        across / (2 * variance + 1e-12) + _LEAST_LEVEL,
+        across / (2 * variance).clamp_min(1e-12) + _LEAST_LEVEL,
         (across + _ROUNDING) / (down + _ROUNDING),
         _mean((brightest > _CLIPPED).float()) + _LEAST_SHARE,
         _mean(brightest - photos.amin(dim=1)) / (brightness + _LEAST_LEVEL) + _LEAST_SHARE,

@@ -20,7 +20,7 @@ def content_of(images: Tensor) -> Tensor:
     variance = _mean((grey - _mean(grey)[:, None, None]).square())
     steps = _mean((grey[..., 1:] - grey[..., :-1]).square())
     exposed = _mean(((grey > _CLIPPED) & (grey < 1 - _CLIPPED)).float())
-    return torch.stack([variance.sqrt(), 1 - steps / (2 * variance + 1e-12), exposed], dim=1)
+    return torch.stack([variance.sqrt(), 1 - steps / (2 * variance).clamp_min(1e-12), exposed], dim=1)
 
 
 def least_content(found: Tensor) -> Content:
