@@ -85,7 +85,7 @@ def train(name: str, data: Images, options: Namespace) -> nn.Module:
     images, labels = data
     early, augment = NETS[name]
     torch.manual_seed(0)
-    net = NetworkInNetwork(int(labels.max()) + 1, options.width).to(images.device, memory_format=torch.channels_last)
+    net = NetworkInNetwork(int(labels.max()) + 1, options.width).to(images.device).to(memory_format=torch.channels_last)
     orders = [torch.randperm(len(images), device=images.device) for _ in range(options.epochs)]
     batches = [rows for order in orders for rows in order.split(BATCH)]
     optimiser = torch.optim.AdamW(net.parameters(), weight_decay=0.05, fused=True)

@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
@@ -69,7 +70,7 @@ class Run:
         return (totals - earlier) / self.room.window
 
     def reached(self) -> np.ndarray:
-        return (self.curves() >= self.room.goal).any(0)
+        return self.curves().max(0) >= self.room.goal
 
     def steps_to_goal(self) -> np.ndarray:
         """A robot that never gets there counts as the whole run."""
@@ -130,6 +131,9 @@ def draw(axes: Axes, room: Room, runs: dict[str, Run]) -> None:
         axes.fill_between(steps, lower, upper, alpha=0.2)
     axes.axhline(room.goal, color="grey", linestyle=":", label="goal")
     axes.set(title=f"{room.name} reward", xlabel="step", ylabel="reward a step: median and quartiles")
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
     axes.set_ylim(-2 * room.goal, 2 * room.goal)
 
 

@@ -17,8 +17,8 @@ _DEMO = "Other settings of `train`, such as train.steps, apply to the street's m
 
 def show_settings(command: str, overrides: Sequence[str]) -> None:
     if command == "demo":
-        settings = explained(compose("train", [f"out={DEMO_FOLDER}", *overrides]))
-        print(*(_line(x) for x in settings if x.key in ("out", "seed", "device", "overwrite")), "", _DEMO, sep="\n")
+        of_training = explained(compose("train", [f"out={DEMO_FOLDER}", *overrides]))
+        print(*(_line(x) for x in of_training if x.key in ("out", "seed", "device", "overwrite")), "", _DEMO, sep="\n")
         return
     if command == "train":
         for group in ("experiment", "model", "logger"):

@@ -27,7 +27,7 @@ _TEXT_SIZE = 10.5
 
 def write_picture(path: Path, findings: Findings) -> None:
     figure = Figure(figsize=(12, 8.7), layout="constrained")
-    street, parts, tracked = figure.subfigures(3, height_ratios=(2.75, 2.7, 3.0), hspace=0.06)
+    street, parts, tracked = figure.subfigures(3, squeeze=False, height_ratios=(2.75, 2.7, 3.0), hspace=0.06).flat
     _draw_street(street, findings.hazard, findings.weathers)
     _draw_parts(parts, findings.parts)
     _draw_path(tracked, findings.path)
@@ -68,7 +68,8 @@ def _draw_parts(row: SubFigure, parts: list[InspectedPart]) -> None:
         row, f"Rendered washers: on average, at most {RATE:.0%} of bad ones pass, and {RATE:.0%} of good ones fail"
     )
     good, defective = count_decisions(parts, is_defective=False), count_decisions(parts, is_defective=True)
-    for group, (decision, colour) in zip(row.subfigures(1, 3, wspace=0.05), _DECISION_COLOURS.items(), strict=True):
+    groups = row.subfigures(1, 3, squeeze=False, wspace=0.05).flat
+    for group, (decision, colour) in zip(groups, _DECISION_COLOURS.items(), strict=True):
         title = f"{decision.upper()}: {good[decision]} good, {defective[decision]} defective"
         group.suptitle(title, color=colour, weight="bold", size=_TEXT_SIZE + 1)
         shown = (part for part in parts if part.decision == decision)

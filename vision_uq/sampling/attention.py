@@ -44,7 +44,7 @@ def dot_product_attention(given: dict[str, Any], drop: Drop) -> Tensor:
 
 def multi_head_attention(given: dict[str, Any], drop: Drop) -> tuple[Tensor, Tensor | None]:
     """As `F.multi_head_attention_forward`. That function finds the weights, and they are applied again here."""
-    each_head = {"training": False, "need_weights": True, "average_attn_weights": False}
+    each_head: dict[str, Any] = {"training": False, "need_weights": True, "average_attn_weights": False}
     _, weights = F.multi_head_attention_forward(**given | each_head)
     assert weights is not None
     is_batched = given["query"].ndim == 3

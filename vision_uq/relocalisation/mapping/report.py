@@ -170,7 +170,7 @@ class MapReport:
         axes = figure.axes[0]
         points = self.model.estimator.map_points(MOST_POINTS)[:, shown]
         # The farthest points would leave no room for the path, so they do not count for the plot's limits.
-        axes.scatter(*points.T, s=2, linewidths=0, color="#d9cdb4", label="map")
+        axes.scatter(points[:, 0], points[:, 1], s=2, linewidths=0, color="#d9cdb4", label="map")
         distances = np.linalg.norm(points - centres.mean(axis=0), axis=1)
         axes.dataLim.update_from_data_xy(points[distances <= np.quantile(distances, 0.9)], ignore=True)
         axes.plot(*centres.T, color="0.5", linewidth=0.6)
