@@ -1,6 +1,6 @@
 """Whether radii hold in the user's frame, on a map that was made without its scene's poses and intrinsics.
 
-python -m benchmarks.anchoring --scene DIR --out DIR [--up=-z]
+python -m benchmarks.anchoring --scene DIR --out DIR
 
 The training photos are mapped once, with three exact positions. Each draw then fits that map to all of the positions
 with noise, and moves the test photos' results along with it.
@@ -26,7 +26,7 @@ NOISE_METRES = 1.0
 DRAWS = 10
 
 
-def make_map(training, out, up):
+def make_map(training, out):
     """The three positions are the ends of the walk, and the photo that is farthest from the line between them."""
     (out / "photos").mkdir(parents=True, exist_ok=True)
     for frame in training.frames:
@@ -35,7 +35,7 @@ def make_map(training, out, up):
     aside = np.linalg.norm(np.cross(centres - centres[0], centres[-1] - centres[0]), axis=1).argmax()
     rows = [",".join(map(str, [training.frames[row].image_path.name, *centres[row]])) for row in (0, aside, -1)]
     (out / "positions.csv").write_text("\n".join(["image,x,y,z", *rows]))
-    return vision_uq.make_map(out / "photos", out / "map", out / "positions.csv", [f"up={up}"])
+    return vision_uq.make_map(out / "photos", out / "map", out / "positions.csv")
 
 
 def refitted(model, results, piece, control):
@@ -69,10 +69,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scene", required=True)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--up", default="z", help="the axis that points up in the scene's frame")
     arguments = parser.parse_args()
     training, test = (vision_uq.open_dataset(arguments.scene, split) for split in ("train", "test"))
-    path = make_map(training, arguments.out, arguments.up)
+    path = make_map(training, arguments.out)
     model = vision_uq.load(path)
     results = [model.predict(sample.image) for sample in test]
     describe("Three exact positions", model, results, test.poses)
@@ -86,7 +85,7 @@ def main():
                 x.image_path.name: Position(tuple(own), accuracy) for x, own in zip(training.frames, noisy, strict=True)
             }
             try:
-                drawn += refitted(model, results, piece, PositionControl(KnownPositions(known), arguments.up))
+                drawn += refitted(model, results, piece, PositionControl(KnownPositions(known)))
             except vision_uq.DataError as error:
                 print("Refused:", error)
         if drawn:

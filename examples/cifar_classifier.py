@@ -151,6 +151,25 @@ def unknown_scores(hidden: int, training: Images, test: Images, options: Namespa
     return {name.replace("_", " "): values.cpu().numpy() for name, values in scores.items()}
 
 
+def draw_gains(rows: list[Row]) -> Figure:
+    figure = Figure((6, 2), layout="constrained")
+    axes = figure.subplots()
+    margins = [row["to"] - row["gain"] for row in rows]
+    axes.barh([row["net"] for row in rows], [row["gain"] for row in rows], xerr=margins)
+    axes.set(xlabel="points of test error that sampling saves")
+    return figure
+
+
+def draw_scores(scores: dict[str, np.ndarray], is_unknown: np.ndarray, unknown: str) -> Figure:
+    figure = Figure((9, 3), layout="constrained")
+    for axes, name in zip(figure.subplots(1, 2), ("entropy", "mutual information"), strict=True):
+        for label, chosen in (("trained classes", ~is_unknown), (f"{unknown}, never seen", is_unknown)):
+            axes.hist(scores[name][chosen], 40, range=(0, scores[name].max()), density=True, alpha=0.6, label=label)
+        axes.set(xlabel=f"{name} (nats)", ylabel="density")
+        axes.legend()
+    return figure
+
+
 def main(words: list[str] | None = None) -> None:
     parser = Options("cifar_classifier", __doc__)
     parser.add_argument("data", type=Path)
@@ -159,27 +178,27 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--samples", type=at_least(2), default=20)
     parser.add_argument("--full", action="store_true", help=f"for a GPU; sets {FULL}")
     parser.add_argument("--seeds", type=at_least(2), default=5, help="of the sampling")
-    parser.add_argument("--unknown", default="cat", help="the class to leave out")
+    parser.add_argument("--nets", nargs="+", choices=list(NETS), default=list(NETS), help="default: all")
+    parser.add_argument("--unknown", default="cat", help="the class that one more net leaves out, or none")
     parser.add_argument("--precision", choices=["float32", "bf16"], default="float32", help="bf16 needs the hardware")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.read(words)
     vars(options).update(FULL if options.full else {})
     (classes, training), (test_classes, test) = (read(options.data / x, options.device) for x in ("train", "test"))
-    if classes != test_classes or options.unknown not in classes:
-        sys.exit(f"train and test need the same classes, with '{options.unknown}': {classes} and {test_classes}.")
+    if classes != test_classes:
+        sys.exit(f"train and test need the same classes, and have {classes} and {test_classes}.")
+    if options.unknown not in (*classes, "none"):
+        sys.exit(f"--unknown is none or one of {', '.join(classes)}, and not {options.unknown}.")
 
-    rows = [errors(name, training, test, options) for name in NETS]
-    scores = unknown_scores(hidden := classes.index(options.unknown), training, test, options)
+    rows = [errors(name, training, test, options) for name in options.nets]
+    if options.unknown == "none":
+        report(options.out, draw_gains(rows), errors=rows)
+        return
+    hidden = classes.index(options.unknown)
+    scores = unknown_scores(hidden, training, test, options)
     is_unknown = (test[1] == hidden).cpu().numpy()
     found = [{"measure": name, "AUROC": float(roc_auc_score(is_unknown, x))} for name, x in scores.items()]
-
-    figure = Figure((9, 3), layout="constrained")
-    for axes, name in zip(figure.subplots(1, 2), ("entropy", "mutual information"), strict=True):
-        for label, chosen in (("trained classes", ~is_unknown), (f"{options.unknown}, never seen", is_unknown)):
-            axes.hist(scores[name][chosen], 40, range=(0, scores[name].max()), density=True, alpha=0.6, label=label)
-        axes.set(xlabel=f"{name} (nats)", ylabel="density")
-        axes.legend()
-    report(options.out, figure, errors=rows, unknown=found)
+    report(options.out, draw_scores(scores, is_unknown, options.unknown), errors=rows, unknown=found)
 
 
 if __name__ == "__main__":

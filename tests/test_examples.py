@@ -101,6 +101,8 @@ def test_cifar_nets_tell_colours_apart(run, rng, tmp_path):
     results = run(cifar_classifier, tmp_path, "--width=0.06", "--epochs=40", "--samples=4", "--seeds=2", "--device=cpu")
     assert [(row["ordinary error %"], row["MC error %"]) for row in results["errors"]] == [(0, 0)] * 3
     assert max(row["AUROC"] for row in results["unknown"]) > 0.8
+    one_net = ["--nets=plain", "--unknown=none", "--width=0.06", "--epochs=1", "--samples=2", "--overwrite"]
+    assert [row["net"] for row in run(cifar_classifier, tmp_path, *one_net)["errors"]] == ["plain"]
 
 
 def test_the_rooms_give_true_distances_and_rewards():

@@ -8,7 +8,7 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from tests.relocalisation.tiny_map import CAMERA
-from vision_uq import ConfigError, DataError
+from vision_uq import ConfigError, DataError, VisionUQWarning
 from vision_uq.data.street.scene import camera_pose
 from vision_uq.geometry.poses import pose_offsets
 from vision_uq.geometry.similarity import Similarity
@@ -122,13 +122,15 @@ def test_swapped_or_reversed_axes_are_named(accuracy):
 
 @pytest.mark.parametrize("count", [3, 12])
 @pytest.mark.parametrize("accuracy", [None, 0.05])
-def test_flat_positions_that_turn_the_map_over_are_refused_unless_their_z_is_said_to_point_down(count, accuracy):
+def test_flat_positions_that_turn_the_map_over_are_refused_where_it_is_known_which_way_is_up(count, accuracy):
     flat = (CENTRES * (1, 1, 0))[:count]
     piece = reconstructed(CENTRES * (1, 1, 0))
     assert anchor(flat, accuracy, piece).up == (0, 0, 1)
     for mirrored in (flat[:, [1, 0, 2]], flat * (1, -1, 1)):
-        with pytest.raises(DataError, match=r"upside down\. x and y are swapped.*up=-z"):
-            anchor(mirrored, accuracy, piece)
+        with pytest.raises(DataError, match=r"upside down\. x and y are swapped"):
+            anchor(mirrored, accuracy, piece, up="z")
+        with pytest.warns(VisionUQWarning, match="up=-z confirms"):
+            assert anchor(mirrored, accuracy, piece).up == (0, 0, -1)
         with pytest.raises(DataError, match=r"upside down.*Latitude and longitude"):
             anchor(mirrored, accuracy, piece, is_geodetic=True)
         assert anchor(mirrored, accuracy, piece, up="-z").up == (0, 0, -1)
@@ -146,12 +148,12 @@ def test_flat_positions_in_the_first_cameras_axes_pass_although_the_cameras_look
     assert anchor(in_camera_axes, piece=reconstructed(flat)).up == (0, -1, 0)
 
 
-def test_a_drones_swapped_positions_are_refused_and_a_camera_that_looks_up_can_be_stated():
+def test_a_drones_swapped_gps_positions_are_refused_and_a_camera_that_looks_up_can_be_stated():
     flat = CENTRES * (1, 1, 0)
     piece = reconstructed(flat, orientation=np.diag([1.0, -1, -1, 1]))
     anchor(flat, piece=piece)
-    with pytest.raises(DataError, match="looks upwards, give up=z"):
-        anchor(flat[:, [1, 0, 2]], piece=piece)
+    with pytest.raises(DataError, match="Latitude and longitude may be swapped"):
+        anchor(flat[:, [1, 0, 2]], piece=piece, is_geodetic=True)
     assert anchor(flat[:, [1, 0, 2]], piece=piece, up="z").up == (0, 0, 1)
 
 

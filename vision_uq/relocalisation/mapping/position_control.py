@@ -65,7 +65,7 @@ class PositionControl:
                 "The positions are too rough for a place of this size, or too nearly on a line, to tell how the map "
                 "lies. Give more exact ones that lie farther apart, or use distance=."
             )
-        self._require_right_way_up(fit, poses_of(piece))
+        self._check_way_up(fit, poses_of(piece))
         up = self._up(poses_of(anchored))
         frame = f"It meets {len(names)} known positions to within {fit.misses(similarity).max():.3f} m. "
         frame += self._describe_axes(up)
@@ -111,10 +111,11 @@ class PositionControl:
             logger.info("Some GPS positions contradict the photos, and are not used: %s.", culprits)
         return [name for row, name in enumerate(names) if row not in blunders]
 
-    def _require_right_way_up(self, fit: PositionFit, poses: np.ndarray) -> None:
+    def _check_way_up(self, fit: PositionFit, poses: np.ndarray) -> None:
         """Positions in one plane cannot show that they are mirrored, since the map fits them when it is turned over.
 
-        So only the cameras' `poses` (N, 4, 4), in the reconstruction's frame, can tell.
+        So only the cameras' `poses` (N, 4, 4), in the reconstruction's frame, can tell, and only if it is known which
+        way is up. Many frames have z down or ahead, so z is no more than a guess.
         """
         axis = self.up or "z"
         up = np.array(DIRECTIONS[axis])
@@ -123,16 +124,15 @@ class PositionControl:
 
         def is_upside_down(candidate: PositionFit) -> bool:
             _, downwards, ahead = up @ candidate.similarity().rotation @ poses[:, :3, :3].mean(axis=0)
-            # A drone's camera that is turned over looks at the sky. Stating `up` allows a camera that really does.
-            return downwards > UPSIDE_DOWN or (ahead > LOOKING_DOWN and not self.up)
+            # A drone's camera that is turned over looks at the sky. Indoors, one may really look at the ceiling.
+            return downwards > UPSIDE_DOWN or (ahead > LOOKING_DOWN and self.positions.is_geodetic)
 
         if not is_upside_down(fit) or is_upside_down(mirrored) or mirrored.is_mirrored():
             return
+        finding = f"With {axis} up, the positions turn the map upside down."
         if self.up or self.positions.is_geodetic:
-            otherwise = "Or the photos are not upright."
-        else:
-            otherwise = "If z points down in your frame, give up=-z. If the camera looks upwards, give up=z."
-        raise DataError(f"With {axis} up, the positions turn the map upside down. {self._swap} {otherwise}")
+            raise DataError(f"{finding} {self._swap} Or the photos are not upright.")
+        warn(f"{finding} That is right if z points down in your frame, which up=-z confirms. Otherwise {self._swap}")
 
     def _up(self, poses: np.ndarray) -> tuple[float, float, float] | None:
         """The axis that is stated, or else the one that the cameras were held by."""

@@ -44,8 +44,8 @@ class MapSettings(CaptureSettings, RigSettings):
     # In metres, the standard deviation of each coordinate of the positions, or of the distance. By default the
     # positions' misses give it, and a distance's is 2 cm.
     accuracy: float | None = None
-    # The axis of the positions' frame that points up: x, y, z, -x, -y or -z. Positions in one plane that would turn the
-    # map upside down are refused, so give up=-z if their z points down.
+    # The axis of the positions' frame that points up: x, y, z, -x, -y or -z. With it, level positions whose x and y are
+    # swapped are refused.
     up: str | None = None
     # The keypoints: sift, aliked, or a file of ALIKED's weights. By default they are model.extractor's.
     features: str | None = None
