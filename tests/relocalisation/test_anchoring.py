@@ -160,9 +160,3 @@ def test_a_drones_swapped_gps_positions_are_refused_and_a_camera_that_looks_up_c
 def test_up_is_refused_with_gps_positions():
     with pytest.raises(ConfigError, match="Leave up= out"):
         anchor(CENTRES, up="z", is_geodetic=True)
-
-
-def test_misses_that_the_reconstruction_explains_are_not_counted_against_the_positions_too():
-    exact, bent = (anchor(noisy(0.2), piece=reconstructed(std=std)).similarity_covariance for std in (0, 0.1))
-    assert exact[0, 0] - bent[0, 0] == pytest.approx(0.1**2 / len(CENTRES), rel=0.1)
-    assert not anchor(noisy(0.02), piece=reconstructed(std=0.1)).similarity_covariance.any()

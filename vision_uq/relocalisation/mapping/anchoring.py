@@ -54,18 +54,11 @@ class PositionFit:
             weights = self._weights / np.maximum(1, misses / max(FULL_WEIGHT_MISS * np.median(misses), 1e-12))
         return weights
 
-    def similarity_covariance(self, own_squared_misses: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The centre (3,) about which the fit may be turned and scaled, and its covariance (7, 7) as in `MapError`.
-
-        `own_squared_misses` (N,) are what the reconstruction's own error is expected to cause. A map counts that error
-        as bending, so only the rest of the misses is put down to positions of unstated accuracy.
-        """
+    def similarity_covariance(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre (3,) about which the fit may be turned and scaled, and its covariance (7, 7) as in `MapError`."""
         variance = self._squared_misses() / self._degrees_of_freedom
-        if self.stds is None:
-            # A few misses may be small by chance.
+        if self.stds is None:  # a few misses may be small by chance
             variance *= (stats.t.ppf(0.95, self._degrees_of_freedom) / stats.norm.ppf(0.95)) ** 2
-            if own_squared_misses is not None:
-                variance = max(variance - own_squared_misses.sum() / self._degrees_of_freedom, 0)
         else:
             variance = max(variance, 1)
         fitted = self.similarity().points(self.found)

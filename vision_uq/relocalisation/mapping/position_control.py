@@ -58,8 +58,9 @@ class PositionControl:
         by_name = dict(zip(names, fit.robust_weights(), strict=True))
         weights = np.array([[by_name.get(name, 0.0)] * 3 + [0.0] * 3 for name in piece])
         anchored = after_fit(moved(piece, similarity), weights)
-        own_misses = errors_of({name: anchored[name] for name in names})[..., :3]
-        centre, covariance = fit.similarity_covariance(np.square(own_misses).sum(axis=2).mean(axis=0))
+        # The misses also hold the reconstruction's own error, which is thus counted twice. Without that margin, the
+        # rotation radii of a self-calibrated video were too narrow.
+        centre, covariance = fit.similarity_covariance()
         if np.linalg.eigvalsh(covariance[3:, 3:]).max() > MOST_TURN_STD**2:
             raise DataError(
                 "The positions are too rough for a place of this size, or too nearly on a line, to tell how the map "
