@@ -39,7 +39,7 @@ def test_colmap_runs_without_torch_and_shows_its_progress(photos, tmp_path, caps
     with colmap_after("sys.modules['torch'] = None"):
         vision_uq.make_map(photos, tmp_path, overrides=tiny_map.OVERRIDES)
     assert_mapped(tmp_path)
-    assert "Placing photos: 3/5" in capsys.readouterr().err
+    assert "Placing photos: 3/?" in capsys.readouterr().err
 
 
 def test_a_script_without_a_main_guard_runs_once(photos, tmp_path):
