@@ -54,9 +54,9 @@ def place_photos(
     path: Path, photos: Sequence[UnposedPhoto], seed: int, known: Mapping[int, np.ndarray], advance: Callable[[], None]
 ) -> list[Any]:
     """COLMAP's models of the database at `path`. With `known` camera-to-world poses, one model grows from those."""
-    starts = [_ANY_PHOTO]
-    if not known and len(photos) <= FEW_PHOTOS:
-        starts += (1 + evenly_spaced(len(photos), OTHER_STARTS)).tolist()
+    if known or len(photos) > FEW_PHOTOS:
+        return _placed_from(_ANY_PHOTO, path, photos, seed, known, advance)
+    starts = [_ANY_PHOTO, *(1 + evenly_spaced(len(photos), OTHER_STARTS)).tolist()]
     attempts = (_placed_from(start, path, photos, seed, known, advance) for start in starts)
     return max(attempts, key=_support)
 

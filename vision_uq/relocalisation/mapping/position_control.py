@@ -54,10 +54,6 @@ class PositionControl:
             warn(f"{len(lost)} photo(s) with a known position could not be placed, such as {lost[0]}.")
         names = self._sound_names([name for name in self.positions.by_name if name in piece], piece)
         fit = self._fit(names, piece)
-        similarity = fit.similarity()
-        by_name = dict(zip(names, fit.robust_weights(), strict=True))
-        weights = np.array([[by_name.get(name, 0.0)] * 3 + [0.0] * 3 for name in piece])
-        anchored = after_fit(moved(piece, similarity), weights)
         # The misses also hold the reconstruction's own error, which is thus counted twice. Without that margin, the
         # rotation radii of a self-calibrated video were too narrow.
         centre, covariance = fit.similarity_covariance()
@@ -67,6 +63,10 @@ class PositionControl:
                 "lies. Give more exact ones that lie farther apart, or use distance=."
             )
         self._check_way_up(fit, poses_of(piece))
+        similarity = fit.similarity()
+        by_name = dict(zip(names, fit.robust_weights(), strict=True))
+        weights = np.array([[by_name.get(name, 0.0)] * 3 + [0.0] * 3 for name in piece])
+        anchored = after_fit(moved(piece, similarity), weights)
         up = self._up(poses_of(anchored))
         frame = f"It meets {len(names)} known positions to within {fit.misses(similarity).max():.3f} m. "
         frame += self._describe_axes(up)

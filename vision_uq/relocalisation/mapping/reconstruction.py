@@ -55,9 +55,9 @@ def reconstruct(
     them. Its frame may differ from theirs by a similarity.
     """
     by_index = {index: known[photo.name] for index, photo in enumerate(photos) if known and photo.name in known}
-    # How often the photos are placed again is not known beforehand.
-    unplaced = len(photos) - len(by_index) if len(photos) > FEW_PHOTOS else None
-    steps = {VERIFYING: len(matches), PLACING: unplaced, MENDING: None}
+    # A small capture is placed from several starts, and a folded one is placed again, so neither has a known total.
+    placing_steps = len(photos) - len(by_index) if len(photos) > FEW_PHOTOS else None
+    steps = {VERIFYING: len(matches), PLACING: placing_steps, MENDING: None}
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
     with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile() as job, tempfile.TemporaryFile() as log:
         pickle.dump(Job(list(photos), matches, seed, by_index, Path(scratch)), job)

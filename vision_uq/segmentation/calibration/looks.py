@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.runtime.devices import to_device
+from vision_uq.segmentation.unknown.content import pixel_mean
 
 # A brightness, contrast or roughness below this tells no more.
 _LEAST_LEVEL = 2e-3
@@ -29,20 +30,20 @@ def looks_of(photos: Tensor) -> Tensor:
     clipped highlights, the saturation, and red and blue over green.
     """
     grey = photos.mean(dim=1)
-    brightness = _mean(grey)
-    variance = _mean((grey - brightness[:, None, None]).square())
-    across = _mean((grey[:, :, 1:] - grey[:, :, :-1]).square())
-    down = _mean((grey[:, 1:] - grey[:, :-1]).square())
+    brightness = pixel_mean(grey)
+    variance = pixel_mean((grey - brightness[:, None, None]).square())
+    across = pixel_mean((grey[:, :, 1:] - grey[:, :, :-1]).square())
+    down = pixel_mean((grey[:, 1:] - grey[:, :-1]).square())
     brightest = photos.amax(dim=1)
-    red, green, blue = (_mean(photos) + _LEAST_LEVEL).unbind(dim=1)
+    red, green, blue = (pixel_mean(photos) + _LEAST_LEVEL).unbind(dim=1)
     # The variance is clamped, since ONNX's optimiser takes the addition of a tiny number for that of 0.
     looks = [
         brightness + _LEAST_LEVEL,
         variance.sqrt() + _LEAST_LEVEL,
         across / (2 * variance).clamp_min(1e-12) + _LEAST_LEVEL,
         (across + _ROUNDING) / (down + _ROUNDING),
-        _mean((brightest > _CLIPPED).float()) + _LEAST_SHARE,
-        _mean(brightest - photos.amin(dim=1)) / (brightness + _LEAST_LEVEL) + _LEAST_SHARE,
+        pixel_mean((brightest > _CLIPPED).float()) + _LEAST_SHARE,
+        pixel_mean(brightest - photos.amin(dim=1)) / (brightness + _LEAST_LEVEL) + _LEAST_SHARE,
         red / green,
         blue / green,
     ]
@@ -78,8 +79,3 @@ class LookRange:
     def deviations_outside(self, looks: Tensor) -> Tensor:
         """(B,): the largest excess of each photo, in standard deviations."""
         return (self.excess(looks) / to_device(torch.tensor(self.deviation), looks.device)).amax(dim=1)
-
-
-def _mean(maps: Tensor) -> Tensor:
-    """Over the last two axes, by rows, or a runtime that adds in order would lose the small terms."""
-    return maps.mean(dim=-1).mean(dim=-1)

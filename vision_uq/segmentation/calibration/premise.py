@@ -17,7 +17,7 @@ from torch import Tensor
 
 from vision_uq.runtime.devices import computing_in, to_device
 from vision_uq.segmentation.calibration.looks import LookRange, with_own_texture
-from vision_uq.segmentation.unknown.content import Content, content_of
+from vision_uq.segmentation.unknown.content import Content, content_of, pixel_mean
 from vision_uq.segmentation.unknown.prototypes import Prototypes
 
 # Doubt below this tells no more.
@@ -42,8 +42,7 @@ class Measures:
     @classmethod
     def of(cls, images: Tensor, confidence: Tensor, looks: Tensor, distance: Tensor | None = None) -> "Measures":
         """From RGB images (B, 3, H, W) and their pixels' raw top probabilities (B, H, W)."""
-        # By rows, or a runtime that adds in order would lose the small terms.
-        doubt = (1 - confidence).mean(dim=2).mean(dim=1)
+        doubt = pixel_mean(1 - confidence)
         return cls(torch.zeros_like(doubt) if distance is None else distance, doubt, looks, content_of(images))
 
 

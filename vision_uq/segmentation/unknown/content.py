@@ -17,9 +17,9 @@ def content_of(images: Tensor) -> Tensor:
     They are the grey levels' standard deviation, their correlation with the next pixel's, and the share not clipped.
     """
     grey = unit_range(images).mean(dim=1)
-    variance = _mean((grey - _mean(grey)[:, None, None]).square())
-    steps = _mean((grey[..., 1:] - grey[..., :-1]).square())
-    exposed = _mean(((grey > _CLIPPED) & (grey < 1 - _CLIPPED)).float())
+    variance = pixel_mean((grey - pixel_mean(grey)[:, None, None]).square())
+    steps = pixel_mean((grey[..., 1:] - grey[..., :-1]).square())
+    exposed = pixel_mean(((grey > _CLIPPED) & (grey < 1 - _CLIPPED)).float())
     return torch.stack([variance.sqrt(), 1 - steps / (2 * variance).clamp_min(1e-12), exposed], dim=1)
 
 
@@ -30,6 +30,6 @@ def least_content(found: Tensor) -> Content:
     return max(contrast, 1e-5), coherence, exposure
 
 
-def _mean(maps: Tensor) -> Tensor:
-    """By rows, or a runtime that adds in order would lose the small terms."""
-    return maps.mean(dim=2).mean(dim=1)
+def pixel_mean(maps: Tensor) -> Tensor:
+    """Over the last two axes, by rows, or a runtime that adds in order would lose the small terms."""
+    return maps.mean(dim=-1).mean(dim=-1)
