@@ -1,5 +1,6 @@
 """Every model config, held to one contract; and the published models, held to their papers."""
 
+from copy import deepcopy
 from functools import partial
 
 import pytest
@@ -16,7 +17,7 @@ from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Sampler
 from vision_uq.sampling.samples import EMBEDDING
 from vision_uq.sampling.scaling import scale_maps
-from vision_uq.segmentation.models.segnet import copy_vgg
+from vision_uq.segmentation.models.segnet import SegNet, copy_vgg
 from vision_uq.training.batch_norm import recompute_batch_norm
 from vision_uq.workflows.registry import task_of
 
@@ -100,9 +101,43 @@ def test_segnet_takes_over_torchvision_s_vgg():
     assert_close(ours.detach(), vgg(x).detach())
 
 
+def layer_by_layer(basic):
+    """A copy of SegNet-Basic that runs each of its layers in turn."""
+    own = deepcopy(basic)
+    network = SegNet(own.encoders, own.decoders, own.classifier, p=0.5)
+    network.load_state_dict(basic.state_dict())
+    return network.train(basic.training)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_segnet_basic_s_merged_ending_gives_the_logits_and_gradients_of_its_layers(training, monkeypatch):
+    monkeypatch.setattr("vision_uq.segmentation.models.segnet._STATISTICS_STRIDE", 1)
+    merged, x = build("segnet_basic").double().train(training), torch.randn(2, 3, 19, 22).double()
+    for tensor in merged.decoders[0][1].state_dict().values():
+        if tensor.ndim:
+            tensor.uniform_(0.5, 1.5)
+    found = []
+    for network in (merged, layer_by_layer(merged)):
+        torch.manual_seed(0)
+        logits = network.training_outputs({"images": x})["logits"]
+        logits.square().mean().backward()
+        found.append([logits, *(weight.grad for weight in network.parameters()), *network.buffers()])
+    torch.testing.assert_close(*found)
+
+
+def test_the_statistics_of_a_grid_of_pixels_are_near_those_of_all():
+    merged, x = build("segnet_basic").train(), torch.randn(1, 3, 96, 128)
+    logits = []
+    for network in (merged, layer_by_layer(merged)):
+        torch.manual_seed(0)
+        with torch.no_grad():
+            logits.append(network.training_outputs({"images": x})["logits"])
+    assert (logits[0] - logits[1]).std() < 0.1 * logits[1].std()
+
+
 def test_segnet_basic_is_as_published():
     network = build("segnet_basic")
-    seen = calls(network, torch.randn(1, 3, 32, 32), (nn.Conv2d, nn.ReLU, Dropout))
+    seen = calls(layer_by_layer(network), torch.randn(1, 3, 32, 32), (nn.Conv2d, nn.ReLU, Dropout))
     layout = [layer.kernel_size[0] if isinstance(layer, nn.Conv2d) else type(layer).__name__ for layer, _ in seen]
     assert layout == [
         7, "ReLU", 7, "ReLU", 7, "ReLU", "Dropout", 7, "ReLU", "Dropout", 7, "Dropout", 7, "Dropout", 7, 7, 1,

@@ -1,13 +1,16 @@
 """Bayesian SegNet and Bayesian SegNet-Basic (Kendall, Badrinarayanan and Cipolla, arXiv 1511.02680)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Any, cast
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from vision_uq.core.network import Network
 from vision_uq.encoders.backbones import conv_block, downloading
+from vision_uq.runtime.devices import computing_in
 from vision_uq.sampling.dropout import Dropout
 from vision_uq.sampling.sampler import Features
 from vision_uq.sampling.samples import EMBEDDING
@@ -17,6 +20,9 @@ from vision_uq.segmentation.unknown.embedding import as_embedding
 _VGG16 = ((3, 64, 64), (64, 128, 128), (128, 256, 256, 256), (256, 512, 512, 512), (512, 512, 512, 512))
 # Both models are deterministic up to the third pooling.
 _PLAIN_STAGES = 2
+# The step between the pixels that give SegNet-Basic's last batch statistics. It is odd, so that it meets all four
+# places of a pooling window.
+_STATISTICS_STRIDE = 5
 
 
 class SegNet(Network):
@@ -57,16 +63,52 @@ class SegNet(Network):
             x = self.encoder_dropouts[stage](x)
             indices.append(chosen)
         sizes = [features["size"].shape[2:], *(chosen.shape[2:] for chosen in indices)]
-        for stage in reversed(range(len(self.decoders))):
-            x = F.max_unpool2d(x, indices[stage], (2, 2), output_size=sizes[stage]).to(x.dtype)
-            x = self.decoder_dropouts[stage](self.decoders[stage](x))
-        return self.classifier(x)
+
+        def unpooled(x: Tensor, stage: int) -> Tensor:
+            return F.max_unpool2d(x, indices[stage], (2, 2), output_size=sizes[stage]).to(x.dtype)
+
+        for stage in reversed(range(1, len(self.decoders))):
+            x = self.decoder_dropouts[stage](self.decoders[stage](unpooled(x, stage)))
+        return self._classify(unpooled(x, 0))
 
     def training_outputs(self, frozen: Features) -> Features:
         return {"logits": self.head(self.shared(frozen))}
 
     def _encode(self, stage: int, x: Tensor) -> tuple[Tensor, Tensor]:
         return F.max_pool2d(self.encoders[stage](x), 2, ceil_mode=True, return_indices=True)
+
+    def _classify(self, x: Tensor) -> Tensor:
+        """The last decoder stage and the classifier."""
+        return self.classifier(self.decoders[0](x))
+
+
+class SegNetBasic(SegNet):
+    """Its last convolution, batch norm and classifier have no ReLU between them, so they run as one convolution.
+
+    That one has an output for each class where the stage has 64, at the size where outputs cost most.
+    """
+
+    def _classify(self, x: Tensor) -> Tensor:
+        convolution, norm = cast(Iterable[Any], self.decoders[0])
+        classifier = cast(Any, self.classifier)
+        variance, mean = _statistics(x, convolution, norm)
+        with computing_in(torch.float32, x.device):
+            scale = norm.weight * (variance + norm.eps).rsqrt()
+            shift = norm.bias - mean * scale
+            mixing = classifier.weight.flatten(1)
+            weight = ((mixing * scale) @ convolution.weight.flatten(1)).unflatten(1, convolution.weight.shape[1:])
+            bias = classifier.bias + mixing @ shift
+        return F.conv2d(x, weight, bias, padding=convolution.padding)
+
+
+def _statistics(x: Tensor, convolution: nn.Conv2d, norm: Any) -> tuple[Tensor, Tensor]:
+    """The variance and mean (C,) with which `norm` treats the convolution of `x`. In training, of a grid of pixels."""
+    if not norm.training:
+        return norm.running_var, norm.running_mean
+    on_grid = F.conv2d(x, convolution.weight, stride=_STATISTICS_STRIDE, padding=convolution.padding)
+    on_grid = on_grid.to(norm.weight.dtype)
+    norm(on_grid.detach())  # updates the running statistics
+    return torch.var_mean(on_grid, dim=(0, 2, 3), correction=0)
 
 
 def _stage(widths: Sequence[int]) -> nn.Sequential:
@@ -99,4 +141,4 @@ def segnet(classes: int, p: float, pretrained: bool) -> SegNet:
 def segnet_basic(classes: int, p: float) -> SegNet:
     encoders = [conv_block(inputs, 64, kernel=7) for inputs in (3, 64, 64, 64)]
     decoders = [conv_block(64, 64, kernel=7, relu=False) for _ in encoders]
-    return SegNet(encoders, decoders, nn.Conv2d(64, classes, 1), p)
+    return SegNetBasic(encoders, decoders, nn.Conv2d(64, classes, 1), p)
