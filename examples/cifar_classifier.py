@@ -36,14 +36,14 @@ def block(inputs: int, kernel: int, widths: list[int]) -> nn.Sequential:
 class NetworkInNetwork(nn.Module):
     """From uint8 images to the logits (B, classes) of each of three blocks. The last are the prediction."""
 
-    def __init__(self, classes: int, width: float) -> None:
+    def __init__(self, classes: int, width: float, dropout: float) -> None:
         super().__init__()
         wide, middle, narrow = (max(1, round(channels * width)) for channels in (192, 160, 96))
         self.blocks = nn.ModuleList(
             [
                 block(3, 5, [wide, middle, narrow]),
-                nn.Sequential(nn.MaxPool2d(3, 2, 1), vision_uq.Dropout(0.5), block(narrow, 5, [wide] * 3)),
-                nn.Sequential(nn.AvgPool2d(3, 2, 1), vision_uq.Dropout(0.5), block(wide, 3, [wide] * 2)),
+                nn.Sequential(nn.MaxPool2d(3, 2, 1), vision_uq.Dropout(dropout), block(narrow, 5, [wide] * 3)),
+                nn.Sequential(nn.AvgPool2d(3, 2, 1), vision_uq.Dropout(dropout), block(wide, 3, [wide] * 2)),
             ]
         )
         # A 1x1 convolution and then the global average, in the cheaper order.
@@ -53,7 +53,8 @@ class NetworkInNetwork(nn.Module):
         x, logits = (images.float() / 64 - 2).contiguous(memory_format=torch.channels_last), []
         for layers, classifier in zip(self.blocks, self.classifiers, strict=True):
             x = layers(x)
-            logits.append(classifier(x.mean((2, 3))))
+            # Averaged with the channels last, so that the gradient lies in memory as the features do.
+            logits.append(classifier(x.permute(0, 2, 3, 1).mean((1, 2))))
         return logits
 
 
@@ -85,11 +86,14 @@ def train(name: str, data: Images, options: Namespace) -> nn.Module:
     images, labels = data
     early, augment = NETS[name]
     torch.manual_seed(0)
-    net = NetworkInNetwork(int(labels.max()) + 1, options.width).to(images.device).to(memory_format=torch.channels_last)
+    net = NetworkInNetwork(int(labels.max()) + 1, options.width, options.dropout)
+    net.to(images.device).to(memory_format=torch.channels_last)
     orders = [torch.randperm(len(images), device=images.device) for _ in range(options.epochs)]
     batches = [rows for order in orders for rows in order.split(BATCH)]
-    optimiser = torch.optim.AdamW(net.parameters(), weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=len(batches), pct_start=0.15)
+    optimiser = vision_uq.Muon(net.parameters(), weight_decay=0.05)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimiser, 0.01, total_steps=len(batches), pct_start=0.05, anneal_strategy="linear", cycle_momentum=False
+    )
     for step, rows in enumerate(progress(batches, f"Training {name}")):
         with torch.autocast(images.device.type, torch.bfloat16, enabled=options.precision == "bf16"):
             logits = net(shifted_and_mirrored(images[rows]) if augment else images[rows])
@@ -174,6 +178,7 @@ def main(words: list[str] | None = None) -> None:
     parser = Options("cifar_classifier", __doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--width", type=float, default=0.25, help="as a share of the published channels")
+    parser.add_argument("--dropout", type=float, default=0.5, help="the rate after the first two blocks")
     parser.add_argument("--epochs", type=at_least(1), default=10)
     parser.add_argument("--samples", type=at_least(2), default=20)
     parser.add_argument("--full", action="store_true", help=f"for a GPU; sets {FULL}")
@@ -183,6 +188,8 @@ def main(words: list[str] | None = None) -> None:
     parser.add_argument("--precision", choices=["float32", "bf16"], default="float32", help="bf16 needs the hardware")
     parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     options = parser.read(words)
+    if not 0 < options.dropout < 1:
+        parser.error("--dropout must lie between 0 and 1")
     vars(options).update(FULL if options.full else {})
     (classes, training), (test_classes, test) = (read(options.data / x, options.device) for x in ("train", "test"))
     if classes != test_classes:

@@ -30,5 +30,6 @@ from .sampling.mc_dropout import MCDropout as MCDropout
 from .segmentation.segmenter import Segmenter as Segmenter
 from .segmentation.selection import choose_to_label as choose_to_label
 from .segmentation.wrapping import wrap_segmenter as wrap_segmenter
+from .training.muon import Muon as Muon
 
 __version__: str

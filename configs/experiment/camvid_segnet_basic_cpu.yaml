@@ -5,12 +5,13 @@ defaults:
   - _self_
 
 input: {short_side: 180}
-augment: {flip: true, zoom: [1.0, 1.4], colour: 0.2}
+augment: {flip: true, zoom: [1.0, 1.3], colour: 0.2}
 loss: {class_weights: power, weight_power: 0.3, lovasz: 1.0, pixels: 16384}
 train:
-  steps: 3000
-  optimiser: adamw
-  learning_rate: 2e-3
-  weight_decay: 0.05
+  steps: 4000
+  optimiser: muon
+  learning_rate: 3e-3
+  weight_decay: 0.1
   schedule: cosine
-  validations: 5
+  validations: 8
+calibration: {samples: 10}

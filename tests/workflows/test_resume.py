@@ -74,6 +74,15 @@ def test_a_signal_stops_cleanly_and_the_run_ends_as_it_would_have(
     assert not (tmp_path / "checkpoint.safetensors").exists()
 
 
+def test_muon_resumes_exactly(train, interrupt, tmp_path):
+    muon = ["train.optimiser=muon", "train.steps=4", "train.checkpoint_minutes=0"]
+    unbroken = train(tmp_path / "unbroken", *muon)
+    interrupt(2, crash)
+    with pytest.raises(MemoryError):
+        train(tmp_path / "broken", *muon)
+    assert same(weights(train(tmp_path / "broken", *muon, "resume=true")), weights(unbroken))
+
+
 def test_a_crash_resumes_from_the_last_checkpoint_with_the_same_settings_only(train, whole, interrupt, tmp_path):
     interrupt(2, crash)
     with pytest.raises(MemoryError):

@@ -177,7 +177,7 @@ def test_map_coordinates_change_no_error(short_street, tmp_path):
     [
         ("camvid", "segmentation", ["input.short_side=42", "data.folds=0"]),
         ("cambridge", "relocalisation", ["input.short_side=42"]),
-        ("camvid_segnet_basic", "segmentation", ["input.short_side=36"]),
+        ("camvid_segnet_basic_cpu", "segmentation", ["input.short_side=36"]),
         ("camvid_resnet", "segmentation", ["input.short_side=48"]),
         ("camvid_best", "segmentation", ["input.short_side=32", "data.folds=0", "model.encoder.name=dinov2-small"]),
         (

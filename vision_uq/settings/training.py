@@ -95,7 +95,7 @@ class OptimisationSettings:
     steps: int = 1000
     # The number of examples in a step, of all processes together.
     batch_size: int = 8
-    # The optimiser: adamw, sgd (with momentum 0.9) or adagrad.
+    # The optimiser: adamw, muon (for convolutions that start from scratch), sgd (with momentum 0.9) or adagrad.
     optimiser: str = "adamw"
     # The learning rate at the peak of the schedule.
     learning_rate: float = 2e-3
@@ -120,7 +120,8 @@ class OptimisationSettings:
 
     def __post_init__(self) -> None:
         require_positive("train.", self, "steps", "batch_size", "learning_rate", "validations", "clip_gradient")
-        for name, choices in (("optimiser", ("adamw", "sgd", "adagrad")), ("schedule", ("cosine", "constant"))):
+        optimisers = ("adamw", "muon", "sgd", "adagrad")
+        for name, choices in (("optimiser", optimisers), ("schedule", ("cosine", "constant"))):
             if getattr(self, name) not in choices:
                 raise ConfigError(f"Unknown train.{name} '{getattr(self, name)}'. Choose from: {', '.join(choices)}.")
         if min(self.weight_decay, self.encoder_rate, self.workers or 0, self.checkpoint_minutes) < 0:

@@ -23,6 +23,7 @@ from vision_uq.sampling.learned import dropout_penalty, learned_layers
 from vision_uq.sampling.sampler import Features
 from vision_uq.settings.training import OptimisationSettings
 from vision_uq.training.checkpoint import TrainingState
+from vision_uq.training.muon import Muon
 from vision_uq.training.objective import Objective, Validation
 from vision_uq.training.views import Example
 
@@ -37,6 +38,7 @@ DROPOUT_COLUMN = "dropout/"
 KEEP_EVERY = 100
 _OPTIMISERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adamw": torch.optim.AdamW,
+    "muon": Muon,
     "sgd": partial(torch.optim.SGD, momentum=0.9),
     "adagrad": torch.optim.Adagrad,
 }
