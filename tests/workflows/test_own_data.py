@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 import vision_uq
 from tests.conftest import FEW_SAMPLES, QUICK
@@ -45,8 +46,20 @@ def test_from_a_folder_to_overlays_at_each_photo_s_size(own, tmp_path):
     metrics = vision_uq.evaluate(own[1], tmp_path, samples=3)
     assert list(metrics["iou"]) == ["background", "foreground"]
     assert min(metrics["iou"].values()) > 0.6
+    assert metrics["class_spearman"] == {"accuracy": None, "frequency": None}
     for name in names_in(tmp_path):
         assert Image.open(tmp_path / f"overlays/labels/{name}.png").size == SIZES[int(name) % 3][::-1]
+
+
+def test_the_classes_doubt_is_set_against_their_accuracy_and_frequency(segmenter_file, tmp_path):
+    metrics = vision_uq.evaluate(segmenter_file, tmp_path, samples=3, overrides=["overlays=false"])
+    counts = np.array(metrics["confusion"])
+    doubts = metrics["class_uncertainty"]["mutual_information"].values()
+    columns = zip(doubts, counts.diagonal(), counts.sum(axis=1), strict=True)
+    rows = [(doubt, right / pixels, pixels) for doubt, right, pixels in columns if pixels]
+    _, accuracy, frequency = stats.spearmanr(rows).statistic[0]
+    assert metrics["class_spearman"] == pytest.approx({"accuracy": accuracy, "frequency": frequency})
+    assert "Each dot is a class" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_at_batch_size_1_evaluation_agrees_with_training_and_leaves_batch_norm_alone(own, tmp_path):

@@ -27,6 +27,7 @@ from vision_uq.data.unlabelled import Photos
 from vision_uq.drawing.colours import Colour, class_colours
 from vision_uq.runtime.errors import DataError
 from vision_uq.runtime.limits import check_samples
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.fitting import Calibrations, Calibrator
 from vision_uq.segmentation.calibration.premise import Reference
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
@@ -35,7 +36,7 @@ from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.inspection.good_parts import GoodParts
 from vision_uq.segmentation.maps import map_named
 from vision_uq.segmentation.normalisation import check_normalisation
-from vision_uq.segmentation.results import Segmentation, SegmentationBatch
+from vision_uq.segmentation.results import Segmentation
 from vision_uq.segmentation.settings import ModelSettings, SegmentationCalibrationSettings, SkipDecoderSettings
 from vision_uq.segmentation.unknown.detector import Detector
 from vision_uq.segmentation.unknown.fitting import DetectorFitter

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import stats
 
 from vision_uq.geometry.poses import pose_errors
 
@@ -41,21 +40,6 @@ class PoseErrors:
             "within_5cm_5deg": float(self.within(0.05, 5).mean()) if metric else math.nan,
             **({} if metric else {"median_position_scene_units": median}),
         }
-
-
-def _varies(*columns: np.ndarray) -> bool:
-    return all(len(np.unique(column)) > 1 for column in columns)
-
-
-def spearman(uncertainty: np.ndarray, error: np.ndarray) -> float:
-    """Failures share the last rank of the errors."""
-    return float(stats.spearmanr(uncertainty, error).statistic) if _varies(uncertainty, error) else math.nan
-
-
-def pearson(uncertainty: np.ndarray, error: np.ndarray) -> float:
-    """Over the localised frames, as failures have no finite error."""
-    uncertainty, error = uncertainty[np.isfinite(error)], error[np.isfinite(error)]
-    return float(stats.pearsonr(uncertainty, error).statistic) if _varies(uncertainty, error) else math.nan
 
 
 def interval_over_runs(statistic: Callable[..., float], runs: np.ndarray, *columns: np.ndarray) -> list[float]:

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from vision_uq.relocalisation.evaluation.metrics import pearson, spearman
+from vision_uq.core.correlation import pearson, spearman
 from vision_uq.relocalisation.evaluation.record import PARTS, PoseRecord
 from vision_uq.report.page import Picture, format_cell, new_plot
 

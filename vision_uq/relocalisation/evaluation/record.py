@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from vision_uq.core.correlation import pearson, spearman
 from vision_uq.geometry.poses import pose_offsets
-from vision_uq.relocalisation.evaluation.metrics import PoseErrors, interval_over_runs, pearson, spearman
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors, interval_over_runs
 from vision_uq.relocalisation.results import Localisation
 from vision_uq.relocalisation.uncertainty.calibration import POSITION, ROTATION
 from vision_uq.relocalisation.uncertainty.trust import DEFAULT_DEGREES, DEFAULT_METRES

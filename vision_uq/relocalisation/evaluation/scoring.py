@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
+from vision_uq.core.correlation import spearman
 from vision_uq.core.pipeline import run
 from vision_uq.data.dataset import Dataset
 from vision_uq.data.stress import CorruptedFrames
 from vision_uq.geometry.poses import mean_pose
 from vision_uq.relocalisation.evaluation.baselines import baselines_job
-from vision_uq.relocalisation.evaluation.metrics import PoseErrors, spearman
+from vision_uq.relocalisation.evaluation.metrics import PoseErrors
 from vision_uq.relocalisation.evaluation.record import PARTS, PoseRecord
 from vision_uq.relocalisation.evaluation.sections import extreme_frames_section, relocalisation_sections
 from vision_uq.relocalisation.evaluation.stress import pose_stress_section

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vision_uq.core.pipeline import Batch
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.curves import ErrorCurves
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.evaluation.metrics import Truth
 from vision_uq.segmentation.inspection.fitting import InspectionTally
 from vision_uq.segmentation.quality.calibration import QualityCalibration, QualityTally
-from vision_uq.segmentation.results import SegmentationBatch
 
 
 @dataclass(frozen=True)

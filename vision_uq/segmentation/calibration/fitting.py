@@ -12,6 +12,7 @@ from vision_uq.data.dataset import Dataset, Sample
 from vision_uq.runtime.background import read_ahead
 from vision_uq.runtime.devices import fetch, to_device
 from vision_uq.runtime.memory import release_freed_memory
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.errors import Errors, Role
 from vision_uq.segmentation.calibration.patches import PatchRecorder
 from vision_uq.segmentation.calibration.premise import Measures, Reference
@@ -23,7 +24,6 @@ from vision_uq.segmentation.inference.engine import SINGLE_PASS, Inference, Quer
 from vision_uq.segmentation.inference.estimates import LOOKS
 from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.inspection.parts import defects_in
-from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.settings import SegmentationCalibrationSettings
 from vision_uq.segmentation.unknown.limits import Limits, LimitsTally
 

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from vision_uq.runtime.devices import to_device, with_float64
+from vision_uq.segmentation.batch import SegmentationBatch, classes_reaching
 from vision_uq.segmentation.calibration.promises import Promises
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.evaluation.metrics import Truth, ratio
 from vision_uq.segmentation.evaluation.tally import Sum, Tally
 from vision_uq.segmentation.quality.scoring import foreground
-from vision_uq.segmentation.results import SegmentationBatch, classes_reaching
 
 LEVELS = (0.9, 0.95, 0.99)
 ERROR_RATES = (0.01, 0.02, 0.05)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from vision_uq.runtime.devices import with_float64
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.evaluation.metrics import Ranking, Truth, ratio
 from vision_uq.segmentation.evaluation.tally import Sum, Tally
 from vision_uq.segmentation.maps.mutual_information import regional
-from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.unknown.limits import USUAL_RATES, Limits
 
 

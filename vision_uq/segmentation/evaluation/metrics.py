@@ -110,6 +110,16 @@ class Confusion(Tally):
         iou = ratio(right, self.counts.sum(axis=0) + self.counts.sum(axis=1) - right)
         return np.where(np.arange(len(iou)) == self._ignore_index, np.nan, iou)
 
+    @property
+    def accuracy(self) -> np.ndarray:
+        """(C,): the share of each true class's pixels that got its label. Undefined for an absent class."""
+        return ratio(np.diag(self.counts), self.counts.sum(axis=1))
+
+    @property
+    def frequency(self) -> np.ndarray:
+        """(C,): each true class's share of the pixels."""
+        return self.counts.sum(axis=1) / max(1, self.counts.sum())
+
     def of_commonest_class(self) -> "Confusion":
         """The counts for the same truth, had every pixel been given its commonest class."""
         constant, truth = Confusion(len(self.counts), self._ignore_index), self.counts.sum(axis=1)
@@ -120,7 +130,7 @@ class Confusion(Tally):
         return {
             "miou": mean_of_defined(self.iou),
             "pixel_accuracy": float(ratio(np.trace(self.counts), self.counts.sum())),
-            "class_accuracy": mean_of_defined(ratio(np.diag(self.counts), self.counts.sum(axis=1))),
+            "class_accuracy": mean_of_defined(self.accuracy),
         }
 
 

@@ -1,7 +1,6 @@
 """How Dice, its forecast, area intervals and recall masks fare on labelled frames. Each frame counts once."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import add
@@ -9,16 +8,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import stats
 from torch import Tensor
 
+from vision_uq.core.correlation import spearman
 from vision_uq.runtime.devices import with_float64
+from vision_uq.segmentation.batch import SegmentationBatch, classes_reaching
 from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
 from vision_uq.segmentation.evaluation.metrics import Truth, mean_of_defined, ratio
 from vision_uq.segmentation.inference.estimates import Window
 from vision_uq.segmentation.io.requests import recall_classes
 from vision_uq.segmentation.quality.scoring import class_dice, foreground, image_dice, is_rightly_empty
-from vision_uq.segmentation.results import SegmentationBatch, classes_reaching
 from vision_uq.segmentation.segmenter import Segmenter
 
 # The shares of the frames that are sent for review.
@@ -112,7 +111,7 @@ class QualityScorer:
                 self._classes[index]: _agreement(found["expected_dice"][:, index], by_class[:, index])
                 for index in self._counted
             },
-            "by_score": {"spearman": _spearman(-found["score"], dice), "caught": caught(-found["score"], dice)},
+            "by_score": {"spearman": spearman(-found["score"], dice), "caught": caught(-found["score"], dice)},
             "mean_error_of_a_constant": float(abs(dice - constant).mean()),
             "review": {
                 "reviewed": REVIEWED.tolist(),
@@ -137,12 +136,7 @@ def caught(expected: np.ndarray, dice: np.ndarray) -> float:
 
 
 def _agreement(expected: np.ndarray, real: np.ndarray) -> dict[str, float]:
-    return {"spearman": _spearman(expected, real), "mean_error": float(abs(expected - real).mean())}
-
-
-def _spearman(a: np.ndarray, b: np.ndarray) -> float:
-    with warnings.catch_warnings(action="ignore", category=stats.ConstantInputWarning):
-        return float(stats.spearmanr(a, b).statistic)
+    return {"spearman": spearman(expected, real), "mean_error": float(abs(expected - real).mean())}
 
 
 def _areas(true: np.ndarray, predicted: np.ndarray, low: np.ndarray, high: np.ndarray) -> dict[str, float]:

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from vision_uq.core.correlation import spearman
 from vision_uq.core.predictor import take_group
 from vision_uq.runtime.devices import with_float64
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.evaluation.decisions import (
     ERROR_RATE,
@@ -21,13 +23,19 @@ from vision_uq.segmentation.evaluation.decisions import (
     sets_to_score,
 )
 from vision_uq.segmentation.evaluation.detection import Detection, FalseAlarms
-from vision_uq.segmentation.evaluation.metrics import PixelScores, Reliability, SegmentationMetrics, Truth, ratio
+from vision_uq.segmentation.evaluation.metrics import (
+    Confusion,
+    PixelScores,
+    Reliability,
+    SegmentationMetrics,
+    Truth,
+    ratio,
+)
 from vision_uq.segmentation.evaluation.tally import Sum, Tally
 from vision_uq.segmentation.inference.engine import SINGLE_PASS, Query
 from vision_uq.segmentation.inference.estimates import MEAN, Estimate, Tensors, Window, assemble
 from vision_uq.segmentation.inference.finalising import finalise
 from vision_uq.segmentation.maps.kinds import ProbabilityMap
-from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter, inference_of, takes_coarse_statistics
 
 SAMPLE_COUNTS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
@@ -195,14 +203,14 @@ class SegmentationRecord(Tally):
         """The content of `metrics.json`."""
         confusion, calibration = self.sampled.metrics.confusion, self.calibration
         errors = self.sampled.metrics.rankings["confidence"].sparsification(1 - np.array(PERCENTILES) / 100)[0]
+        pixels = confusion.counts.sum(axis=1)
+        uncertainty = {name: ratio(sums.value, pixels) for name, sums in self._class_sums.items()}
         return {
             "samples": max(self._by_samples),
             **self.sampled.figures(),
             "iou": self._by_class(confusion.iou),
-            "class_uncertainty": {
-                name: self._by_class(ratio(sums.value, confusion.counts.sum(axis=1)))
-                for name, sums in self._class_sums.items()
-            },
+            "class_uncertainty": {name: self._by_class(means) for name, means in uncertainty.items()},
+            "class_spearman": _class_spearman(confusion, uncertainty["mutual_information"]),
             "confusion": confusion.counts.tolist(),
             "accuracy_above_percentile": dict(zip(map(str, PERCENTILES), (1 - errors).tolist(), strict=True)),
             "calibration": calibration and self._calibration_figures(calibration),
@@ -225,6 +233,17 @@ class SegmentationRecord(Tally):
 
     def _by_class(self, values: np.ndarray) -> dict[str, float]:
         return dict(zip(self.classes, values.tolist(), strict=True))
+
+
+def _class_spearman(confusion: Confusion, uncertainty: np.ndarray) -> dict[str, float]:
+    """How each present class's mean uncertainty (C,) ranks with its accuracy and with its frequency."""
+    present = confusion.frequency > 0
+    if present.sum() < 3:  # two classes always rank perfectly, one way or the other
+        return {"accuracy": math.nan, "frequency": math.nan}
+    return {
+        "accuracy": spearman(uncertainty[present], confusion.accuracy[present]),
+        "frequency": spearman(uncertainty[present], confusion.frequency[present]),
+    }
 
 
 def _sparse_scores(estimate: Estimate, truth: Truth) -> PixelScores:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.premise import Measures
 from vision_uq.segmentation.calibration.promises import Promises
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
@@ -23,7 +24,6 @@ from vision_uq.segmentation.inference.estimates import (
 from vision_uq.segmentation.maps import MAPS
 from vision_uq.segmentation.maps.kinds import ProbabilityMap
 from vision_uq.segmentation.quality.sums import ClassSums
-from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.unknown.limits import Limits
 
 

@@ -12,11 +12,11 @@ from vision_uq.core.pipeline import Arrays
 from vision_uq.data.dataset import Sample
 from vision_uq.drawing.colours import Colour
 from vision_uq.report.page import Picture, Section
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.inspection.inspector import Inspector
 from vision_uq.segmentation.inspection.report import inspection_sections
 from vision_uq.segmentation.inspection.scoring import InspectedFrame, inspection_figures
 from vision_uq.segmentation.io.review import thumbnail
-from vision_uq.segmentation.results import SegmentationBatch
 
 
 @dataclass(frozen=True)

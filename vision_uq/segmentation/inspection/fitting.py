@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from vision_uq.runtime.devices import fetch
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.inspection.calibration import InspectionCalibration
 from vision_uq.segmentation.inspection.evidence import OBJECT_WEIGHTS, PHOTO_WEIGHTS, photo_signs
 from vision_uq.segmentation.inspection.objects import MarkedPhoto
 from vision_uq.segmentation.inspection.parts import background_of
 from vision_uq.segmentation.inspection.rates import PartScores
 from vision_uq.segmentation.quality.logistic import Logistic
-from vision_uq.segmentation.results import SegmentationBatch
 
 # The parts that set the gates are scored by this many more regressions, each fitted without those that it scores.
 _CROSS_FITS = 10

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from vision_uq.core.pipeline import Arrays
 from vision_uq.runtime.files import write_csv, write_text
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.thresholds import not_calibrated, not_calibrated_for
 from vision_uq.segmentation.inspection.calibration import InspectionCalibration
 from vision_uq.segmentation.inspection.objects import MarkedPhoto, objects_of
@@ -16,7 +17,6 @@ from vision_uq.segmentation.inspection.parts import require_background
 from vision_uq.segmentation.inspection.rates import DECISIONS, RATES, Gates
 from vision_uq.segmentation.inspection.regions import Region
 from vision_uq.segmentation.quality.scoring import foreground
-from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter
 
 # The cell of a frame's row that carries its rows of `objects.csv`. It is a list, so it is not in `frames.csv`.

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from vision_uq.core.sources import SampleSource
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.promises import UNREACHABLE
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration
 from vision_uq.segmentation.evaluation.decisions import ERROR_RATES, LEVELS
@@ -17,7 +18,6 @@ from vision_uq.segmentation.inference.tiling import median_of_tiles
 from vision_uq.segmentation.inference.traced_tiling import TracedTiling
 from vision_uq.segmentation.inspection.inspector import Inspector
 from vision_uq.segmentation.io.requests import Requests
-from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter, inference_of, takes_coarse_statistics
 from vision_uq.segmentation.unknown.limits import USUAL_RATES
 from vision_uq.settings.commands import ExportSettings

@@ -13,6 +13,7 @@ from torch import Tensor
 from vision_uq.core.pipeline import Arrays, Batch, Job
 from vision_uq.data.dataset import Sample
 from vision_uq.runtime.errors import ConfigError
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.thresholds import not_calibrated
 from vision_uq.segmentation.inspection.inspector import Inspector
 from vision_uq.segmentation.inspection.queue import is_unexplained
@@ -21,7 +22,6 @@ from vision_uq.segmentation.io.requests import Requests
 from vision_uq.segmentation.io.review import THUMBNAILS, by_expected_quality, by_risk_of_error, thumbnail, write_review
 from vision_uq.segmentation.pictures import UNKNOWN_MASK, Pictures
 from vision_uq.segmentation.quality.scoring import foreground
-from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter, check_measure, inference_of, segment
 from vision_uq.segmentation.unknown.objects import count_objects
 from vision_uq.settings.commands import FALSE_ALARMS, DecisionSettings, PredictSettings

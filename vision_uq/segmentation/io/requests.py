@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from vision_uq.runtime.errors import warn
+from vision_uq.segmentation.batch import SegmentationBatch
 from vision_uq.segmentation.calibration.levels import USUAL_LEVEL
 from vision_uq.segmentation.calibration.thresholds import SegmentationCalibration, not_calibrated, not_calibrated_for
 from vision_uq.segmentation.quality.scoring import foreground
-from vision_uq.segmentation.results import SegmentationBatch
 from vision_uq.segmentation.segmenter import Segmenter
 from vision_uq.settings.commands import DecisionSettings
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from vision_uq.report.page import Picture, new_plot
-from vision_uq.segmentation.evaluation.metrics import ratio
+from vision_uq.report.page import Picture, format_cell, new_plot
+from vision_uq.segmentation.evaluation.metrics import Confusion, ratio
 from vision_uq.segmentation.evaluation.record import SegmentationRecord
 from vision_uq.segmentation.maps import map_named
 
@@ -67,6 +67,25 @@ def by_samples(rows: Sequence[Mapping[str, float]]) -> Picture:
         axes.minorticks_off()
     figure.axes[0].legend()
     return Picture.of_plot(figure, "Mind the vertical scales: they span only what changes.")
+
+
+def uncertainty_by_class(found: Confusion, information: Mapping[str, float], spearman: Mapping[str, float]) -> Picture:
+    """From each class's mean mutual information by name, and its rank correlation with `accuracy` and `frequency`."""
+    present = found.frequency > 0
+    names = np.array(list(information))[present]
+    heights = np.array(list(information.values()))[present]
+    figure = new_plot(columns=2)
+    by_accuracy, by_frequency = figure.axes
+    by_accuracy.set(xlabel="accuracy", ylabel="mean mutual information (nats)")
+    by_frequency.set(xlabel="share of pixels", xscale="log")
+    for axes, key, values in ((by_accuracy, "accuracy", found.accuracy), (by_frequency, "frequency", found.frequency)):
+        axes.scatter(values[present], heights)
+        axes.margins(0.12)
+        axes.set_title(f"Spearman {format_cell(spearman[key])}")
+        if len(names) <= _NUMBERED:
+            for name, x, y in zip(names, values[present], heights, strict=True):
+                axes.annotate(name[:24], (x, y), (5, 2), textcoords="offset points", fontsize=8, parse_math=False)
+    return Picture.of_plot(figure, "Each dot is a class. Doubt should be highest for classes that are hard or rare.")
 
 
 def confusion(counts: np.ndarray, classes: Sequence[str]) -> Picture:

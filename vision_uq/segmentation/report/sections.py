@@ -108,11 +108,13 @@ def _abstention(record: SegmentationRecord, metrics: Metrics) -> Section:
 
 
 def _classes(record: SegmentationRecord, metrics: Metrics) -> Section:
-    counts, uncertainty = record.sampled.metrics.confusion.counts, metrics["class_uncertainty"]
+    confusion = record.sampled.metrics.confusion
+    uncertainty = metrics["class_uncertainty"]
     # The highest level that both kinds of set have.
     level = max((found["level"] for found in metrics["prediction_sets"] if found["by_class"]), default=0.95)
     columns = {
-        "share of pixels": counts.sum(axis=1) / max(1, counts.sum()),
+        "share of pixels": confusion.frequency,
+        "accuracy": confusion.accuracy,
         "IoU, sampled": metrics["iou"].values(),
         "IoU, single pass": record.single.metrics.confusion.iou,
         "Dice by image, sampled": metrics["class_dice"].values(),
@@ -126,9 +128,11 @@ def _classes(record: SegmentationRecord, metrics: Metrics) -> Section:
         },
     }
     table = Table(["", *columns], list(zip(record.classes, *columns.values(), strict=True)))
-    return Section(
-        "Classes", "Pixels count under their true class.", [table], [plots.confusion(counts, record.classes)]
-    )
+    pictures = [plots.confusion(confusion.counts, record.classes)]
+    correlations = metrics["class_spearman"]
+    if any(map(math.isfinite, correlations.values())):
+        pictures.append(plots.uncertainty_by_class(confusion, uncertainty["mutual_information"], correlations))
+    return Section("Classes", "Pixels count under their true class.", [table], pictures)
 
 
 def _set_name(found: Metrics) -> str:
