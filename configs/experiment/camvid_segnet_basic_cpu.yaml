@@ -8,7 +8,7 @@ input: {short_side: 180}
 augment: {flip: true, zoom: [1.0, 1.3], colour: 0.2}
 loss: {class_weights: power, weight_power: 0.3, lovasz: 1.0, pixels: 16384}
 train:
-  steps: 2000
+  steps: 1500
   optimiser: muon
   learning_rate: 3e-3
   weight_decay: 0.1
