@@ -1,6 +1,7 @@
 """The plots of a segmentation report."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
 
@@ -74,17 +75,20 @@ def uncertainty_by_class(found: Confusion, information: Mapping[str, float], spe
     present = found.frequency > 0
     names = np.array(list(information))[present]
     heights = np.array(list(information.values()))[present]
+    most_doubted_first = np.argsort(-heights)
     figure = new_plot(columns=2)
     by_accuracy, by_frequency = figure.axes
     by_accuracy.set(xlabel="accuracy", ylabel="mean mutual information (nats)")
     by_frequency.set(xlabel="share of pixels", xscale="log")
     for axes, key, values in ((by_accuracy, "accuracy", found.accuracy), (by_frequency, "frequency", found.frequency)):
-        axes.scatter(values[present], heights)
-        axes.margins(0.12)
+        for index, marker in zip(most_doubted_first, cycle("os^"), strict=False):
+            axes.plot(values[present][index], heights[index], marker)
         axes.set_title(f"Spearman {format_cell(spearman[key])}")
-        if len(names) <= _NUMBERED:
-            for name, x, y in zip(names, values[present], heights, strict=True):
-                axes.annotate(name[:24], (x, y), (5, 2), textcoords="offset points", fontsize=8, parse_math=False)
+    if len(names) <= _NUMBERED:
+        labels = [name[:24] for name in names[most_doubted_first]]
+        legend = figure.legend(by_accuracy.lines, labels, loc="outside right center", fontsize=8, labelspacing=0.3)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
     return Picture.of_plot(figure, "Each dot is a class. Doubt should be highest for classes that are hard or rare.")
 
 
