@@ -72,20 +72,20 @@ def by_samples(rows: Sequence[Mapping[str, float]]) -> Picture:
 
 def uncertainty_by_class(found: Confusion, information: Mapping[str, float], spearman: Mapping[str, float]) -> Picture:
     """From each class's mean mutual information by name, and its rank correlation with `accuracy` and `frequency`."""
-    present = found.frequency > 0
-    names = np.array(list(information))[present]
-    heights = np.array(list(information.values()))[present]
-    most_doubted_first = np.argsort(-heights)
+    names, heights = list(information), list(information.values())
+    present = np.flatnonzero(found.frequency)
+    most_doubted_first = sorted(present, key=lambda index: -heights[index])
     figure = new_plot(columns=2)
     by_accuracy, by_frequency = figure.axes
     by_accuracy.set(xlabel="accuracy", ylabel="mean mutual information (nats)")
     by_frequency.set(xlabel="share of pixels", xscale="log")
     for axes, key, values in ((by_accuracy, "accuracy", found.accuracy), (by_frequency, "frequency", found.frequency)):
+        # Colours repeat after ten classes, so the marker changes too.
         for index, marker in zip(most_doubted_first, cycle("os^"), strict=False):
-            axes.plot(values[present][index], heights[index], marker)
+            axes.plot(values[index], heights[index], marker)
         axes.set_title(f"Spearman {format_cell(spearman[key])}")
-    if len(names) <= _NUMBERED:
-        labels = [name[:24] for name in names[most_doubted_first]]
+    if len(present) <= _NUMBERED:
+        labels = [names[index][:24] for index in most_doubted_first]
         legend = figure.legend(by_accuracy.lines, labels, loc="outside right center", fontsize=8, labelspacing=0.3)
         for text in legend.get_texts():
             text.set_parse_math(False)
